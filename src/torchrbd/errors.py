@@ -1,0 +1,62 @@
+"""The exceptions and warnings of torchrbd."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_NAMES_LISTED = 8
+
+
+class Error(Exception):
+    """The base of every error that torchrbd raises."""
+
+
+class RobotFileError(Error, ValueError):
+    """A robot's file cannot be read, or does not describe a robot."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the wrong shape, device or value."""
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class SingularModelError(Error, ValueError):
+    """A joint moves no inertia, so forward dynamics has no answer."""
+
+
+class TraceError(Error, TypeError):
+    """A function does something that a kernel cannot."""
+
+
+class BackendError(Error, RuntimeError):
+    """The fused backend was demanded where it cannot run."""
+
+
+class ModelWarning(UserWarning):
+    """A robot loaded, but its file holds something doubtful or not modelled."""
+
+
+class BackendWarning(UserWarning):
+    """A call that would normally be fused runs on the slower torch backend."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid names nearest to a wrong one."""
+    names = list(valid)
+    if not names:
+        return "There are none."
+    if len(names) <= _MOST_NAMES_LISTED:
+        return f"Valid names: {quoted(names)}."
+    by_folded = {candidate.casefold(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(name[:200].casefold(), by_folded, n=5, cutoff=0)
+    return f"The nearest of the {len(names)} valid names: {quoted(by_folded[n] for n in nearest)}."
+
+
+def quoted(names: Iterable[str]) -> str:
+    """Names for a message: quoted, and cut short where there are many."""
+    every = list(names)
+    shown = ", ".join(repr(name) for name in every[:_MOST_NAMES_LISTED])
+    hidden = len(every) - _MOST_NAMES_LISTED
+    return f"{shown} and {hidden} more" if hidden > 0 else shown

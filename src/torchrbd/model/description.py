@@ -1,0 +1,116 @@
+"""A robot as plain data: what a file reader produces and a `Model` is built from.
+
+Units are SI, and matrices are tuples of rows.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+Vector = tuple[float, ...]
+Matrix = tuple[Vector, ...]
+JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "ball", "floating"]
+
+MAX_LINKS = 10_000
+ZERO: Vector = (0.0, 0.0, 0.0)
+IDENTITY: Matrix = tuple(tuple(float(i == j) for j in range(4)) for i in range(4))
+
+_WIDTHS = {"fixed": (0, 0), "ball": (4, 3), "floating": (7, 6)}
+
+
+@dataclass(frozen=True)
+class Mimic:
+    """A joint's position as `multiplier * leader + offset`. The leader may itself follow."""
+
+    leader: str
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+
+@dataclass(frozen=True)
+class Joint:
+    """One motion of a link, about or along the unit `axis` through `anchor`, in the link's axes.
+
+    `rest` is the neutral position, with any quaternion as xyzw; empty means zero or the identity.
+    A one-axis joint moves its link by `q - rest`. `locked` holds the joint at a position laid out
+    like `rest`. Limits on position apply to one-axis joints only.
+    """
+
+    name: str
+    kind: JointKind
+    axis: Vector = (1.0, 0.0, 0.0)
+    anchor: Vector = ZERO
+    rest: Vector = ()
+    lower: float = -math.inf
+    upper: float = math.inf
+    velocity: float = math.inf
+    effort: float = math.inf
+    armature: float = 0.0
+    damping: float = 0.0
+    friction: float = 0.0
+    mimic: Mimic | None = None
+    locked: Vector | None = None
+
+    @property
+    def nq(self) -> int:
+        return _WIDTHS.get(self.kind, (1, 1))[0]
+
+    @property
+    def nv(self) -> int:
+        return _WIDTHS.get(self.kind, (1, 1))[1]
+
+    @property
+    def moves(self) -> bool:
+        return self.kind != "fixed" and self.locked is None
+
+    @property
+    def neutral(self) -> Vector:
+        if self.rest or not self.nq:
+            return self.rest
+        return (0.0,) * (self.nq - 1) + (float(self.nq > 1),)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A rigid part. Its pose in its parent is `origin` followed by each of `joints` in turn.
+
+    `parent` indexes `Description.links`, and is -1 for the world. `inertia` is about `com`, in
+    the link's axes.
+    """
+
+    name: str
+    parent: int
+    origin: Matrix = IDENTITY
+    joints: tuple[Joint, ...] = ()
+    mass: float = 0.0
+    com: Vector = ZERO
+    inertia: Matrix = (ZERO, ZERO, ZERO)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A named 4x4 `pose` in the frame `parent`: a link, a joint or an earlier site."""
+
+    name: str
+    parent: str
+    pose: Matrix = IDENTITY
+
+
+@dataclass(frozen=True)
+class Description:
+    """A whole robot. Parents precede their children in `links`.
+
+    `joint_order` ranks joints for `q` and `v`; empty means the order of `links`. Names in it that
+    have no coordinate of their own are passed over. A floating base always comes first.
+    """
+
+    name: str
+    links: tuple[Link, ...]
+    sites: tuple[Site, ...] = ()
+    gravity: Vector = (0.0, 0.0, -9.81)
+    convention: str = "pinocchio"
+    joint_order: tuple[str, ...] = ()
+
+    @property
+    def joints(self) -> list[Joint]:
+        return [joint for link in self.links for joint in link.joints]
