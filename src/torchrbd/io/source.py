@@ -1,0 +1,131 @@
+"""Find what a source names, and decode it to text."""
+
+import codecs
+import itertools
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchrbd import robots
+from torchrbd.errors import ArgumentTypeError, RobotFileError, quoted, suggest
+
+RobotSource = str | bytes | os.PathLike[str]
+
+MAX_BYTES = 32 * 2**20
+
+_TEXT_LABEL = "the XML text"
+_MOST_NEIGHBOURS = 1000
+# UTF-32's marks come first, since its little-endian one begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_ARCHIVE_MARKS = (b"PK\x03\x04", b"\x1f\x8b")
+
+
+@dataclass(frozen=True)
+class Document:
+    """A source's `text`, what messages call it, and its file if it has one."""
+
+    text: str
+    label: str
+    path: Path | None = None
+
+
+def fetch(source: RobotSource) -> Document:
+    """The text of a path, of XML given as text or bytes, or of a built-in robot."""
+    if isinstance(source, bytes):
+        return _document(source, _TEXT_LABEL)
+    if isinstance(source, str):
+        if source in robots.NAMES:
+            return _from_file(robots.path(source))
+        if _is_content(source):
+            return _document(source, _TEXT_LABEL)
+    elif not isinstance(source, os.PathLike):
+        raise ArgumentTypeError(
+            "source must be a path, XML text or a built-in robot's name, "
+            f"not {type(source).__name__}."
+        )
+    return _from_file(Path(os.fsdecode(source)))
+
+
+def _is_content(source: str) -> bool:
+    return "<" in source or "\n" in source.strip() or not source.strip("\ufeff \t\r\n")
+
+
+def _from_file(path: Path) -> Document:
+    try:
+        path = path.expanduser()
+        mode = path.stat().st_mode
+        # Opening a pipe or a device could block for ever.
+        content = _head(path) if stat.S_ISREG(mode) else None
+    except FileNotFoundError:
+        raise RobotFileError(
+            f"{path}: no such file.{_neighbours(path.parent, path.name)} "
+            f"The built-in robots are {quoted(robots.NAMES)}."
+        ) from None
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise RobotFileError(f"{str(path)[:500]}: cannot be read: {reason}.") from None
+    if stat.S_ISDIR(mode):
+        raise RobotFileError(f"{path}: expected a file, not a directory.{_neighbours(path, '')}")
+    if content is None:
+        raise RobotFileError(f"{path}: expected a regular file, not a device or a pipe.")
+    return _document(content, str(path), path)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+def _neighbours(folder: Path, name: str) -> str:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in itertools.islice(entries, _MOST_NEIGHBOURS)]
+    except OSError:
+        return ""
+    found = sorted(each for each in names if each.lower().endswith(".urdf"))
+    return f" That folder has URDF files. {suggest(name, found)}" if found else ""
+
+
+def _document(content: str | bytes, label: str, path: Path | None = None) -> Document:
+    if len(content) > MAX_BYTES:
+        raise RobotFileError(f"{label}: larger than the size limit of {MAX_BYTES >> 20} MiB.")
+    if isinstance(content, bytes):
+        if content.startswith(_ARCHIVE_MARKS):
+            raise RobotFileError(f"{label}: this is a compressed archive, not XML. Unpack it.")
+        content = _decode(content)
+    # Some editors pad a file with NULs or end it with Ctrl-Z.
+    text = content.lstrip("\ufeff").rstrip("\0\x1a \t\r\n")
+    if not text:
+        raise RobotFileError(f"{label} is empty.")
+    if text.lstrip().startswith("version https://git-lfs"):
+        raise RobotFileError(
+            f"{label}: this is a Git LFS pointer, not the robot. Run `git lfs pull` to fetch it."
+        )
+    return Document(text, label, path)
+
+
+def _decode(content: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return content.decode(encoding, errors="replace")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
+    if content.startswith(codecs.BOM_UTF8):
+        return content.decode("utf-8", errors="replace")
+    # Editors save again without updating the declaration, so it is only the first guess.
+    declared = _DECLARED_ENCODING.search(content[:1024])
+    for encoding in [*([declared[1].decode()] if declared else []), "utf-8", "cp1252"]:
+        try:
+            if "<?xml".encode(encoding) == b"<?xml":
+                return content.decode(encoding)
+        except (LookupError, UnicodeError):
+            continue
+    return content.decode("latin-1")

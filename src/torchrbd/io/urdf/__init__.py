@@ -1,0 +1,5 @@
+"""The URDF reader."""
+
+from torchrbd.io.urdf.robot import read
+
+__all__ = ["read"]

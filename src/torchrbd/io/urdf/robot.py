@@ -1,0 +1,128 @@
+"""Assemble a URDF's links and joints into one tree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from torchrbd.errors import quoted, suggest
+from torchrbd.io.markup import Element
+from torchrbd.io.urdf import grammar, mimics, parts
+from torchrbd.model.description import MAX_LINKS, Description, Link
+
+
+@dataclass(frozen=True)
+class _Edge:
+    joint: str
+    parent: str
+    child: str
+    element: Element
+
+
+def read(robot: Element, convention: str, mimic: bool, notes: list[str]) -> Description:
+    """The robot in a <robot> element. Anything doubtful is added to `notes`."""
+    if (count := len(robot.all("link"))) > MAX_LINKS:
+        raise robot.error(f"{count:,} links are more than the limit of {MAX_LINKS:,}.")
+    grammar.check(robot, notes)
+    links, joints = _by_name(robot, "link"), _by_name(robot, "joint")
+    if not links:
+        raise robot.error("the robot is empty: expected at least one <link>.")
+    edges = _edges_by_child(joints, links)
+    root = _root(links, edges)
+    order = _depth_first(root, sorted(edges.values(), key=lambda edge: edge.joint))
+    if len(order) < len(edges):
+        reached = {edge.child for edge in order}
+        raise _cycle_error(next(child for child in edges if child not in reached), edges)
+
+    built: dict[str, Link] = {root: parts.link(links[root], notes)}
+    index = {root: 0}
+    for edge in order:
+        index[edge.child] = len(index)
+        built[edge.child] = replace(
+            parts.link(links[edge.child], notes),
+            parent=index[edge.parent],
+            origin=parts.origin(edge.element),
+            joints=parts.joints(edge.element, mimic, notes),
+        )
+        for joint in built[edge.child].joints:
+            if joint.name != edge.joint and joint.name in joints:
+                raise joints[joint.name].error(
+                    f"the planar joint {edge.joint!r} needs this name for one of its coordinates."
+                )
+
+    joint_order: tuple[str, ...] = ()
+    if convention == "mujoco":
+        # MuJoCo also goes depth-first, but takes siblings as the file lists their joints.
+        ranked = _depth_first(root, edges.values())
+        joint_order = tuple(j.name for e in ranked for j in built[e.child].joints if j.moves)
+    return Description(
+        robot.attributes.get("name") or "robot",
+        mimics.checked(tuple(built.values()), joints),
+        convention=convention,
+        joint_order=joint_order,
+    )
+
+
+def _by_name(robot: Element, tag: str) -> dict[str, Element]:
+    named: dict[str, Element] = {}
+    for element in robot.all(tag):
+        first = named.setdefault(element.attribute("name"), element)
+        if first is not element:
+            raise element.error(f"the {tag} on line {first.line} has the same name.")
+    return named
+
+
+def _edges_by_child(joints: dict[str, Element], links: dict[str, Element]) -> dict[str, _Edge]:
+    edges: dict[str, _Edge] = {}
+    for name, element in joints.items():
+        parent, child = (_link_name(element.child(end), links) for end in ("parent", "child"))
+        if child in edges:
+            raise element.error(
+                f"link {child!r} is already the child of joint {edges[child].joint!r} on line "
+                f"{edges[child].element.line}. A link has one parent, so no loop can be closed."
+            )
+        edges[child] = _Edge(name, parent, child, element)
+    return edges
+
+
+def _link_name(end: Element, links: dict[str, Element]) -> str:
+    name = end.attribute("link")
+    if name not in links:
+        hint = 'Add <link name="world"/>.' if name == "world" else suggest(name, links)
+        raise end.error(f"{end.show('link')} names a link that is not defined. {hint}")
+    return name
+
+
+def _root(links: dict[str, Element], edges: dict[str, _Edge]) -> str:
+    roots = [name for name in links if name not in edges]
+    if not roots:
+        raise _cycle_error(next(iter(links)), edges)
+    if len(roots) > 1:
+        raise links[roots[1]].error(
+            f"expected one root link, but {quoted(roots)} have no parent. "
+            "Attach all but one with joints."
+        )
+    return roots[0]
+
+
+def _cycle_error(start: str, edges: dict[str, _Edge]) -> Exception:
+    step: dict[str, int] = {}
+    link = start
+    while link not in step:
+        step[link] = len(step)
+        link = edges[link].parent
+    return edges[link].element.error(
+        f"expected a tree, but the links {quoted(list(step)[step[link] :])} form a cycle "
+        "with no root."
+    )
+
+
+def _depth_first(root: str, edges: Iterable[_Edge]) -> list[_Edge]:
+    """The edges reachable from `root`, with siblings in the order given."""
+    below: dict[str, list[_Edge]] = {}
+    for edge in edges:
+        below.setdefault(edge.parent, []).append(edge)
+    order = []
+    pending = below.get(root, [])[::-1]
+    while pending:
+        order.append(pending.pop())
+        pending.extend(reversed(below.get(order[-1].child, [])))
+    return order
