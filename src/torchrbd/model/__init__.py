@@ -1,0 +1,1 @@
+"""From a description to an immutable model: coordinates, tree levels, frames and parameters."""

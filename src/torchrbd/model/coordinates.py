@@ -1,0 +1,105 @@
+"""The layout of `q` and `v`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrbd.model.conventions import find_convention
+from torchrbd.model.description import Description, Joint, Mimic
+
+
+class Slot(NamedTuple):
+    """An independent joint, and where it starts in `q` and in `v`."""
+
+    joint: Joint
+    q: int
+    v: int
+
+
+class Coordinates:
+    """Which entries of `q` and `v` drive each moving joint."""
+
+    def __init__(self, description: Description) -> None:
+        self.convention = find_convention(description.convention)
+        moving = [joint for joint in description.joints if joint.moves]
+        self.base = find_base(description)
+        rank = {name: place for place, name in enumerate(description.joint_order)}
+        independent = sorted(
+            (joint for joint in moving if joint.mimic is None),
+            key=lambda joint: -1 if joint is self.base else rank.get(joint.name, len(rank)),
+        )
+        self.slots: dict[str, Slot] = {}
+        self.nq = self.nv = 0
+        for joint in independent:
+            self.slots[joint.name] = Slot(joint, self.nq, self.nv)
+            self.nq, self.nv = self.nq + joint.nq, self.nv + joint.nv
+        self.joint_names = tuple(joint.name for joint in independent if joint is not self.base)
+        self.drives = resolve_mimics(moving)
+        """For each moving joint, its position in terms of an independent joint's."""
+        self._moving = moving
+
+    def quaternion(self, slot: Slot) -> list[int]:
+        """The entries of `q` that hold x, y, z and w of a ball or floating joint."""
+        return [slot.q + slot.joint.nq - 4 + place for place in self.convention.xyzw]
+
+    def joint_at(self, column: int) -> Joint:
+        """The independent joint that owns an entry of `v`."""
+        return next(slot.joint for slot in reversed(self.slots.values()) if slot.v <= column)
+
+    def neutral(self) -> NDArray[np.float64]:
+        q = np.zeros(self.nq)
+        for slot in self.slots.values():
+            q[slot.q : slot.q + slot.joint.nq] = slot.joint.neutral
+            if slot.joint.nq > 1:
+                q[self.quaternion(slot)] = slot.joint.neutral[-4:]
+        return q
+
+    def limits(self) -> dict[str, NDArray[np.float64]]:
+        """Position limits `(nq,)`, and limits on speed and effort `(nv,)`; infinite if none."""
+        joints = [slot.joint for slot in self.slots.values()]
+        ranges = [(j.lower, j.upper) if j.nq == 1 else (-np.inf, np.inf) for j in joints]
+        nq, nv = [joint.nq for joint in joints], [joint.nv for joint in joints]
+        return {
+            "lower_limit": np.repeat([float(lower) for lower, _ in ranges], nq),
+            "upper_limit": np.repeat([float(upper) for _, upper in ranges], nq),
+            "velocity_limit": np.repeat([float(joint.velocity) for joint in joints], nv),
+            "effort_limit": np.repeat([float(joint.effort) for joint in joints], nv),
+        }
+
+    def joint_parameters(self) -> dict[str, NDArray[np.float64]]:
+        """Armature, damping and friction `(nv,)`, with mimic joints' reflected onto leaders."""
+        armature, damping, friction = np.zeros((3, self.nv))
+        for joint in self._moving:
+            drive = self.drives[joint.name]
+            start = self.slots[drive.leader].v
+            columns = slice(start, start + joint.nv)
+            armature[columns] += drive.multiplier**2 * joint.armature
+            damping[columns] += drive.multiplier**2 * joint.damping
+            friction[columns] += abs(drive.multiplier) * joint.friction
+        return {"armature": armature, "damping": damping, "friction": friction}
+
+
+def find_base(description: Description) -> Joint | None:
+    """The floating base: the first moving joint of the tree, if that one is floating."""
+    first = next((joint for joint in description.joints if joint.moves), None)
+    return first if first is not None and first.kind == "floating" else None
+
+
+def resolve_mimics(joints: list[Joint]) -> dict[str, Mimic]:
+    """Each joint as a function of the head of its mimic chain, which may be itself."""
+    by_name = {joint.name: joint for joint in joints}
+    drives = {joint.name: Mimic(joint.name) for joint in joints if joint.mimic is None}
+    for joint in joints:
+        name, chain = joint.name, []
+        while name not in drives and (step := by_name[name].mimic):
+            chain.append((name, step))
+            name = step.leader
+        for name, step in reversed(chain):
+            head = drives[step.leader]
+            drives[name] = Mimic(
+                head.leader,
+                step.multiplier * head.multiplier,
+                step.multiplier * head.offset + step.offset,
+            )
+    return drives

@@ -1,0 +1,52 @@
+"""The tensors through which a model shows its constants, watched for edits."""
+
+import weakref
+from collections.abc import Container
+
+import torch
+from torch import Tensor
+
+from torchrbd.errors import ArgumentError
+from torchrbd.model.skeleton import Skeleton
+
+
+class Exposed:
+    """Copies of a skeleton's parameters and limits.
+
+    Kernels hold these numbers as constants, so an edit of a copy cannot take effect. PyTorch has
+    no read-only tensors; `check` reports the edit instead.
+    """
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._arrays = skeleton.parameters | skeleton.limits
+        self.tensors = {name: self._copy(name) for name in self._arrays}
+        self._shown: tuple[str, ...] = ()
+        skeleton.cache.setdefault(Exposed, weakref.WeakSet()).add(self)
+
+    def show(self, name: str, replaced: Container[str]) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self.check(replaced)
+            self._shown += () if name in self._shown else (name,)
+        return self.tensors[name]
+
+    def check(self, replaced: Container[str]) -> None:
+        """Raise if a constant that is in use was edited, and show its true value again."""
+        for name in self._shown:
+            tensor = self.tensors[name]
+            if (tensor._version or tensor.requires_grad) and name not in replaced:
+                self.tensors[name] = self._copy(name)
+                raise ArgumentError(
+                    f"model.{name} was changed in place, but a model is immutable and has kept its "
+                    f"own values. Change a copy, model.{name}.clone(), and pass parameters to "
+                    "model.replace()."
+                )
+
+    def _copy(self, name: str) -> Tensor:
+        with torch.inference_mode(False):
+            return torch.from_numpy(self._arrays[name].copy())
+
+
+def check_every_model(skeleton: Skeleton, replaced: Container[str]) -> None:
+    """`Exposed.check` for compiled code, which knows the skeleton but not the model."""
+    for exposed in list(skeleton.cache.get(Exposed, ())):
+        exposed.check(replaced)

@@ -1,0 +1,208 @@
+"""The immutable robot that the public functions take."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.model.exposed import Exposed
+from torchrbd.model.options import with_site
+from torchrbd.model.sampling import sample_configurations
+from torchrbd.model.skeleton import Skeleton, skeleton_of
+from torchrbd.model.storage import from_json, to_json
+
+Device = torch.device | str | int | None
+
+
+def _shown(name: str, doc: str) -> property:
+    return property(lambda model: model._value(name), doc=doc)
+
+
+class Model:
+    """A robot, as returned by `load`. It has no dtype or device: results follow the inputs.
+
+    A model is immutable. Its parameters read as float64 tensors, and `replace` gives a model with
+    other values. It is a pytree whose leaves are its replaced parameters.
+    """
+
+    __slots__ = ("_exposed", "_replaced", "_skeleton")
+
+    def __init__(self, skeleton: Skeleton, exposed: Exposed, replaced: dict[str, Tensor]) -> None:
+        self._skeleton, self._exposed, self._replaced = skeleton, exposed, replaced
+
+    mass = _shown("mass", "`(links,)` in kg.")
+    com = _shown("com", "`(links, 3)`: each centre of mass in its link's frame, in m.")
+    inertia = _shown("inertia", "`(links, 3, 3)` about the centre of mass, in link axes, in kg m².")
+    origin = _shown("origin", "`(links, 4, 4)`: each link's pose in its parent, joints at rest.")
+    armature = _shown("armature", "`(nv,)`: rotor inertia, added to the mass matrix's diagonal.")
+    damping = _shown("damping", "`(nv,)`: viscous friction, in N m s/rad or N s/m.")
+    friction = _shown("friction", "`(nv,)`: Coulomb friction, in N m or N.")
+    gravity = _shown("gravity", "`(3,)` in world axes, in m/s².")
+    lower_limit = _shown("lower_limit", "`(nq,)` in rad or m; `-inf` where there is none.")
+    upper_limit = _shown("upper_limit", "`(nq,)` in rad or m; `inf` where there is none.")
+    velocity_limit = _shown("velocity_limit", "`(nv,)` in rad/s or m/s; `inf` where there is none.")
+    effort_limit = _shown("effort_limit", "`(nv,)` in N m or N; `inf` where there is none.")
+
+    @property
+    def name(self) -> str:
+        return self._skeleton.description.name
+
+    @property
+    def nq(self) -> int:
+        """The width of `q`."""
+        return self._skeleton.nq
+
+    @property
+    def nv(self) -> int:
+        """The width of `v`, `a` and `tau`."""
+        return self._skeleton.nv
+
+    @property
+    def convention(self) -> str:
+        return self._skeleton.description.convention
+
+    @property
+    def floating_base(self) -> bool:
+        """Whether `q` starts with the base's position and quaternion."""
+        return self._skeleton.coordinates.base is not None
+
+    @property
+    def joint_names(self) -> list[str]:
+        """The independent joints in the order of `q` and `v`, without the floating base."""
+        return list(self._skeleton.coordinates.joint_names)
+
+    @property
+    def link_names(self) -> list[str]:
+        """Every link of the file, in the order of `mass`, `com`, `inertia` and `origin`."""
+        return [link.name for link in self._skeleton.description.links]
+
+    @property
+    def frame_names(self) -> list[str]:
+        """Links, then joints, then sites. A name already taken is listed as `joint:NAME`."""
+        return list(self._skeleton.assembly.frame_names)
+
+    def neutral(
+        self, *batch: int | Sequence[int], dtype: torch.dtype | None = None, device: Device = None
+    ) -> Tensor:
+        """The reference configuration `(*batch, nq)`. It need not lie within the limits."""
+        q = torch.tensor(self._skeleton.neutral, dtype=_float_dtype(dtype), device=device)
+        return q.repeat(*_batch_shape(batch), 1)
+
+    def sample(
+        self,
+        *batch: int | Sequence[int],
+        dtype: torch.dtype | None = None,
+        device: Device = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """Random configurations `(*batch, nq)`, uniform within the limits and over rotations.
+
+        Without limits, angles lie within ±π and positions within ±1 m.
+        """
+        self._exposed.check(self._replaced)
+        target = torch.empty(0, device=device).device
+        shape = _batch_shape(batch)
+        return sample_configurations(self._skeleton, shape, _float_dtype(dtype), target, generator)
+
+    def replace(self, **parameters: Any) -> "Model":
+        """A model with other values of `mass`, `com`, `inertia`, `origin`, `armature`, `damping`,
+        `friction` or `gravity`.
+
+        Each has its usual shape, after any leading dimensions, which broadcast against the
+        state's. Tensors are kept by reference, read at every call, and receive gradients. Only
+        shapes are checked, and only what is given changes: a new `mass` leaves `inertia` alone.
+        """
+        shapes, replaced = self._skeleton.shapes, dict(self._replaced)
+        for name, value in parameters.items():
+            if name not in shapes:
+                raise ArgumentTypeError(f"No parameter is named {name!r}. {suggest(name, shapes)}")
+            replaced[name] = _parameter(name, value, shapes[name])
+        return Model(
+            self._skeleton, self._exposed, {n: replaced[n] for n in shapes if n in replaced}
+        )
+
+    def with_frame(self, name: str, parent: str, pose: Any = None) -> "Model":
+        """A model with one more frame, at a constant `pose` in the frame `parent`.
+
+        `pose` is a 4×4 transform, or a shift `(3,)` in m.
+        """
+        if not isinstance(name, str) or not name:
+            raise ArgumentTypeError(f"A frame's name is a non-empty string, not {name!r}.")
+        if name in self._skeleton.assembly.frames:
+            raise ArgumentError(f"A frame named {name!r} exists already.")
+        self._skeleton.assembly.find(parent)
+        self._exposed.check(self._replaced)
+        skeleton = skeleton_of(with_site(self._skeleton.description, name, parent, pose))
+        return Model(skeleton, Exposed(skeleton), self._replaced)
+
+    def __repr__(self) -> str:
+        base = "floating" if self.floating_base else "fixed"
+        replaced = f", replaced {', '.join(self._replaced)}" if self._replaced else ""
+        return f"<Model {self.name!r}: nq={self.nq}, nv={self.nv}, {base} base{replaced}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._exposed.check(self._replaced)
+        return restore, (to_json(self._skeleton.description), self._replaced)
+
+    def _value(self, name: str) -> Tensor:
+        if name in self._replaced:
+            return self._replaced[name]
+        return self._exposed.show(name, self._replaced)
+
+
+def restore(stored: str, replaced: dict[str, Tensor]) -> Model:
+    """Rebuild a pickled model. Users' files name this function, so it must stay here."""
+    skeleton = skeleton_of(from_json(stored))
+    return Model(skeleton, Exposed(skeleton), replaced)
+
+
+def _parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+    if not isinstance(value, Tensor):
+        try:
+            shareable = (
+                isinstance(value, np.ndarray) and value.flags.writeable and value.flags.c_contiguous
+            )
+            value = torch.from_numpy(value if shareable else np.array(value, dtype=np.float64))
+        except (TypeError, ValueError, RuntimeError):
+            raise ArgumentTypeError(f"{name} must be a tensor or numbers, not {value!r}.") from None
+    if value.is_complex() or value.dtype == torch.bool:
+        raise ArgumentTypeError(f"{name} must hold real numbers, not {value.dtype}.")
+    if tuple(value.shape[-len(shape) :]) != shape:
+        expected = ", ".join(map(str, shape))
+        raise ArgumentError(f"{name} has shape {tuple(value.shape)}; expected (..., {expected}).")
+    tensor: Tensor = value
+    return tensor
+
+
+def _float_dtype(dtype: torch.dtype | None) -> torch.dtype:
+    dtype = dtype or torch.get_default_dtype()
+    if dtype not in (torch.float32, torch.float64):
+        raise ArgumentTypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
+    return dtype
+
+
+def _batch_shape(batch: tuple[Any, ...]) -> tuple[int, ...]:
+    shape = tuple(batch[0]) if len(batch) == 1 and isinstance(batch[0], Sequence) else batch
+    if not all(hasattr(size, "__index__") and size >= 0 for size in shape):
+        raise ArgumentError(f"A batch's sizes are whole numbers from 0 up, not {shape!r}.")
+    return shape
+
+
+def _flatten(model: Model) -> tuple[list[Tensor], Any]:
+    return list(model._replaced.values()), (model._skeleton, model._exposed, tuple(model._replaced))
+
+
+def _flatten_with_keys(model: Model) -> tuple[list[tuple[Any, Tensor]], Any]:
+    return [(pytree.GetAttrKey(k), v) for k, v in model._replaced.items()], _flatten(model)[1]
+
+
+def _unflatten(leaves: Iterable[Tensor], context: Any) -> Model:
+    skeleton, exposed, names = context
+    return Model(skeleton, exposed, dict(zip(names, leaves, strict=True)))
+
+
+pytree.register_pytree_node(Model, _flatten, _unflatten, flatten_with_keys_fn=_flatten_with_keys)

@@ -1,0 +1,135 @@
+"""The options of `load` and `with_frame`, each as a change to a description."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
+from torchrbd.model.conventions import find_convention
+from torchrbd.model.coordinates import Coordinates, find_base, resolve_mimics
+from torchrbd.model.description import Description, Joint, Site, Vector
+from torchrbd.model.placements import translation
+
+_ROTATION_TOLERANCE = 1e-5
+
+
+def with_base(description: Description, floating: bool) -> Description:
+    """Set the first link free, or weld the floating base at its neutral pose."""
+    base = find_base(description)
+    if floating == (base is not None):
+        return description
+    if base is not None:
+        return _change_joints(
+            description, lambda j: replace(j, locked=j.neutral) if j is base else j
+        )
+    root, *others = description.links
+    if root.joints or any(link.parent < 0 for link in others):
+        raise ArgumentError(
+            f"floating_base=True needs a single root link without joints, and {description.name!r} "
+            "has none. Give the robot a floating joint in its file."
+        )
+    taken, name = {joint.name for joint in description.joints}, "root_joint"
+    while name in taken:
+        name += "_"
+    return replace(description, links=(replace(root, joints=(Joint(name, "floating"),)), *others))
+
+
+def with_locked_joints(description: Description, positions: Mapping[str, Any]) -> Description:
+    """Hold joints still. Joints that mimic a locked joint are locked with it."""
+    if not isinstance(positions, Mapping):
+        raise ArgumentTypeError(
+            "locked_joints maps joint names to positions, such as {'elbow': 0.0}, "
+            f"and cannot be a {type(positions).__name__}."
+        )
+    moving = {joint.name: joint for joint in description.joints if joint.moves}
+    locked = {}
+    for name, position in positions.items():
+        if name not in moving:
+            hint = suggest(str(name), moving)
+            raise ArgumentError(f"locked_joints: no moving joint is named {name!r}. {hint}")
+        locked[name] = _position(description, moving[name], position)
+    cut = [replace(j, mimic=None) if j.name in locked else j for j in moving.values()]
+    for name, drive in resolve_mimics(cut).items():
+        if name not in locked and drive.leader in locked:
+            locked[name] = (drive.multiplier * locked[drive.leader][0] + drive.offset,)
+    return _change_joints(
+        description,
+        lambda j: replace(j, locked=locked[j.name], mimic=None) if j.name in locked else j,
+    )
+
+
+def with_joint_order(description: Description, order: Iterable[str]) -> Description:
+    if isinstance(order, str | set | frozenset) or not isinstance(order, Iterable):
+        raise ArgumentTypeError(f"joint_order is a list of joint names, not {order!r}.")
+    names, coordinates = list(order), Coordinates(description)
+    joints = {joint.name: joint for joint in description.joints}
+    for name in names:
+        if not isinstance(name, str) or name not in joints:
+            hint = suggest(str(name), coordinates.joint_names)
+            raise ArgumentError(f"joint_order: no joint is named {name!r}. {hint}")
+        if name not in coordinates.slots or joints[name] is coordinates.base:
+            raise ArgumentError(f"joint_order: {name!r} {_why_unlisted(joints[name])}.")
+    counts = Counter(names)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ArgumentError(f"joint_order lists {quoted(repeated)} more than once.")
+    if missing := [name for name in coordinates.joint_names if name not in counts]:
+        raise ArgumentError(f"joint_order leaves out {quoted(missing)}. List or lock every joint.")
+    return replace(description, joint_order=tuple(map(str, names)))
+
+
+def with_site(description: Description, name: str, parent: str, pose: Any) -> Description:
+    matrix = np.eye(4) if pose is None else _numbers("pose", pose)
+    if matrix.shape == (3,):
+        matrix = translation(matrix)
+    if matrix.shape != (4, 4):
+        raise ArgumentError(f"pose has shape {matrix.shape}; expected (4, 4), or (3,) for a shift.")
+    rotation = matrix[:3, :3]
+    faults = (np.abs(rotation @ rotation.T - np.eye(3)), np.abs(matrix[3] - (0, 0, 0, 1)))
+    if max(fault.max() for fault in faults) > _ROTATION_TOLERANCE or np.linalg.det(rotation) < 0:
+        raise ArgumentError("pose is no rigid transform: expected [[R, p], [0, 1]], R a rotation.")
+    site = Site(name, parent, tuple(map(tuple, matrix.tolist())))
+    return replace(description, sites=(*description.sites, site))
+
+
+def _why_unlisted(joint: Joint) -> str:
+    if joint.mimic:
+        return f"mimics {joint.mimic.leader!r}; leave it out, or load with mimic=False"
+    if joint.moves:
+        return "is the floating base, which always comes first; leave it out"
+    return f"is {'locked' if joint.locked else 'fixed'}; leave it out"
+
+
+def _position(description: Description, joint: Joint, position: Any) -> Vector:
+    label = f"locked_joints[{joint.name!r}]"
+    values = _numbers(label, position).ravel()
+    if len(values) != joint.nq:
+        raise ArgumentError(f"{label} has {len(values)} numbers; expected {joint.nq}.")
+    if joint.nq > 1:
+        values[-4:] = values[-4:][list(find_convention(description.convention).xyzw)]
+        if not values[-4:].any():
+            raise ArgumentError(f"{label} has a quaternion of length zero.")
+    return tuple(values.tolist())
+
+
+def _numbers(label: str, value: Any) -> NDArray[np.float64]:
+    if isinstance(value, torch.Tensor):
+        if value.requires_grad:
+            raise ArgumentError(f"{label} becomes a constant, so it cannot require a gradient.")
+        value = value.tolist()
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(f"{label} must be numbers, not {value!r}.") from None
+    if not np.isfinite(array).all():
+        raise ArgumentError(f"{label} must be finite, not {value!r}.")
+    return array
+
+
+def _change_joints(description: Description, change: Callable[[Joint], Joint]) -> Description:
+    links = (replace(link, joints=tuple(map(change, link.joints))) for link in description.links)
+    return replace(description, links=tuple(links))

@@ -1,0 +1,51 @@
+"""Constant 4×4 transforms, worked out once at load."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from torchrbd.model.description import Joint, Vector
+from torchrbd.spatial.rotation import matrix_from_xyzw
+
+_ROUNDING_NOISE = 1e-15
+
+
+def snapped(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A rotation with `cos(π/2) = 6e-17` as zero, so that it folds. `cos(1.5708)` is kept."""
+    whole = np.round(rotation)
+    return np.where(np.abs(rotation - whole) < _ROUNDING_NOISE, whole, rotation) + 0.0
+
+
+def translation(shift: ArrayLike) -> NDArray[np.float64]:
+    pose = np.eye(4)
+    pose[:3, 3] = shift
+    return pose
+
+
+def joint_motion(joint: Joint, position: Vector) -> NDArray[np.float64]:
+    """The transform across a joint at a position, with any quaternion as xyzw."""
+    if joint.nq > 1:
+        return _pose(position[:-4] or (0.0, 0.0, 0.0), position[-4:])
+    travel, axis = position[0] - joint.neutral[0], np.array(joint.axis)
+    if joint.kind == "prismatic":
+        return translation(travel * axis)
+    return _pose((0.0, 0.0, 0.0), (*(np.sin(travel / 2) * axis), np.cos(travel / 2)))
+
+
+def _pose(shift: Vector, xyzw: Vector) -> NDArray[np.float64]:
+    pose = translation(shift)
+    pose[:3, :3] = snapped(
+        matrix_from_xyzw(torch.from_numpy(np.array(xyzw)[:, None])).numpy()[..., 0]
+    )
+    return pose
+
+
+def axis_alignment(axis: Vector) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """A frame in which a unit axis lies along a coordinate axis, and the axis in that frame."""
+    turn, z = np.eye(4), snapped(np.array(axis, dtype=float))
+    if np.count_nonzero(z) == 1:
+        return turn, np.sign(z)
+    y = np.cross(z, np.eye(3)[np.argmin(np.abs(z))])
+    y /= np.linalg.norm(y)
+    turn[:3, :3] = np.column_stack([np.cross(y, z), y, z])
+    return turn, np.array([0.0, 0.0, 1.0])
