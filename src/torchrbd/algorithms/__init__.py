@@ -1,0 +1,5 @@
+"""The mathematics: each algorithm once, in plain PyTorch, with samples along the last axis.
+
+Control flow depends on the robot alone, never on a tensor's values, so the same code can be
+traced into a kernel.
+"""

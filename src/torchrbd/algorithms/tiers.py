@@ -1,0 +1,100 @@
+"""Tiered lazy evaluation: what depends on `q` alone, computed when first asked for."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchrbd.algorithms.joints import local_transforms, motion_axes
+from torchrbd.lazy import lazy
+from torchrbd.model.rig import Rig
+from torchrbd.model.tree import Index, Tree, index
+from torchrbd.spatial.algebra import apply, compose, identity, join
+from torchrbd.spatial.pose import Pose
+from torchrbd.spatial.vectors import Adjoint
+
+
+class WorldPoses(NamedTuple):
+    """Frames in the world: `rotation (n, 3, 3, B)`, and the origin as `base + offset`.
+
+    `base` is where the robot's base is and `offset` the rest, each `(n, 3, B)`. They are added
+    last, so that distances within a robot keep their precision far from the world's origin.
+    """
+
+    rotation: Tensor
+    offset: Tensor
+    base: Tensor
+
+
+class Tiers:
+    """A robot, or the part of it in `tree`, at the configuration `q (nq, B)`."""
+
+    def __init__(self, rig: Rig, q: Tensor, tree: Tree | None = None) -> None:
+        self.rig, self.tables, self.q = rig, rig.tables, q
+        self.tree = tree or rig.skeleton.tree
+        self._parts: dict[Tree, Tiers] = {}
+
+    @lazy
+    def local(self) -> list[Pose]:
+        """First tier: each body's pose in its parent, level by level."""
+        return local_transforms(self.rig, self.tree, self.q)
+
+    @lazy
+    def adjoints(self) -> list[Adjoint]:
+        """Second tier, for dynamics: spatial transforms to the parents, level by level."""
+        return [Adjoint(pose) for pose in self.local]
+
+    @lazy
+    def poses(self) -> WorldPoses:
+        """Third tier, for kinematics: the pose in each row of the tree, then the world's."""
+        take, zero = self.tables.take, self.tables.zeros(1, 3)
+        levels: list[WorldPoses] = []
+        for level, local, in_base in zip(
+            self.tree.levels, self.local, self.tree.table(_base_flags), strict=True
+        ):
+            if not levels:
+                offset = self.tables.zeros(len(level.rows), 3)
+                levels.append(WorldPoses(local.rotation, offset, local.translation))
+                continue
+            rotation, offset, base = (take(part, level.parents) for part in levels[-1])
+            step = apply(rotation, local.translation)
+            if in_base.any():
+                base = base + step * self.tables.constant(in_base)
+                step = step * self.tables.constant(1 - in_base)
+            levels.append(WorldPoses(compose(rotation, local.rotation), offset + step, base))
+        levels.append(WorldPoses(identity(3, zero)[None], zero, zero))
+        return WorldPoses(*(join(parts, 0) for parts in zip(*levels, strict=True)))
+
+    @lazy
+    def axes(self) -> Tensor:
+        """The motion `(axes, 6, B)` of each axis per unit of its column, in its body's frame."""
+        return motion_axes(self.rig, self.tree, self.q)
+
+    def along(self, frames: Iterable[int]) -> "Tiers":
+        """The tiers of just the bodies that carry some mounts, unless all poses are known."""
+        mounts = self.rig.skeleton.assembly.mounts
+        tree = self.tree.leading_to(frozenset(mounts[frame].body for frame in frames))
+        if tree is self.tree or "poses" in vars(self):
+            return self
+        if tree not in self._parts:
+            self._parts[tree] = Tiers(self.rig, self.q, tree)
+        return self._parts[tree]
+
+    def rows_of(self, frames: Iterable[int]) -> Index:
+        """The row of the body that carries each mount."""
+        mounts = self.rig.skeleton.assembly.mounts
+        return index(self.tree.row[mounts[frame].body] for frame in frames)
+
+    def poses_at(self, rows: Index) -> WorldPoses:
+        return WorldPoses(*(self.tables.take(part, rows) for part in self.poses))
+
+
+def _base_flags(tree: Tree) -> list[NDArray[np.float64]]:
+    """Per level `(n, 1)`: 1 for bodies that only slides separate from the world."""
+    flags = np.ones(tree.size + 1)
+    for row, parent in enumerate(tree.parents):
+        if parent < tree.size:
+            flags[row] = flags[parent] * (tree.bodies[parent].joint.kind == "prismatic")
+    return [flags[level.rows, None] for level in tree.levels]
