@@ -1,0 +1,96 @@
+"""A writer of LLVM IR text, for values that hold one number per lane."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class Block:
+    """The body of one function. With one lane its values are scalars, otherwise vectors."""
+
+    def __init__(self, bits: int, lanes: int) -> None:
+        self.bits, self.lanes = bits, lanes
+        self.mantissa = 23 if bits == 32 else 52
+        self.scalar = "float" if bits == 32 else "double"
+        self.real, self.whole, self.flag = map(self.per_lane, (self.scalar, f"i{bits}", "i1"))
+        self.lines: list[str] = []
+        self.current = "entry"
+        self.needs: dict[str, None] = {}
+        """Definitions that the module must hold for this body, in order of first use."""
+
+    def per_lane(self, element: str) -> str:
+        return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
+
+    def let(self, expression: str) -> str:
+        name = f"%t{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def do(self, statement: str) -> None:
+        self.lines.append(statement)
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        self.current = name
+
+    def define(self, header: str) -> str:
+        return "\n".join([f"define {header} {{", "entry:", *self.lines, "}"])
+
+    def const(self, value: float) -> str:
+        with np.errstate(over="ignore"):
+            rounded = float(np.float32(value)) if self.bits == 32 else value
+        digits = f"0x{struct.pack('>d', rounded).hex()}"
+        return digits if self.lanes == 1 else f"splat ({self.scalar} {digits})"
+
+    def integer(self, value: int) -> str:
+        return str(value) if self.lanes == 1 else f"splat (i{self.bits} {value})"
+
+    def add(self, a: str, b: str) -> str:
+        return self.let(f"fadd {self.real} {a}, {b}")
+
+    def sub(self, a: str, b: str) -> str:
+        return self.let(f"fsub {self.real} {a}, {b}")
+
+    def mul(self, a: str, b: str) -> str:
+        return self.let(f"fmul {self.real} {a}, {b}")
+
+    def div(self, a: str, b: str) -> str:
+        return self.let(f"fdiv {self.real} {a}, {b}")
+
+    def neg(self, a: str) -> str:
+        return self.let(f"fneg {self.real} {a}")
+
+    def fma(self, a: str, b: str, c: str) -> str:
+        """`a b + c`, in one instruction where the processor has one."""
+        return self.intrinsic("fmuladd", a, b, c)
+
+    def intrinsic(self, name: str, *operands: str) -> str:
+        suffix = f"f{self.bits}" if self.lanes == 1 else f"v{self.lanes}f{self.bits}"
+        listed = ", ".join([f"{self.real} {operand}" for operand in operands])
+        return self.let(f"call {self.real} @llvm.{name}.{suffix}({listed})")
+
+    def compare(self, predicate: str, a: str, b: str) -> str:
+        return self.let(f"fcmp {predicate} {self.real} {a}, {b}")
+
+    def select(self, flag: str, yes: str, no: str) -> str:
+        return self.let(f"select {self.flag} {flag}, {self.real} {yes}, {self.real} {no}")
+
+    def to_bits(self, a: str) -> str:
+        return self.let(f"bitcast {self.real} {a} to {self.whole}")
+
+    def from_bits(self, a: str) -> str:
+        return self.let(f"bitcast {self.whole} {a} to {self.real}")
+
+    def bitwise(self, op: str, a: str, b: str | int) -> str:
+        return self.let(f"{op} {self.whole} {a}, {self.integer(b) if isinstance(b, int) else b}")
+
+    def is_negative(self, bits: str) -> str:
+        return self.let(f"icmp slt {self.whole} {bits}, zeroinitializer")
+
+    def polynomial(self, coefficients: Sequence[float], x: str) -> str:
+        """Horner's rule; the constant term comes first."""
+        total = self.const(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = self.fma(total, x, self.const(coefficient))
+        return total

@@ -1,0 +1,41 @@
+"""Run a program on real tensors, with no autograd, and on the torch backend if its kernel cannot."""
+
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.program import Program
+from torchrbd.compiler.runtime.kernel import Unavailable
+from torchrbd.errors import BackendError, BackendWarning
+
+_reported: set[str] = set()
+
+
+def launch(
+    program: Program,
+    tensors: Sequence[Tensor],
+    batch: Shape,
+    strict: bool,
+    out: Tensor | None = None,
+) -> list[Tensor]:
+    try:
+        return program.run(tensors, batch, out)
+    except Unavailable as error:
+        report(program, str(error), strict)
+    results = program.reference(*(x.detach() for x in tensors))
+    if out is not None:
+        return [out.copy_(results[0])]
+    return [y.detach().clone(memory_format=torch.contiguous_format) for y in results]
+
+
+def report(program: Program, reason: str, strict: bool) -> None:
+    """Raise if the fused backend was demanded; otherwise warn, once for each reason."""
+    if strict:
+        raise BackendError(f"The fused backend cannot run {program.name}: {reason}.") from None
+    if reason not in _reported:
+        _reported.add(reason)
+        message = f"The slower torch backend runs {program.name}: {reason}."
+        warnings.warn(message, BackendWarning, stacklevel=2)

@@ -1,0 +1,174 @@
+"""A program as a PyTorch operation: autograd of any order, `torch.func` and tracing.
+
+`Fused` carries the rules for derivatives and `vmap`. Where PyTorch traces, its forward pass is the
+custom operation `torchrbd::fused`, which alone would give zeros under `jvp`.
+"""
+
+import ast
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.launch import launch
+from torchrbd.compiler.program import Program
+from torchrbd.compiler.signature import is_plain
+from torchrbd.errors import BackendError
+
+_PROGRAMS: dict[str, Program] = {}
+"""Programs that a traced graph has named. The graph may run at any later time, so they stay."""
+_parse = cache(ast.literal_eval)
+
+
+def is_transformed() -> bool:
+    """Whether forward-mode autograd or a `torch.func` transform may be watching."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def is_tracked(tensors: Sequence[Tensor]) -> bool:
+    return is_transformed() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
+
+
+def is_concrete(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors have memory, and no dispatch mode wants to see the operation."""
+    return all(map(is_plain, tensors)) and not torch._C._len_torch_dispatch_stack()
+
+
+def call(program: Program, strict: bool, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Run a program under whatever PyTorch is doing."""
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
+        return _call_under_legacy_vmap(program, strict, tensors)
+    if is_tracked(tensors):
+        results: Sequence[Tensor] = Fused.apply(program, strict, *tensors)
+        return results
+    return Fused.forward(program, strict, *tensors)
+
+
+class Fused(torch.autograd.Function):
+    """Only the inputs are saved: a derivative kernel recomputes what it needs."""
+
+    @staticmethod
+    def forward(program: Program, strict: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+        if is_concrete(tensors):
+            return tuple(launch(program, tensors, program.signature.check(tensors), strict))
+        return tuple(fused(register(program), strict, list(tensors)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.program, ctx.strict, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_pull_back(ctx, ctx.needs_input_grad[2:], seeds)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Sequence[Tensor]:
+        given = {k: tangent for k, tangent in enumerate(tangents[2:]) if tangent is not None}
+        derivative = ctx.program.derivative(("jvp", tuple(given), ()))
+        return tuple(call(derivative, ctx.strict, [*ctx.saved_tensors, *given.values()]))
+
+    @staticmethod
+    def vmap(
+        info: Any, dims: Sequence[int | None], program: Program, strict: bool, *tensors: Tensor
+    ) -> Any:
+        results = call(program, strict, _mapped_first(program, tensors, dims[2:]))
+        return tuple(results), (0,) * len(results)
+
+
+def _pull_back(
+    ctx: Any, needed: Sequence[bool], seeds: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    inputs, wanted = ctx.saved_tensors, tuple(k for k, need in enumerate(needed) if need)
+    given = {k: seed for k, seed in enumerate(seeds) if seed is not None}
+    gradients: list[Tensor | None] = [None] * len(inputs)
+    if given and wanted:
+        derivative = ctx.program.derivative(("vjp", wanted, tuple(given)))
+        for k, gradient in zip(
+            wanted, call(derivative, ctx.strict, [*inputs, *given.values()]), strict=True
+        ):
+            gradients[k] = gradient.sum_to_size(inputs[k].shape)
+    return gradients
+
+
+def _mapped_first(
+    program: Program, tensors: Sequence[Tensor], dims: Sequence[int | None]
+) -> list[Tensor]:
+    """Make a mapped dimension one more batch dimension, ahead of all the others."""
+    ranks = [
+        x.dim() - len(shape) - (dim is not None)
+        for x, shape, dim in zip(tensors, program.signature.shapes, dims, strict=True)
+    ]
+    return [
+        x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (max(ranks) - rank))]
+        for x, dim, rank in zip(tensors, dims, ranks, strict=True)
+    ]
+
+
+def _call_under_legacy_vmap(
+    program: Program, strict: bool, tensors: Sequence[Tensor]
+) -> list[Tensor]:
+    """`is_grads_batched=True` and `vectorize=True` use an older vmap, which takes no rule."""
+    level = max(torch._C._vmapmode_increment_nesting() - 1, 1)
+    torch._C._vmapmode_decrement_nesting()
+    dims = [0 if torch._C._functorch.is_legacy_batchedtensor(x) else None for x in tensors]
+    bare = [
+        x if dim is None else torch._remove_batch_dim(x, level, 1, 0)
+        for x, dim in zip(tensors, dims, strict=True)
+    ]
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, bare)):
+        raise BackendError("Batched gradients of autograd do not nest here; use torch.func.vmap.")
+    results = call(program, strict, _mapped_first(program, bare, dims))
+    return [torch._add_batch_dim(y, 0, level) for y in results]
+
+
+def register(program: Program) -> str:
+    """The key by which `fused` finds a program."""
+    if "/" not in program.key:
+        _PROGRAMS[program.key] = program
+    return program.key
+
+
+def _find(key: str) -> Program:
+    """A graph from PyTorch's disk cache may name a derivative that this process never traced."""
+    root, *recipes = key.split("/")
+    if root not in _PROGRAMS:
+        raise BackendError(
+            "This graph calls a kernel of another process. Trace it again here, or under "
+            "rbd.backend('torch') to make it self-contained."
+        )
+    program = _PROGRAMS[root]
+    for recipe in recipes:
+        program = program.derivative(_parse(recipe))
+    return program
+
+
+@torch.library.custom_op("torchrbd::fused", mutates_args=())
+def fused(key: str, strict: bool, tensors: list[Tensor]) -> list[Tensor]:
+    program = _find(key)
+    program.guard()
+    return launch(program, tensors, program.signature.check(tensors), strict)
+
+
+@fused.register_fake
+def _(key: str, strict: bool, tensors: list[Tensor]) -> list[Tensor]:
+    program = _find(key)
+    batch: Shape = program.signature.check(tensors)
+    return [tensors[0].new_empty(batch + shape) for shape in program.result_shapes]
+
+
+def _save(ctx: Any, inputs: tuple[str, bool, list[Tensor]], output: Any) -> None:
+    ctx.program, ctx.strict = _find(inputs[0]), inputs[1]
+    ctx.save_for_backward(*inputs[2])
+
+
+fused.register_autograd(
+    lambda ctx, seeds: (None, None, _pull_back(ctx, ctx.needs_input_grad[2], seeds)),
+    setup_context=_save,
+)

@@ -1,0 +1,1 @@
+"""Store, load and launch compiled kernels."""

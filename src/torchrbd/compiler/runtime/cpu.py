@@ -1,0 +1,52 @@
+"""Compile and launch CPU kernels."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+import torch
+
+from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
+from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.runtime.cache import cached
+from torchrbd.compiler.runtime.threads import run_on_threads
+
+_WORK_PER_THREAD = 20_000
+"""Vector operations that repay waking a thread: about 10 µs."""
+_CLAIMS_PER_THREAD = 8
+
+
+class CpuKernel:
+    """Machine code for one listing. `vector_bits` defaults to the processor's widest."""
+
+    def __init__(
+        self, listing: Listing, widths: Sequence[int], bits: int, vector_bits: int | None = None
+    ) -> None:
+        target = llvm.host()
+        width = vector_bits or target.vector_bits
+        code = cached(
+            (listing.digest(), tuple(widths), bits, width, target, llvm.VERSION),
+            lambda: llvm.object_code(simd_module(listing, widths, bits, width), target),
+        )
+        self._library = llvm.Library(code, "kernel")
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address)
+        self._lanes = width // bits
+        words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
+        self._buffer, self._pack = ctypes.c_int64 * words, struct.Struct(f"{words}q").pack_into
+        work = 1 + len(listing.nodes) + 4 * sum(map(len, listing.outputs))
+        self._samples_per_thread = self._lanes * -(-_WORK_PER_THREAD // work)
+
+    def launch(self, count: int, rows: list[int]) -> None:
+        """Run `count` samples. `rows` holds each tensor's address and row stride in bytes."""
+        arguments = self._buffer()
+        threads = count // self._samples_per_thread
+        if threads > 1 and (threads := min(threads, torch.get_num_threads())) > 1:
+            grain = self._lanes * -(-count // (self._lanes * threads * _CLAIMS_PER_THREAD))
+            self._pack(arguments, 0, 0, count, grain, *rows)
+            run_on_threads(self._function, arguments, threads)
+        else:
+            self._pack(arguments, 0, 0, count, count, *rows)
+            self._function(arguments)
+        if arguments[0] < count:
+            raise MemoryError("A kernel could not allocate its scratch memory.")

@@ -1,0 +1,84 @@
+"""Run a C function on several threads: PyTorch's own where possible, else a small pool.
+
+A second pool would compete with OpenMP's threads, which spin for a while after each operation.
+"""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_FORKED_WITHOUT_EXEC = 0x40
+_PAUSE_SOFT = 1
+
+
+def _was_forked() -> bool:
+    """Whether this process was forked before it imported this module. Only Linux tells."""
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def _find_openmp() -> ctypes.CDLL | None:
+    """A handle that reaches the OpenMP runtime that PyTorch is linked against."""
+    try:
+        library = ctypes.CDLL(torch._C.__file__)
+        library.GOMP_parallel.argtypes = (
+            ctypes.c_void_p,
+            ctypes.c_void_p,
+            ctypes.c_uint,
+            ctypes.c_uint,
+        )
+    except (OSError, AttributeError):
+        return None
+    library.GOMP_parallel.restype = None
+    return library
+
+
+_openmp = None if _was_forked() else _find_openmp()
+_pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
+
+
+def run_on_threads(function: Any, arguments: Any, threads: int) -> None:
+    """Call `function(arguments)` on up to `threads` threads, this one included, and wait."""
+    if _openmp is not None:
+        _openmp.GOMP_parallel(function, arguments, threads, 0)
+        return
+    helpers = []
+    try:
+        helpers += (_pool.submit(function, arguments) for _ in range(threads - 1))
+    except RuntimeError:  # the interpreter is exiting; the caller does all the work
+        pass
+    finally:
+        # The helpers write into the caller's tensors, so not even Ctrl-C may leave before them.
+        _finish(function, arguments, helpers)
+
+
+def _finish(function: Any, arguments: Any, helpers: list[Any]) -> None:
+    try:
+        function(arguments)
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def _before_fork() -> None:
+    # A child inherits the record of OpenMP's threads but not the threads, and PyTorch's next
+    # large operation there would wait for them for ever. They restart when next needed.
+    if _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):
+        _openmp.omp_pause_resource_all(_PAUSE_SOFT)
+
+
+def _after_fork_in_child() -> None:
+    global _openmp, _pool
+    _openmp, _pool = None, ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)

@@ -1,0 +1,1 @@
+"""Record PyTorch code, run on one symbolic sample, as a scalar graph."""

@@ -1,0 +1,61 @@
+"""Trace a function into a listing, and replay a listing inside another trace."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torchrbd.compiler.graph import Listing, Shape
+from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
+
+T = TypeVar("T")
+
+
+def isolated(work: Callable[[], T]) -> T:
+    """Run `work` free of the caller's grad mode, autocast, transforms and dispatch modes.
+
+    PyTorch keeps all of those per thread, so a new thread has none.
+    """
+    with ThreadPoolExecutor(1, thread_name_prefix="torchrbd-trace") as worker:
+        return worker.submit(work).result()
+
+
+def trace(function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape]) -> Listing:
+    """The graph of a function of one sample, whose inputs have `shapes`."""
+
+    def work() -> Listing:
+        recording = Recording()
+        return finish(recording, function(*map(recording.input, range(len(shapes)), shapes)))
+
+    return isolated(work)
+
+
+def finish(recording: Recording, results: Sequence[Tensor]) -> Listing:
+    outputs = [recording.nodes(result) for result in results]
+    return recording.graph.finish([x.ravel().tolist() for x in outputs], [x.shape for x in outputs])
+
+
+def inline(listing: Listing, signature: Signature, tensors: Sequence[Tensor]) -> list[Symbolic]:
+    """Replay a listing in the trace that some of `tensors` belong to, once for each sample."""
+    recording = next(x.recording for x in tensors if isinstance(x, Symbolic))
+    symbolic = [recording.adopt(x) for x in tensors]
+    batch = signature.check(symbolic)
+    with _disable_current_modes():
+        spread = [
+            np.broadcast_to(recording.nodes(x), (*batch, *shape))
+            for x, shape in zip(symbolic, signature.shapes, strict=True)
+        ]
+        samples = [
+            recording.graph.replay(listing, [x[place].ravel().tolist() for x in spread])
+            for place in np.ndindex(batch)
+        ]
+        results = [
+            recording.wrap(np.reshape([sample[k] for sample in samples], (*batch, *shape)))
+            for k, shape in enumerate(listing.shapes)
+        ]
+    return results if torch.is_grad_enabled() else [recording.detached(y) for y in results]

@@ -1,0 +1,19 @@
+"""What the tracer's rules work on: arrays of graph nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Nodes = NDArray[np.int64]
+Rule = Callable[..., Any]
+
+
+class Unsupported(Exception):
+    """A rule cannot express this use of its operation. The text says why."""
+
+
+def each(function: Callable[..., int], *arrays: Nodes) -> Nodes:
+    """Apply a function of nodes element by element, with broadcasting."""
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=np.int64, order="C")
