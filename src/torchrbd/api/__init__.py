@@ -1,0 +1,1 @@
+"""The public functions: they check arguments, broadcast, and choose a backend."""

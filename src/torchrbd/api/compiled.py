@@ -1,0 +1,32 @@
+"""The way in for `torch.compile`. It is imported only then, as importing Dynamo takes seconds.
+
+Dynamo records this function as one call. The stages after it run the call on fake tensors, with
+any `torch.func` transforms really active, so they see what eager mode would do.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrbd.api.plan import plan_for
+from torchrbd.compiler.execute import execute
+from torchrbd.model.exposed import check_every_model
+from torchrbd.model.skeleton import SKELETONS
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def opaque_evaluate(
+    key: str,
+    name: str,
+    options: tuple[Any, ...],
+    replaced: tuple[str, ...],
+    backend: str,
+    out: Tensor | None,
+    *tensors: Tensor,
+) -> tuple[Tensor, ...]:
+    skeleton = SKELETONS[key]
+    check_every_model(skeleton, replaced)
+    return tuple(
+        execute(plan_for(skeleton, name, options, replaced).program, tensors, backend, out)
+    )

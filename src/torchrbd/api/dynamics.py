@@ -1,0 +1,78 @@
+"""Inverse dynamics, forward dynamics and the mass matrix."""
+
+from collections.abc import Mapping
+
+from torchrbd.algorithms.aba import aba as accelerations_of
+from torchrbd.algorithms.crba import crba as mass_matrix_of
+from torchrbd.algorithms.rnea import rnea as forces_of
+from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.frames import WrenchSlots, wrench_inputs
+from torchrbd.api.plan import Binding, operation
+from torchrbd.api.singularity import check_invertible
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import Skeleton
+
+
+def rnea(
+    model: Model,
+    q: Array,
+    v: Array,
+    a: Array,
+    wrenches: Mapping[str, Array] | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """Inverse dynamics: the generalised forces `(..., nv)`, in N m and N, that give `a`.
+
+    `q` is `(..., nq)`, and `v` and `a` are `(..., nv)`. `wrenches` maps frame names to external
+    `(force, torque)` pairs `(..., 6)`, in world axes at the frame's origin. Gravity and armature
+    are included; damping and friction are not.
+    """
+    frames, external = wrench_inputs(wrenches)
+    return evaluate(_rnea, model, (frames,), {"q": q, "v": v, "a": a, **external}, out)
+
+
+@operation
+def _rnea(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
+    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
+    return Binding(
+        {"v": joint, "a": joint, **slots.arguments},
+        lambda tiers, v, a, *external: forces_of(tiers, v, a, slots.gather(external)),
+    )
+
+
+def aba(
+    model: Model,
+    q: Array,
+    v: Array,
+    tau: Array,
+    wrenches: Mapping[str, Array] | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """Forward dynamics: the acceleration `(..., nv)` under `tau`. It inverts `rnea`.
+
+    `q` is `(..., nq)`, and `v` and `tau` are `(..., nv)`. `wrenches` are as for `rnea`.
+    """
+    frames, external = wrench_inputs(wrenches)
+    return evaluate(_aba, model, (frames,), {"q": q, "v": v, "tau": tau, **external}, out)
+
+
+@operation
+def _aba(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
+    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
+    return Binding(
+        {"v": joint, "tau": joint, **slots.arguments},
+        lambda tiers, v, tau, *external: accelerations_of(tiers, v, tau, slots.gather(external)),
+        check_invertible,
+    )
+
+
+def crba(model: Model, q: Array, *, out: Array | None = None) -> Array:
+    """The mass matrix `(..., nv, nv)` at `q (..., nq)`: both triangles, armature included."""
+    return evaluate(_crba, model, (), {"q": q}, out)
+
+
+@operation
+def _crba(skeleton: Skeleton) -> Binding:
+    return Binding({}, mass_matrix_of)

@@ -1,0 +1,72 @@
+"""Frame names and wrenches, from arguments to what the algorithms take."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchrbd.algorithms.jacobian import REFERENCES
+from torchrbd.algorithms.rnea import Wrenches
+from torchrbd.compiler.graph import Shape
+from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.model.skeleton import Skeleton
+from torchrbd.spatial.algebra import join
+
+Frames = str | Sequence[str] | None
+"""One frame's name, a list of names, or None for all of `model.frame_names`."""
+
+
+class Selection(NamedTuple):
+    """The mounts of some frames. A `single` name gives a result with no axis of frames."""
+
+    mounts: tuple[int, ...]
+    single: bool
+
+    def shaped(self, per_frame: Tensor) -> Tensor:
+        return per_frame[0] if self.single else per_frame
+
+
+def frame_option(frames: Frames) -> str | tuple[str, ...] | None:
+    """The `frames` argument in the form of an option."""
+    if frames is None or isinstance(frames, str):
+        return frames
+    if isinstance(frames, set | frozenset) or not hasattr(frames, "__iter__"):
+        raise ArgumentTypeError(f"frames must be a name or a list of names, not {frames!r}.")
+    return tuple(frames)
+
+
+def select_frames(skeleton: Skeleton, frames: Frames) -> Selection:
+    assembly = skeleton.assembly
+    names = (
+        assembly.frame_names if frames is None else [frames] if isinstance(frames, str) else frames
+    )
+    return Selection(tuple(map(assembly.find, names)), isinstance(frames, str))
+
+
+def check_reference(reference: str) -> None:
+    if reference not in REFERENCES:
+        raise ArgumentError(
+            f"Unknown reference {reference!r}. {suggest(str(reference), REFERENCES)}"
+        )
+
+
+def wrench_inputs(wrenches: Mapping[str, Any] | None) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The `wrenches` argument as an option, which names their frames, and as inputs."""
+    if wrenches is None:
+        return (), {}
+    if not isinstance(wrenches, Mapping):
+        raise ArgumentTypeError(
+            f"wrenches maps frame names to (..., 6) and cannot be a {type(wrenches).__name__}."
+        )
+    return tuple(wrenches), {f"wrenches[{frame!r}]": value for frame, value in wrenches.items()}
+
+
+class WrenchSlots:
+    """The arguments that `wrench_inputs` made, on the side of the binding."""
+
+    def __init__(self, skeleton: Skeleton, frames: tuple[str, ...]) -> None:
+        self._mounts = select_frames(skeleton, frames).mounts
+        self.arguments: dict[str, Shape] = wrench_inputs(dict.fromkeys(frames, (6,)))[1]
+
+    def gather(self, values: Sequence[Tensor]) -> Wrenches | None:
+        return Wrenches(self._mounts, join([x[None] for x in values], 0)) if values else None

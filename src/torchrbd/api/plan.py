@@ -1,0 +1,169 @@
+"""An algorithm, bound to one robot and one set of options, as a program."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C import _TorchDispatchModeKey as ModeKey
+
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.compiler.graph import Listing, Shape
+from torchrbd.compiler.program import Program, cached_listing, random_examples
+from torchrbd.compiler.runtime.cache import source_digest
+from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.trace import isolated, trace
+from torchrbd.compiler.verification import SAMPLES
+from torchrbd.errors import ArgumentTypeError
+from torchrbd.model.exposed import check_every_model
+from torchrbd.model.rig import Rig
+from torchrbd.model.sampling import sample_configurations
+from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.tables import Tables
+
+_SOURCE = source_digest(Path(__file__).parents[1])
+
+
+class Binding(NamedTuple):
+    """`compute(tiers, *arguments)` works on samples-last tensors, and returns one or a tuple.
+
+    `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
+    raises if the robot, with the named parameters replaced, cannot do this.
+    """
+
+    arguments: dict[str, Shape]
+    compute: Callable[..., Tensor | Sequence[Tensor]]
+    check: Callable[[Skeleton, tuple[str, ...]], None] | None = None
+
+
+Binder = Callable[..., Binding]
+"""`binder(skeleton, *options)`. Options are None, booleans, numbers, strings or tuples of those."""
+
+BINDERS: dict[str, Binder] = {}
+
+
+def operation(binder: Binder) -> str:
+    """Register a binder, and return the name by which `evaluate` and compiled graphs know it."""
+    name = binder.__name__.lstrip("_")
+    BINDERS[name] = binder
+    return name
+
+
+class Plan:
+    """The program's arguments are `q`, then the binding's, then the `replaced` parameters."""
+
+    def __init__(
+        self, skeleton: Skeleton, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
+    ) -> None:
+        self._skeleton, self._replaced = skeleton, replaced
+        self._binding = BINDERS[name](skeleton, *options)
+        if (check := self._binding.check) is not None:
+            isolated(lambda: check(skeleton, replaced))
+        shapes = [
+            (skeleton.nq,),
+            *self._binding.arguments.values(),
+            *map(skeleton.shapes.__getitem__, replaced),
+        ]
+        self._signature = Signature(["q", *self._binding.arguments, *replaced], shapes)
+        identity = (_SOURCE, torch.__version__, skeleton.key, name, options, replaced)
+        self.program = Program(
+            name,
+            self._signature,
+            build=lambda: cached_listing(identity, self._trace),
+            reference=self.reference,
+            examples=self._examples,
+            guard=lambda: check_every_model(skeleton, replaced),
+        )
+
+    def reference(
+        self, *tensors: Tensor, shared: dict[Hashable, Tiers] | None = None
+    ) -> list[Tensor]:
+        """The torch backend. Calls that pass the same `shared` and `q` build each tier once."""
+        batch = self._signature.check(tensors)
+        shapes = self._signature.shapes
+        columns = [_samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
+        results = self._compute(columns, tables_for(self._skeleton, tensors[0]), shared, batch)
+        return [_samples_first(y, batch) for y in results]
+
+    def _compute(
+        self,
+        columns: list[Tensor],
+        tables: Tables,
+        shared: dict[Hashable, Tiers] | None = None,
+        batch: Shape = (),
+    ) -> Sequence[Tensor]:
+        split = 1 + len(self._binding.arguments)
+        rig = Rig(self._skeleton, tables, dict(zip(self._replaced, columns[split:], strict=True)))
+        tiers = Tiers(rig, columns[0])
+        if shared is not None:
+            # Tiers built without gradients must not answer a query that wants them.
+            modes = (torch.is_grad_enabled(), torch.is_inference_mode_enabled())
+            tiers = shared.setdefault((batch, modes), tiers)
+        results = self._binding.compute(tiers, *columns[1:split])
+        return [results] if isinstance(results, Tensor) else results
+
+    def _trace(self) -> Listing:
+        def one_sample(*tensors: Tensor) -> list[Tensor]:
+            tables = tables_for(self._skeleton, tensors[0])
+            return [y[..., 0] for y in self._compute([x[..., None] for x in tensors], tables)]
+
+        return trace(one_sample, self._signature.shapes)
+
+    def _examples(self) -> list[Tensor]:
+        values = (torch.from_numpy(self._skeleton.parameters[name]) for name in self._replaced)
+        return [
+            example_configurations(self._skeleton),
+            *random_examples(list(self._binding.arguments.values())),
+            *(x.expand(SAMPLES, *x.shape).contiguous() for x in values),
+        ]
+
+
+def plan_for(
+    skeleton: Skeleton, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
+) -> Plan:
+    key = (name, options, replaced)
+    try:
+        plan: Plan | None = skeleton.cache.get(key)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"{name} expects names and plain values, not {options!r}."
+        ) from None
+    return plan or skeleton.cache.setdefault(key, Plan(skeleton, *key))
+
+
+def example_configurations(skeleton: Skeleton) -> Tensor:
+    """A few configurations `(SAMPLES, nq)` in general position, the same every time."""
+    generator = torch.Generator().manual_seed(0)
+    return sample_configurations(
+        skeleton, (SAMPLES,), torch.float64, torch.device("cpu"), generator
+    )
+
+
+def tables_for(skeleton: Skeleton, like: Tensor) -> Tables:
+    """The robot's constants, with the dtype and device of `like`."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._get_dispatch_mode(ModeKey.PROXY)
+        or torch._C._is_tracing()
+    ):
+        return Tables(like.dtype, like.device)  # what a tracer creates belongs to that trace
+    key = (Tables, like.dtype, like.device, torch._C._get_dispatch_mode(ModeKey.FAKE))
+    tables: Tables = skeleton.cache.get(key) or skeleton.cache.setdefault(
+        key, Tables(like.dtype, like.device)
+    )
+    return tables
+
+
+def _samples_last(x: Tensor, shape: Shape, batch: Shape) -> Tensor:
+    """`(*shape, B)`, or `(*shape, 1)` for a value that the whole batch shares."""
+    if all(isinstance(size, int) and size == 1 for size in x.shape[: x.dim() - len(shape)]):
+        return x.reshape(*shape, 1)
+    return x.expand((*batch, *shape)).reshape(math.prod(batch), *shape).movedim(0, -1).contiguous()
+
+
+def _samples_first(y: Tensor, batch: Shape) -> Tensor:
+    shape = y.shape[:-1]
+    rows = y.expand(*shape, math.prod(batch)).movedim(-1, 0).reshape((*batch, *shape))
+    return rows.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,33 @@
+"""Refuse forward dynamics for a robot whose mass matrix has no inverse."""
+
+from torchrbd.algorithms.aba import factor_mass_matrix
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.plan import example_configurations, tables_for
+from torchrbd.errors import SingularModelError, quoted
+from torchrbd.model.rig import Rig
+from torchrbd.model.skeleton import INERTIAL_PARAMETERS, Skeleton
+
+_NEGLIGIBLE = 1e-15
+
+
+def check_invertible(skeleton: Skeleton, replaced: tuple[str, ...]) -> None:
+    """Raise if some joint moves no inertia anywhere. Replaced inertias are the caller's to mind."""
+    if not skeleton.nv or any(
+        name in replaced for name in (*INERTIAL_PARAMETERS, "armature", "origin")
+    ):
+        return
+    q = example_configurations(skeleton)
+    tiers = Tiers(Rig(skeleton, tables_for(skeleton, q), {}), q.T)
+    # Beyond a zero pivot the others are NaN, which compares as false.
+    pivots = factor_mass_matrix(tiers).pivots.abs()
+    singular = (pivots <= _NEGLIGIBLE * pivots.nan_to_num(0, 0).max()).all(-1)
+    if singular.any():
+        joints = {
+            skeleton.coordinates.joint_at(column).name: None
+            for column in singular.nonzero()[:, 0].tolist()
+        }
+        raise SingularModelError(
+            f"The mass matrix is singular: no inertia resists joint {quoted(joints)}. Give its "
+            "links mass and inertia, give it armature with model.replace, or lock it with "
+            "locked_joints. Kinematics and inverse dynamics work as they are."
+        )

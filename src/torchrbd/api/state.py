@@ -1,0 +1,59 @@
+"""Several queries on one state."""
+
+from collections.abc import Mapping
+from typing import Any, Generic
+
+import torch
+
+from torchrbd.api import dynamics, kinematics
+from torchrbd.api.evaluate import Array, Snapshot, as_tensor, check_model
+from torchrbd.api.frames import Frames
+from torchrbd.errors import ArgumentError
+from torchrbd.model.model import Model
+
+
+class State(Generic[Array]):
+    """A model at the configurations `q (..., nq)`, with velocities `v (..., nv)` for dynamics.
+
+    Each method is the function of its name. A state copies `q`, `v` and the model's replaced
+    parameters, so later edits of those do not reach it; gradients still reach them. On the torch
+    backend, queries share the transforms that they have in common.
+    """
+
+    def __init__(self, model: Model, q: Array, v: Array | None = None) -> None:
+        check_model(model)
+        self._model = Snapshot(model)
+        self._q: Array = _copy("q", q, model.nq)
+        self._v: Array | None = None if v is None else _copy("v", v, model.nv)
+
+    def forward_kinematics(self, frames: Frames = None, *, out: Array | None = None) -> Array:
+        return kinematics.forward_kinematics(self._model, self._q, frames, out=out)
+
+    def jacobian(
+        self, frames: Frames = None, reference: str = "world_aligned", *, out: Array | None = None
+    ) -> Array:
+        return kinematics.jacobian(self._model, self._q, frames, reference, out=out)
+
+    def rnea(
+        self, a: Array, wrenches: Mapping[str, Array] | None = None, *, out: Array | None = None
+    ) -> Array:
+        return dynamics.rnea(self._model, self._q, self._velocity(), a, wrenches, out=out)
+
+    def aba(
+        self, tau: Array, wrenches: Mapping[str, Array] | None = None, *, out: Array | None = None
+    ) -> Array:
+        return dynamics.aba(self._model, self._q, self._velocity(), tau, wrenches, out=out)
+
+    def crba(self, *, out: Array | None = None) -> Array:
+        return dynamics.crba(self._model, self._q, out=out)
+
+    def _velocity(self) -> Array:
+        if self._v is None:
+            raise ArgumentError("This query needs velocities: use State(model, q, v).")
+        return self._v
+
+
+def _copy(name: str, value: Any, width: int) -> Any:
+    if tuple(as_tensor(name, value).shape[-1:]) != (width,):
+        raise ArgumentError(f"{name} has shape {tuple(value.shape)}; expected (..., {width}).")
+    return value.clone() if isinstance(value, torch.Tensor) else value.copy()

@@ -1,0 +1,1 @@
+"""What the tests share: robots, the Pinocchio oracle, and comparisons."""
