@@ -1,0 +1,18 @@
+"""Damping and friction in the joints."""
+
+from torch import Tensor
+
+from torchrbd.model.rig import Rig
+
+FRICTION_SPEED = 0.01
+"""The ε of Coulomb friction `friction · tanh(v / ε)`, in rad/s or m/s."""
+
+
+def friction_direction(v: Tensor) -> Tensor:
+    """The sign of `v`, smoothed so that it has a gradient."""
+    return (v * (1 / FRICTION_SPEED)).tanh()
+
+
+def passive_torque(rig: Rig, v: Tensor) -> Tensor:
+    """The generalised forces `(nv, B)` that damping and friction apply. They oppose `v`."""
+    return -(rig.parameter("damping") * v + rig.parameter("friction") * friction_direction(v))
