@@ -1,0 +1,44 @@
+"""The inverse of the mass matrix, applied to many forces at once."""
+
+import numpy as np
+from torch import Tensor
+
+from torchrbd.algorithms.crba import crba
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.model.tree import Index, Tree, index
+from torchrbd.spatial.algebra import SymmetricFactor, identity, mirror, transpose
+
+
+class MassFactor:
+    """The mass matrix of a robot with at least one joint, and its sparse `Lᵀ D L`.
+
+    In a kernel, each solve with this costs about a third of a sweep over articulated bodies.
+    """
+
+    def __init__(self, tiers: Tiers) -> None:
+        self._take, self._nv = tiers.tables.take, tiers.tree.coordinates.nv
+        self._order, self._back = tiers.tree.table(_parents_first)
+        matrix = self._take(self._take(crba(tiers), self._order), self._order, 1)
+        self._factor = SymmetricFactor(matrix)
+
+    def solve(self, tau: Tensor) -> Tensor:
+        """`M⁻¹ tau` for `(..., nv, B)`."""
+        return self._take(self._factor.solve(self._take(tau, self._order, -2)), self._back, -2)
+
+    def inverse(self) -> Tensor:
+        """`(nv, nv, B)`, exactly symmetric."""
+        columns = self._factor.solve(identity(self._nv, self._factor.pivots))
+        # Substitution reaches a column's first entries soonest, so those are the half to keep.
+        inverse = mirror(transpose(columns))
+        return self._take(self._take(inverse, self._back), self._back, 1)
+
+
+def mass_matrix_inverse(tiers: Tiers) -> Tensor:
+    """`(nv, nv, B)`."""
+    return MassFactor(tiers).inverse() if tiers.tree.size else tiers.tables.zeros(0, 0)
+
+
+def _parents_first(tree: Tree) -> tuple[Index, Index]:
+    """An order of the columns that leaves the factor sparse in any `joint_order`, and its inverse."""
+    order = index(dict.fromkeys(tree.axis_columns.tolist()))
+    return order, np.argsort(order)

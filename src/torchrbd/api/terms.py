@@ -1,0 +1,94 @@
+"""The terms of the equation of motion `M a + C v + g = tau + passive`, and energies."""
+
+from torchrbd.algorithms import coriolis, energy, inverse_mass, passive
+from torchrbd.algorithms.rnea import rnea
+from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.plan import Binding, operation
+from torchrbd.api.singularity import check_invertible
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import Skeleton
+
+
+def bias_forces(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
+    """`C v + g` as `(..., nv)`, in N m and N: `rnea` at zero acceleration.
+
+    `q` is `(..., nq)` and `v` is `(..., nv)`. Damping and friction are not included.
+    """
+    return evaluate(_bias_forces, model, (), {"q": q, "v": v}, out)
+
+
+@operation
+def _bias_forces(skeleton: Skeleton) -> Binding:
+    return Binding({"v": (skeleton.nv,)}, lambda tiers, v: rnea(tiers, v, None))
+
+
+def gravity_torque(model: Model, q: Array, *, out: Array | None = None) -> Array:
+    """The generalised forces `(..., nv)`, in N m and N, that hold the robot still at `q`."""
+    return evaluate(_gravity_torque, model, (), {"q": q}, out)
+
+
+@operation
+def _gravity_torque(skeleton: Skeleton) -> Binding:
+    return Binding({}, lambda tiers: rnea(tiers, tiers.tables.zeros(skeleton.nv), None))
+
+
+def coriolis_matrix(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
+    """`C` as `(..., nv, nv)`, in Pinocchio's factorisation, at `q (..., nq)` and `v (..., nv)`.
+
+    In every convention, `C v` is `bias_forces` less `gravity_torque`, and `C + Cᵀ` is the rate of
+    the mass matrix.
+    """
+    return evaluate(_coriolis_matrix, model, (), {"q": q, "v": v}, out)
+
+
+@operation
+def _coriolis_matrix(skeleton: Skeleton) -> Binding:
+    return Binding({"v": (skeleton.nv,)}, coriolis.coriolis_matrix)
+
+
+def mass_matrix_inverse(model: Model, q: Array, *, out: Array | None = None) -> Array:
+    """The inverse `(..., nv, nv)` of `crba` at `q (..., nq)`: both triangles, armature included."""
+    return evaluate(_mass_matrix_inverse, model, (), {"q": q}, out)
+
+
+@operation
+def _mass_matrix_inverse(skeleton: Skeleton) -> Binding:
+    return Binding({}, inverse_mass.mass_matrix_inverse, check_invertible)
+
+
+def passive_torque(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
+    """`-damping · v - friction · tanh(v / FRICTION_SPEED)` as `(..., nv)`, in N m and N.
+
+    These forces oppose `v (..., nv)`: add them to the `tau` of `aba`, or subtract them from the
+    result of `rnea`. They do not depend on `q (..., nq)`.
+    """
+    return evaluate(_passive_torque, model, (), {"q": q, "v": v}, out)
+
+
+@operation
+def _passive_torque(skeleton: Skeleton) -> Binding:
+    return Binding({"v": (skeleton.nv,)}, lambda tiers, v: passive.passive_torque(tiers.rig, v))
+
+
+def kinetic_energy(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
+    """`½ vᵀ M v` as `(...)`, in J, armature included. `q` is `(..., nq)` and `v` is `(..., nv)`."""
+    return evaluate(_kinetic_energy, model, (), {"q": q, "v": v}, out)
+
+
+@operation
+def _kinetic_energy(skeleton: Skeleton) -> Binding:
+    return Binding({"v": (skeleton.nv,)}, energy.kinetic_energy)
+
+
+def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Array:
+    """The energy `(...)` of gravity at `q (..., nq)`, in J.
+
+    It is zero with the centre of mass at the world's origin. Links welded to the world are left
+    out.
+    """
+    return evaluate(_potential_energy, model, (), {"q": q}, out)
+
+
+@operation
+def _potential_energy(skeleton: Skeleton) -> Binding:
+    return Binding({}, energy.potential_energy)
