@@ -30,12 +30,14 @@ class Binding(NamedTuple):
     """`compute(tiers, *arguments)` works on samples-last tensors, and returns one or a tuple.
 
     `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
-    raises if the robot, with the named parameters replaced, cannot do this.
+    raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
+    and shape of the first argument, `tiers.q`, where it is not `q (nq,)`.
     """
 
     arguments: dict[str, Shape]
     compute: Callable[..., Tensor | Sequence[Tensor]]
     check: Callable[[Skeleton, tuple[str, ...]], None] | None = None
+    first: tuple[str, Shape] | None = None
 
 
 Binder = Callable[..., Binding]
@@ -61,12 +63,13 @@ class Plan:
         self._binding = BINDERS[name](skeleton, *options)
         if (check := self._binding.check) is not None:
             isolated(lambda: check(skeleton, replaced))
+        first, first_shape = self._binding.first or ("q", (skeleton.nq,))
         shapes = [
-            (skeleton.nq,),
+            first_shape,
             *self._binding.arguments.values(),
             *map(skeleton.shapes.__getitem__, replaced),
         ]
-        self._signature = Signature(["q", *self._binding.arguments, *replaced], shapes)
+        self._signature = Signature([first, *self._binding.arguments, *replaced], shapes)
         identity = (_SOURCE, torch.__version__, skeleton.key, name, options, replaced)
         self.program = Program(
             name,
@@ -113,8 +116,9 @@ class Plan:
 
     def _examples(self) -> list[Tensor]:
         values = (torch.from_numpy(self._skeleton.parameters[name]) for name in self._replaced)
+        q, shape = example_configurations(self._skeleton), self._signature.shapes[0]
         return [
-            example_configurations(self._skeleton),
+            q if q.shape[1:] == shape else random_examples([shape, shape])[1],
             *random_examples(list(self._binding.arguments.values())),
             *(x.expand(SAMPLES, *x.shape).contiguous() for x in values),
         ]

@@ -1,0 +1,104 @@
+"""Steps and differences between configurations, and between poses."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms import configuration
+from torchrbd.api.evaluate import Array, as_tensor, evaluate
+from torchrbd.api.frames import check_reference
+from torchrbd.api.plan import Binding, operation
+from torchrbd.model.description import Description, Link
+from torchrbd.model.exposed import Exposed
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import Skeleton, skeleton_of
+from torchrbd.spatial.pose import Pose
+
+# Programs belong to a robot, so those about poses alone belong to one without joints.
+_NO_JOINTS = skeleton_of(Description("no robot", (Link("world", -1),)))
+_NO_ROBOT = Model(_NO_JOINTS, Exposed(_NO_JOINTS), {})
+
+
+def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
+    """The configuration `(..., nq)` after moving from `q` at `v (..., nv)` for unit time.
+
+    For a time step, pass `v * dt`. A floating joint moves on SE(3) in the `"pinocchio"` convention
+    and on R³×SO(3) in the others. Quaternions come back normalised; limits are not applied.
+    """
+    return evaluate(_integrate, model, (), {"q": q, "v": v}, out)
+
+
+@operation
+def _integrate(skeleton: Skeleton) -> Binding:
+    return Binding(
+        {"v": (skeleton.nv,)}, lambda tiers, v: configuration.integrate(tiers, tiers.q, v)
+    )
+
+
+def difference(model: Model, q0: Array, q1: Array, *, out: Array | None = None) -> Array:
+    """The velocity `(..., nv)` with which `integrate` goes from `q0` to `q1`, both `(..., nq)`.
+
+    Ball and floating joints turn the short way, by at most π. Other angles are not wrapped.
+    """
+    return evaluate(_difference, model, (), {"q0": q0, "q1": q1}, out)
+
+
+@operation
+def _difference(skeleton: Skeleton) -> Binding:
+    return Binding(
+        {"q1": (skeleton.nq,)},
+        lambda tiers, q1: configuration.difference(tiers, tiers.q, q1),
+        first=("q0", (skeleton.nq,)),
+    )
+
+
+def interpolate(
+    model: Model, q0: Array, q1: Array, t: Array | float, *, out: Array | None = None
+) -> Array:
+    """`integrate(model, q0, t * difference(model, q0, q1))`, as `(..., nq)`.
+
+    `t` is a number, or `(...)` with one value per sample. Outside 0 to 1 it extrapolates.
+    """
+    fraction: Any = t
+    if not isinstance(t, Tensor) and isinstance(t, Real):
+        if isinstance(q0, Tensor):
+            fraction = torch.ones((), dtype=q0.dtype, device=q0.device) * float(t)
+        else:
+            fraction = np.array(t, as_tensor("q0", q0).numpy().dtype)
+    return evaluate(_interpolate, model, (), {"q0": q0, "q1": q1, "t": fraction}, out)
+
+
+@operation
+def _interpolate(skeleton: Skeleton) -> Binding:
+    return Binding(
+        {"q1": (skeleton.nq,), "t": ()},
+        lambda tiers, q1, t: configuration.interpolate(tiers, tiers.q, q1, t),
+        first=("q0", (skeleton.nq,)),
+    )
+
+
+def pose_error(
+    pose: Array, target: Array, reference: str = "world_aligned", *, out: Array | None = None
+) -> Array:
+    """The velocity `(..., 6)` that takes `pose` to `target`, both `(..., 4, 4)`, in unit time.
+
+    It is linear first, in m and rad, and goes with the Jacobian of the same `reference`.
+    `"world_aligned"` gives the difference of the positions and the rotation vector, in world axes.
+    `"local"` gives SE(3)'s `log(pose⁻¹ target)`, and `"world"` gives `log(target pose⁻¹)`.
+    """
+    return evaluate(_pose_error, _NO_ROBOT, (reference,), {"pose": pose, "target": target}, out)
+
+
+@operation
+def _pose_error(skeleton: Skeleton, reference: str) -> Binding:
+    check_reference(reference)
+    return Binding(
+        {"target": (4, 4)},
+        lambda tiers, target: configuration.pose_error(
+            Pose.from_matrix(tiers.q), Pose.from_matrix(target), reference
+        ),
+        first=("pose", (4, 4)),
+    )
