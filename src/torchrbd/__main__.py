@@ -1,0 +1,3 @@
+from torchrbd.cli import main
+
+raise SystemExit(main())

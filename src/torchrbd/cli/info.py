@@ -1,0 +1,75 @@
+"""`torchrbd info`."""
+
+from torchrbd.api.load import load
+from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
+from torchrbd.model.coordinates import Coordinates, Slot
+from torchrbd.model.description import Description, Joint
+
+_DEEPEST_INDENT = 24
+
+
+def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) -> None:
+    """Print a robot's tree, joints, limits and masses, and the layout of q and v."""
+    model = load(robot, floating_base=floating_base, mimic=mimic)
+    description, coordinates = model._skeleton.description, model._skeleton.coordinates
+    print(
+        f"{printable(model.name)}: {len(model.link_names)} links, {float(model.mass.sum()):.4g} kg, "
+        f"{'floating' if model.floating_base else 'fixed'} base, nq = {model.nq}, nv = {model.nv}, "
+        f"convention {model.convention}\n"
+    )
+    print_table(["link", "joint", "mass (kg)"], _tree(description), text_columns=2)
+    print()
+    headings = ["joint", "type", "q", "v", "lower", "upper", "speed", "effort"]
+    print_table(headings, [_layout(slot) for slot in coordinates.slots.values()], text_columns=2)
+    if coordinates.base is not None:
+        print(f"\n{_base_layout(coordinates)}")
+
+
+def _tree(description: Description) -> list[list[str]]:
+    depths: list[int] = []
+    for link in description.links:
+        depths.append(depths[link.parent] + 1 if link.parent >= 0 else 0)
+    return [
+        [
+            "  " * min(depth, _DEEPEST_INDENT) + link.name,
+            ", ".join(map(_summary, link.joints)),
+            f"{link.mass:.4g}",
+        ]
+        for link, depth in zip(description.links, depths, strict=True)
+    ]
+
+
+def _summary(joint: Joint) -> str:
+    details = [joint.kind if joint.locked is None else "locked"]
+    if joint.moves and joint.nv == 1:
+        details.append("axis " + " ".join(f"{x + 0.0:.3g}" for x in joint.axis))
+    if joint.mimic:
+        details.append(f"{joint.mimic.multiplier:g} * {joint.mimic.leader} {joint.mimic.offset:+g}")
+    return f"{joint.name} ({', '.join(details)})"
+
+
+def _layout(slot: Slot) -> list[str]:
+    joint = slot.joint
+    places = [
+        f"{start}:{start + n}" if n > 1 else str(start)
+        for start, n in ((slot.q, joint.nq), (slot.v, joint.nv))
+    ]
+    limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
+    return [
+        joint.name,
+        joint.kind,
+        *places,
+        *("-" if abs(x) == float("inf") else f"{x:.4g}" for x in limits),
+    ]
+
+
+def _base_layout(coordinates: Coordinates) -> str:
+    convention = coordinates.convention
+    linear, angular = (
+        "world" if flag else "base"
+        for flag in (convention.linear_in_world, convention.angular_in_world)
+    )
+    return (
+        f"q[0:3] is the base's position, and q[3:7] its quaternion, {'wxyz' if convention.xyzw[0] else 'xyzw'}.\n"
+        f"v[0:3] is its linear velocity in {linear} axes, and v[3:6] its angular velocity in {angular} axes."
+    )

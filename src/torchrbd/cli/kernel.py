@@ -1,0 +1,75 @@
+"""`torchrbd kernel`."""
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from torchrbd.api.load import load
+from torchrbd.api.plan import plan_for
+from torchrbd.cli.options import (
+    Algorithm,
+    Dtype,
+    FloatingBase,
+    Frame,
+    Mimic,
+    Precision,
+    Robot,
+    deepest_link,
+)
+from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen.simd import simd_module
+from torchrbd.compiler.codegen.simt import ptx_target, simt_module
+from torchrbd.compiler.program import TOO_LARGE, Program
+from torchrbd.compiler.signature import BITS
+from torchrbd.errors import ArgumentError, BackendError
+from torchrbd.model.model import Model
+
+
+def kernel(
+    robot: Robot,
+    algorithm: Algorithm,
+    floating_base: FloatingBase = None,
+    mimic: Mimic = None,
+    frame: Frame = None,
+    dtype: Precision = Dtype.float32,
+    target: Annotated[
+        str, typer.Option(help="cpu, or an NVIDIA architecture such as sm_90.")
+    ] = "cpu",
+    backward: Annotated[
+        bool, typer.Option("--backward", help="The gradient by every input.")
+    ] = False,
+) -> None:
+    """Print a kernel's assembly or PTX, and its operation count on standard error."""
+    if not re.fullmatch(r"cpu|sm_([5-9]|[1-9][0-9])[0-9]", target):
+        raise ArgumentError(
+            f"--target is {target!r}; expected cpu, or sm_50 and up, such as sm_90."
+        )
+    model = load(robot, floating_base=floating_base, mimic=mimic)
+    program = program_of(model, algorithm, frame or deepest_link(model), backward)
+    print(assembly_of(program, BITS[dtype.to_torch()], target))
+    print(f"{program.graph().operations()} operations per sample", file=sys.stderr)
+
+
+def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = False) -> Program:
+    options = {
+        Algorithm.forward_kinematics: (frame,),
+        Algorithm.jacobian: (frame, "world_aligned"),
+        Algorithm.crba: (),
+    }.get(algorithm, ((),))
+    program = plan_for(model._skeleton, algorithm.value, options, ()).program
+    if backward and program.listing is not None:
+        program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
+    if program.listing is None:
+        raise BackendError(f"There is no kernel for {program.name}: {TOO_LARGE}.")
+    return program
+
+
+def assembly_of(program: Program, bits: int, target: str) -> str:
+    listing, widths = program.graph(), program.signature.widths
+    if target == "cpu":
+        return llvm.assembly(
+            simd_module(listing, widths, bits, llvm.host().vector_bits), llvm.host()
+        )
+    return llvm.assembly(simt_module(listing, widths, bits, wide=True), ptx_target(int(target[3:])))
