@@ -41,7 +41,7 @@ def with_ball(convention):
 
 
 def exp6(twist):
-    """SE(3)'s exponential of `(..., 6)`, as a matrix exponential that autograd can differentiate."""
+    """SE(3)'s exponential of `(..., 6)`, as a matrix exponential."""
     x, y, z, a, b, c = twist.unbind(-1)
     zero = torch.zeros_like(x)
     entries = [zero, -c, b, x, c, zero, -a, y, -b, a, zero, z, zero, zero, zero, zero]
@@ -105,10 +105,23 @@ class MotionOracle(Oracle):
                 turning[block, block] = -spin
         results = []
         for name in frames:
-            arguments = (self.pin, self.data, self.frame(name), REFERENCES[reference])
-            rate = pin.getFrameJacobianTimeVariation(*arguments)
-            results.append((rate + pin.getFrameJacobian(*arguments) @ turning) @ turn)
+            frame = self.frame(name)
+            jacobian = pin.getFrameJacobian(self.pin, self.data, frame, REFERENCES[reference])
+            results.append((self._time_variation(frame, reference) + jacobian @ turning) @ turn)
         return results
+
+    def _time_variation(self, frame, reference):
+        arguments = (self.pin, self.data, frame)
+        if reference == "world" or not len(self.pin.mimicking_joints):
+            return pin.getFrameJacobianTimeVariation(*arguments, REFERENCES[reference])
+        # With mimic joints, Pinocchio 4.1 agrees with its own Jacobian only in WORLD.
+        pose = pin.updateFramePlacement(*arguments)
+        velocity = pin.getFrameVelocity(*arguments, REFERENCES[reference])
+        if reference == "world_aligned":
+            pose, velocity.angular = pin.SE3(np.eye(3), pose.translation), np.zeros(3)
+        jacobian = pin.getFrameJacobian(*arguments, REFERENCES[reference])
+        in_world = pin.getFrameJacobianTimeVariation(*arguments, pin.WORLD)
+        return pose.inverse().action @ in_world - velocity.action @ jacobian
 
     def _frame_motion(self, read, q, v, a, frames, reference):
         pin.forwardKinematics(self.pin, self.data, *self.state(q, v, a))

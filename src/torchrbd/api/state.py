@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 import torch
 
-from torchrbd.api import dynamics, kinematics
+from torchrbd.api import dynamics, frame_motion, kinematics
 from torchrbd.api.evaluate import Array, Snapshot, as_tensor, check_model
 from torchrbd.api.frames import Frames
 from torchrbd.errors import ArgumentError
@@ -26,13 +26,51 @@ class State(Generic[Array]):
         self._q: Array = _copy("q", q, model.nq)
         self._v: Array | None = None if v is None else _copy("v", v, model.nv)
 
-    def forward_kinematics(self, frames: Frames = None, *, out: Array | None = None) -> Array:
-        return kinematics.forward_kinematics(self._model, self._q, frames, out=out)
+    def forward_kinematics(
+        self, frames: Frames = None, *, relative_to: str | None = None, out: Array | None = None
+    ) -> Array:
+        return kinematics.forward_kinematics(
+            self._model, self._q, frames, relative_to=relative_to, out=out
+        )
 
     def jacobian(
+        self,
+        frames: Frames = None,
+        reference: str = "world_aligned",
+        *,
+        relative_to: str | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        return kinematics.jacobian(
+            self._model, self._q, frames, reference, relative_to=relative_to, out=out
+        )
+
+    def frame_velocity(
         self, frames: Frames = None, reference: str = "world_aligned", *, out: Array | None = None
     ) -> Array:
-        return kinematics.jacobian(self._model, self._q, frames, reference, out=out)
+        return frame_motion.frame_velocity(
+            self._model, self._q, self._velocity(), frames, reference, out=out
+        )
+
+    def frame_acceleration(
+        self,
+        a: Array,
+        frames: Frames = None,
+        reference: str = "world_aligned",
+        *,
+        spatial: bool = False,
+        out: Array | None = None,
+    ) -> Array:
+        return frame_motion.frame_acceleration(
+            self._model, self._q, self._velocity(), a, frames, reference, spatial=spatial, out=out
+        )
+
+    def jacobian_dot(
+        self, frames: Frames = None, reference: str = "world_aligned", *, out: Array | None = None
+    ) -> Array:
+        return frame_motion.jacobian_dot(
+            self._model, self._q, self._velocity(), frames, reference, out=out
+        )
 
     def rnea(
         self, a: Array, wrenches: Mapping[str, Array] | None = None, *, out: Array | None = None

@@ -1,0 +1,95 @@
+"""Velocities and accelerations of frames, and the rate of their Jacobians."""
+
+from torch import Tensor
+
+from torchrbd.algorithms.forward_kinematics import frame_poses
+from torchrbd.algorithms.jacobian import as_matrices, supports_of
+from torchrbd.algorithms.joints import world_fixed_axes
+from torchrbd.algorithms.motion import body_motions
+from torchrbd.algorithms.propagation import joint_motions, outwards
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.model.tree import Index, Tree, index
+from torchrbd.spatial.algebra import cross, join, transpose
+from torchrbd.spatial.vectors import Adjoint, halves, motion_at, rotate, spatial
+
+
+def frame_velocity(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
+    """The velocity `(frames, 6, B)` of some mounts in `reference`."""
+    tiers = tiers.along(frames)
+    return _at_frames(tiers, outwards(tiers, joint_motions(tiers, v)), frames, reference)
+
+
+def frame_acceleration(
+    tiers: Tiers, v: Tensor, a: Tensor, frames: tuple[int, ...], reference: str, classical: bool
+) -> Tensor:
+    """The spatial or `classical` acceleration `(frames, 6, B)`, without gravity.
+
+    The classical one is that of a point fixed in the body (Featherstone, eq. 2.47).
+    """
+    tiers = tiers.along(frames)
+    velocity, acceleration = body_motions(tiers, v, a)
+    acceleration = _at_frames(tiers, acceleration, frames, reference)
+    if not classical:
+        return acceleration
+    linear, angular = halves(_at_frames(tiers, velocity, frames, reference))
+    return acceleration + spatial(cross(angular, linear), tiers.tables.zeros(1, 3))
+
+
+def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
+    """The time derivative `(frames, 6, nv, B)` of `jacobian`.
+
+    A column is an axis, measured at the end of an arm. The axis turns and the arm changes.
+    """
+    tiers = tiers.along(frames)
+    take, tree, pairs = tiers.tables.take, tiers.tree, supports_of(tiers, frames)
+    in_bodies = _with_world(tiers, outwards(tiers, joint_motions(tiers, v)))
+    origin_velocity, spin = halves(rotate(tiers.poses.rotation, in_bodies))
+
+    joint = tiers.poses_at(tree.axis_rows)
+    axes = rotate(joint.rotation, tiers.axes)
+    rates = _turning(take(spin, tree.table(_carriers)), axes)
+    axes, rates = take(axes, pairs.axes), take(rates, pairs.axes)
+    arm = -take(joint.offset, pairs.axes)
+    arm_rate = -take(origin_velocity, tree.axis_rows[pairs.axes])
+    if reference == "world":
+        arm = arm - take(joint.base, pairs.axes)
+    else:
+        frame = frame_poses(tiers, frames)
+        moving = halves(frame_velocity(tiers, v, frames, "world_aligned"))
+        arm = arm + take(frame.offset, pairs.frames)
+        arm_rate = arm_rate + take(moving[0], pairs.frames)
+    stretch = spatial(cross(halves(axes)[1], arm_rate), tiers.tables.zeros(1, 3))
+    rates = motion_at(arm, rates) + stretch
+    if reference == "local":
+        rates = rates - _turning(take(moving[1], pairs.frames), motion_at(arm, axes))
+        rates = rotate(transpose(take(frame.rotation, pairs.frames)), rates)
+    return as_matrices(tiers, rates, pairs, len(frames))
+
+
+def _at_frames(tiers: Tiers, motions: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
+    """The bodies' own `motions (rows, 6, B)`, measured at some mounts in `reference`."""
+    rows = tiers.rows_of(frames)
+    motions = tiers.tables.take(_with_world(tiers, motions), rows)
+    mounts = tiers.tables.take_pose(tiers.rig.mounts, index(frames))
+    if reference == "local":
+        return Adjoint(mounts).motion_to_child(motions)
+    body = tiers.poses_at(rows)
+    if reference == "world":
+        return motion_at(-(body.base + body.offset), rotate(body.rotation, motions))
+    return rotate(body.rotation, motion_at(mounts.translation, motions))
+
+
+def _with_world(tiers: Tiers, motions: Tensor) -> Tensor:
+    return join([motions, tiers.tables.zeros(1, 6)], 0)
+
+
+def _turning(spin: Tensor, vector: Tensor) -> Tensor:
+    """The rate of a spatial vector whose two parts turn at `spin`."""
+    return spatial(*(cross(spin, part) for part in halves(vector)))
+
+
+def _carriers(tree: Tree) -> Index:
+    """The row that each axis turns with: its body's, or the parent's if the convention says so."""
+    rows, fixed = tree.axis_rows.copy(), index(world_fixed_axes(tree))
+    rows[fixed] = tree.parents[rows[fixed]]
+    return rows

@@ -1,0 +1,107 @@
+"""Velocities and accelerations of frames, and the rate of their Jacobians."""
+
+import numpy as np
+
+from torchrbd.algorithms import frame_motion
+from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
+from torchrbd.api.plan import Binding, operation
+from torchrbd.errors import ArgumentTypeError
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import Skeleton
+
+
+def frame_velocity(
+    model: Model,
+    q: Array,
+    v: Array,
+    frames: Frames = None,
+    reference: str = "world_aligned",
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The velocities `J v` of frames, in m/s and rad/s, linear part first.
+
+    `q` is `(..., nq)` and `v` is `(..., nv)`. The result is `(..., 6)` for one name, else
+    `(..., frames, 6)`. `reference` is as for `jacobian`.
+    """
+    options = (frame_option(frames), reference)
+    return evaluate(_frame_velocity, model, options, {"q": q, "v": v}, out)
+
+
+@operation
+def _frame_velocity(skeleton: Skeleton, frames: Frames, reference: str) -> Binding:
+    chosen = select_frames(skeleton, frames)
+    check_reference(reference)
+    return Binding(
+        {"v": (skeleton.nv,)},
+        lambda tiers, v: chosen.shaped(
+            frame_motion.frame_velocity(tiers, v, chosen.mounts, reference)
+        ),
+    )
+
+
+def frame_acceleration(
+    model: Model,
+    q: Array,
+    v: Array,
+    a: Array,
+    frames: Frames = None,
+    reference: str = "world_aligned",
+    *,
+    spatial: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The accelerations of frames, in m/s² and rad/s², shaped like `frame_velocity`.
+
+    The linear part is the classical acceleration of the body's point at `reference`'s origin:
+    by default, the second derivative of the frame's position. `spatial=True` gives Featherstone's
+    spatial acceleration, whose linear part is less by `ω × v`. Gravity is not included.
+    """
+    if not isinstance(spatial, bool | np.bool_):
+        raise ArgumentTypeError(f"spatial must be True or False, not {spatial!r}.")
+    options = (frame_option(frames), reference, not spatial)
+    return evaluate(_frame_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
+
+
+@operation
+def _frame_acceleration(
+    skeleton: Skeleton, frames: Frames, reference: str, classical: bool
+) -> Binding:
+    chosen = select_frames(skeleton, frames)
+    check_reference(reference)
+    return Binding(
+        {"v": (skeleton.nv,), "a": (skeleton.nv,)},
+        lambda tiers, v, a: chosen.shaped(
+            frame_motion.frame_acceleration(tiers, v, a, chosen.mounts, reference, classical)
+        ),
+    )
+
+
+def jacobian_dot(
+    model: Model,
+    q: Array,
+    v: Array,
+    frames: Frames = None,
+    reference: str = "world_aligned",
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The time derivative of `jacobian` while the robot moves at `v (..., nv)`, in its shape.
+
+    For the product `J̇ v` alone, `frame_acceleration` with a zero `a` is cheaper.
+    """
+    options = (frame_option(frames), reference)
+    return evaluate(_jacobian_dot, model, options, {"q": q, "v": v}, out)
+
+
+@operation
+def _jacobian_dot(skeleton: Skeleton, frames: Frames, reference: str) -> Binding:
+    chosen = select_frames(skeleton, frames)
+    check_reference(reference)
+    return Binding(
+        {"v": (skeleton.nv,)},
+        lambda tiers, v: chosen.shaped(
+            frame_motion.jacobian_dot(tiers, v, chosen.mounts, reference)
+        ),
+    )
