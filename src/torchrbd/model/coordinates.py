@@ -81,9 +81,16 @@ class Coordinates:
 
 
 def find_base(description: Description) -> Joint | None:
-    """The floating base: the first moving joint of the tree, if that one is floating."""
-    first = next((joint for joint in description.joints if joint.moves), None)
-    return first if first is not None and first.kind == "floating" else None
+    """The floating base: the first moving joint of the tree, if that one is floating.
+
+    It is an ordinary joint where `joint_order` ranks it behind another, as MuJoCo's order can.
+    """
+    moving = {joint.name: joint for joint in description.joints if joint.moves}
+    first = next(iter(moving.values()), None)
+    if first is None or first.kind != "floating":
+        return None
+    ranked = [name for name in description.joint_order if name in moving]
+    return None if first.name in ranked[1:] else first
 
 
 def resolve_mimics(joints: list[Joint]) -> dict[str, Mimic]:
