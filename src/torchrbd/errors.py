@@ -34,6 +34,10 @@ class BackendError(Error, RuntimeError):
     """The fused backend was demanded where it cannot run."""
 
 
+class MissingExtraError(Error, ImportError):
+    """A feature needs an optional package that is not installed."""
+
+
 class ModelWarning(UserWarning):
     """A robot loaded, but its file holds something doubtful or not modelled."""
 

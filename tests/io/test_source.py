@@ -65,7 +65,7 @@ def test_lines_are_counted_through_comments(edited, newline):
         ("arm8", "no such file.*'arm7'"),
         ("a\0b", "cannot be read"),
         ("x" * 5000, "cannot be read"),
-        ("<mujoco/>", "MJCF"),
+        ("<sdf/>", "URDF.*MJCF"),
         ("<!DOCTYPE html><html/>", "not <html>"),
         ("<robot><link></robot>", "mismatched tag"),
         ("<robot>\ud800</robot>", "not well-formed"),
@@ -85,11 +85,9 @@ def test_what_is_not_a_urdf(source, words):
 
 def test_wrong_paths(arm, tmp_path):
     (tmp_path / "arm.urdf").write_text(arm)
-    (tmp_path / "arm.urdf.xacro").write_text(arm)
     for name, words in [
         ("", "directory.*'arm.urdf'"),
         ("amr.urdf", "no such file.*'arm.urdf'"),
-        ("arm.urdf.xacro", "Expand it first"),
     ]:
         with pytest.raises(RobotFileError, match=words):
             read(tmp_path / name)

@@ -10,12 +10,15 @@ from torchrbd.errors import RobotFileError
 MAX_DEPTH = 100
 MAX_ELEMENTS = 500_000
 
-EXPAND_XACRO = "Expand it first (`xacro robot.xacro > robot.urdf`) and load the result."
+EXPAND_XACRO = (
+    "Expanding xacro runs code, so it needs a file named *.xacro or the argument xacro_args={}."
+)
 
 # An unclosed match runs to the end of the text, so that no part is scanned twice.
 _ASIDE = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:(-->)|\Z)|<\?xml\s.*?(?:(\?>)|\Z)", re.DOTALL
 )
+_TAG = re.compile(r"<([^\s<>/!?]+)")
 _CUT_SHORT = {
     expat.errors.codes[message]
     for message in (
@@ -92,6 +95,17 @@ class Element:
 
     def _content(self) -> list[tuple[str, dict[str, str]]]:
         return [(element.tag, element.attributes) for element in self.walk()]
+
+
+def without_asides(text: str) -> str:
+    """`text` without its comments and its declaration. Every line keeps its number."""
+    return _ASIDE.sub(_blank, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def top_tag(text: str) -> str | None:
+    """The first element's tag, found without judging the rest."""
+    found = _TAG.search(without_asides(text))
+    return found[1] if found else None
 
 
 def parse(text: str, label: str) -> Element:

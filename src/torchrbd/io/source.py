@@ -7,16 +7,27 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
+from typing import Protocol
 
 from torchrbd import robots
 from torchrbd.errors import ArgumentTypeError, RobotFileError, quoted, suggest
 
-RobotSource = str | bytes | os.PathLike[str]
+
+class MujocoObject(Protocol):
+    """A `mujoco.MjModel` or a `mujoco.MjSpec`. MuJoCo is optional, so neither can be named."""
+
+    @property
+    def nuserdata(self) -> int: ...
+
+
+RobotSource = str | bytes | os.PathLike[str] | ModuleType | MujocoObject
 
 MAX_BYTES = 32 * 2**20
 
 _TEXT_LABEL = "the XML text"
 _MOST_NEIGHBOURS = 1000
+_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
 # UTF-32's marks come first, since its little-endian one begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -40,16 +51,16 @@ class Document:
 def fetch(source: RobotSource) -> Document:
     """The text of a path, of XML given as text or bytes, or of a built-in robot."""
     if isinstance(source, bytes):
-        return _document(source, _TEXT_LABEL)
+        return as_document(source, _TEXT_LABEL)
     if isinstance(source, str):
         if source in robots.NAMES:
             return _from_file(robots.path(source))
         if _is_content(source):
-            return _document(source, _TEXT_LABEL)
+            return as_document(source, _TEXT_LABEL)
     elif not isinstance(source, os.PathLike):
         raise ArgumentTypeError(
-            "source must be a path, XML text or a built-in robot's name, "
-            f"not {type(source).__name__}."
+            "source must be a path, XML text, a built-in robot's name, a mujoco.MjModel or a "
+            f"robot_descriptions module, not {type(source).__name__}."
         )
     return _from_file(Path(os.fsdecode(source)))
 
@@ -76,7 +87,7 @@ def _from_file(path: Path) -> Document:
         raise RobotFileError(f"{path}: expected a file, not a directory.{_neighbours(path, '')}")
     if content is None:
         raise RobotFileError(f"{path}: expected a regular file, not a device or a pipe.")
-    return _document(content, str(path), path)
+    return as_document(content, str(path), path)
 
 
 def _head(path: Path) -> bytes:
@@ -90,11 +101,12 @@ def _neighbours(folder: Path, name: str) -> str:
             names = [entry.name for entry in itertools.islice(entries, _MOST_NEIGHBOURS)]
     except OSError:
         return ""
-    found = sorted(each for each in names if each.lower().endswith(".urdf"))
-    return f" That folder has URDF files. {suggest(name, found)}" if found else ""
+    found = sorted(each for each in names if each.lower().endswith(_SUFFIXES))
+    return f" That folder has robot files. {suggest(name, found)}" if found else ""
 
 
-def _document(content: str | bytes, label: str, path: Path | None = None) -> Document:
+def as_document(content: str | bytes, label: str, path: Path | None = None) -> Document:
+    """`content` decoded, once it is known to be neither too large nor plainly something else."""
     if len(content) > MAX_BYTES:
         raise RobotFileError(f"{label}: larger than the size limit of {MAX_BYTES >> 20} MiB.")
     if isinstance(content, bytes):

@@ -1,0 +1,78 @@
+"""From text, a file or one of MuJoCo's objects to a compiled `mujoco.MjModel`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from torchrbd.errors import RobotFileError
+from torchrbd.io import markup
+from torchrbd.io.extras import require
+from torchrbd.io.source import Document
+
+# MuJoCo chooses its parser by a file's extension, so the text gets a name that it knows.
+_STAND_IN_NAME = "torchrbd-source.xml"
+_STAND_IN_RADII = (0.1, 10.0)
+_SHAPED_BY_GEOMS = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "body_pos", "body_quat")
+
+
+def compiled_model(source: object) -> Any:
+    """`source` as an `MjModel` if it is one or an `MjSpec`, and otherwise None."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is None or not isinstance(source, mujoco.MjModel | mujoco.MjSpec):
+        return None
+    if isinstance(source, mujoco.MjModel):
+        return source
+    # Compiling changes a spec: it can fuse bodies and discard geoms.
+    return _compile(mujoco, source.copy, "the MjSpec", "")
+
+
+def compile_document(document: Document) -> Any:
+    """Compile MJCF text. Includes and assets are found beside its file, if it has one."""
+    mujoco = require("mujoco", "mujoco", f"{document.label}: reading MJCF")
+    text = markup.without_asides(document.text).encode(errors="replace")
+    if document.path is None:
+        hint = " Text has no folder of its own, so pass the file's path."
+        return _compile(
+            mujoco, lambda: mujoco.MjSpec.from_string(text.decode()), document.label, hint
+        )
+    name = str(document.path.absolute().with_name(_STAND_IN_NAME))
+    return _compile(mujoco, lambda: mujoco.MjSpec.from_file(name, {name: text}), document.label, "")
+
+
+def _compile(mujoco: Any, parse: Callable[[], Any], label: str, hint: str) -> Any:
+    try:
+        return parse().compile()
+    except (ValueError, mujoco.FatalError) as error:
+        reason = "; ".join(str(error).strip().splitlines())
+    if (model := _without_assets(mujoco, parse)) is not None:
+        return model
+    hint = hint if "opening file" in reason else ""
+    raise RobotFileError(f"{label}: MuJoCo cannot compile it: {reason.rstrip('.')}.{hint}")
+
+
+def _without_assets(mujoco: Any, parse: Callable[[], Any]) -> Any:
+    """The model without its meshes and textures, or None if its dynamics depend on them.
+
+    Many settings decide which geoms have mass. Rather than repeat those rules, put small and
+    then large spheres in the meshes' places, and see whether MuJoCo's result changes.
+    """
+    try:
+        small, large = (_with_spheres(mujoco, parse(), r).compile() for r in _STAND_IN_RADII)
+    except (ValueError, AttributeError, mujoco.FatalError):
+        return None
+    same = all(np.array_equal(getattr(small, x), getattr(large, x)) for x in _SHAPED_BY_GEOMS)
+    return small if same else None
+
+
+def _with_spheres(mujoco: Any, spec: Any, radius: float) -> Any:
+    for geom in spec.geoms:
+        if geom.meshname or geom.hfieldname:
+            geom.type, geom.size = mujoco.mjtGeom.mjGEOM_SPHERE, [radius, 0, 0]
+            geom.meshname = geom.hfieldname = ""
+    for material in spec.materials:
+        material.textures = [""] * len(material.textures)
+    for asset in (*spec.skins, *spec.meshes, *spec.hfields, *spec.textures):
+        spec.delete(asset)
+    return spec

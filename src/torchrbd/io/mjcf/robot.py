@@ -1,0 +1,151 @@
+"""A compiled model as a description. Links keep MuJoCo's body numbers, so link 0 is the world."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torchrbd.errors import ArgumentError, RobotFileError, quoted
+from torchrbd.io import poses
+from torchrbd.io.mjcf.equalities import coupled
+from torchrbd.io.mjcf.joints import read_joints
+from torchrbd.io.mjcf.names import is_disabled, model_name, names_of
+from torchrbd.io.mjcf.omissions import omissions
+from torchrbd.io.numbers import MAX_MAGNITUDE
+from torchrbd.model.conventions import find_convention
+from torchrbd.model.description import (
+    IDENTITY,
+    MAX_LINKS,
+    ZERO,
+    Description,
+    Joint,
+    Link,
+    Matrix,
+    Site,
+    Vector,
+)
+
+# MuJoCo's compiler lets NaN and infinity through.
+_NUMBERS = {
+    "body": ("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
+    "joint": ("jnt_pos", "jnt_axis"),
+    "site": ("site_pos", "site_quat"),
+    "equality": ("eq_data",),
+    "model": ("qpos0", "dof_armature", "dof_damping", "dof_frictionloss", "actuator_gear"),
+}
+_NO_TURN: Vector = (1.0, 0.0, 0.0, 0.0)
+# The values of mjtSameFrame.
+_AS_BODY, _AS_INERTIA, _TURNED_AS_BODY, _TURNED_AS_INERTIA = 1, 2, 3, 4
+
+
+def read(
+    model: Any, label: str, convention: str, mimic: bool, floating: bool, notes: list[str]
+) -> Description:
+    """The robot in an `MjModel`, set free if `floating`. What is left out is added to `notes`."""
+    if model.nbody > MAX_LINKS:
+        raise RobotFileError(
+            f"{label}: {model.nbody:,} bodies are more than the limit of {MAX_LINKS:,}."
+        )
+    if model.nbody == 1:
+        raise RobotFileError(f"{label}: the model is empty: expected at least one <body>.")
+    _check_numbers(model, label)
+    joints = coupled(model, read_joints(model, label), mimic, notes)
+    notes += omissions(model)
+    armed = [joint.name for joint in joints if joint.kind == "floating" and joint.armature]
+    if armed and not find_convention(convention).linear_in_world:
+        notes.append(
+            f"The armature of the free joints {quoted(armed)} multiplies this convention's "
+            "linear acceleration, which differs from MuJoCo's while the body turns."
+        )
+    bodies = names_of(model, "body")
+    links = [_link(model, number, name, joints) for number, name in enumerate(bodies)]
+    if floating:
+        _set_free(model, links, label)
+    sites = (
+        Site(name, bodies[model.site_bodyid[number]], _pose(*_site_frame(model, number)))
+        for number, name in enumerate(names_of(model, "site"))
+    )
+    gravity = ZERO if is_disabled(model, "GRAVITY") else tuple(model.opt.gravity.tolist())
+    return Description(model_name(model), tuple(links), tuple(sites), gravity, convention)
+
+
+def _check_numbers(model: Any, label: str) -> None:
+    for kind, fields in _NUMBERS.items():
+        for field in fields:
+            if len(bad := np.argwhere(~(np.abs(getattr(model, field)) <= MAX_MAGNITUDE))):
+                owner = "" if kind == "model" else f" of {names_of(model, kind)[bad[0, 0]]!r}"
+                raise RobotFileError(
+                    f"{label}: {field}{owner} must be finite, and at most {MAX_MAGNITUDE:g} in size."
+                )
+    if not np.isfinite(model.opt.gravity).all() or np.isnan(model.jnt_range).any():
+        raise RobotFileError(f"{label}: gravity must be finite, and no joint's range may be NaN.")
+
+
+def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
+    first = model.body_jntadr[body]
+    own = tuple(joints[first : first + model.body_jntnum[body]])
+    # A free joint's position is the body's whole pose; `pos` and `quat` only give qpos0.
+    is_free = any(joint.kind == "floating" for joint in own)
+    com, turn = _inertial_frame(model, body)
+    axes = np.array(_pose(ZERO, turn))[:3, :3]
+    inertia = axes * model.body_inertia[body] @ axes.T
+    return Link(
+        name,
+        int(model.body_parentid[body]) if body else -1,
+        IDENTITY if is_free else _pose(*_frame(model.body_pos[body], model.body_quat[body])),
+        own,
+        float(model.body_mass[body]),
+        com,
+        tuple(map(tuple, ((inertia + inertia.T) / 2).tolist())),
+    )
+
+
+def _inertial_frame(model: Any, body: int) -> tuple[Vector, Vector]:
+    """MuJoCo flags a frame that nearly coincides with another, and then uses that other one."""
+    position, turn = _frame(model.body_ipos[body], model.body_iquat[body])
+    flagged = {_AS_BODY: (ZERO, _NO_TURN), _TURNED_AS_BODY: (position, _NO_TURN)}
+    return flagged.get(model.body_sameframe[body], (position, turn))
+
+
+def _site_frame(model: Any, site: int) -> tuple[Vector, Vector]:
+    position, turn = _frame(model.site_pos[site], model.site_quat[site])
+    inertial = _inertial_frame(model, model.site_bodyid[site])
+    flagged = {
+        _AS_BODY: (ZERO, _NO_TURN),
+        _AS_INERTIA: inertial,
+        _TURNED_AS_BODY: (position, _NO_TURN),
+        _TURNED_AS_INERTIA: (position, inertial[1]),
+    }
+    return flagged.get(model.site_sameframe[site], (position, turn))
+
+
+def _frame(position: Any, wxyz: Any) -> tuple[Vector, Vector]:
+    # As in MuJoCo, a quaternion of length zero is no turn.
+    return tuple(position.tolist()), tuple(wxyz.tolist()) if wxyz.any() else _NO_TURN
+
+
+def _pose(position: Vector, wxyz: Vector) -> Matrix:
+    return poses.pose(poses.from_xyzw((*wxyz[1:], wxyz[0])), position)
+
+
+def _set_free(model: Any, links: list[Link], label: str) -> None:
+    """Do what a <freejoint/> in the robot's top body would. The scenery stays where it is."""
+    joints = [joint for link in links for joint in link.joints]
+    if joints and joints[0].kind == "floating":
+        return
+    jointed = dict.fromkeys(model.body_rootid[model.jnt_bodyid].tolist())
+    tops = [top for top in jointed if not any(j.kind == "floating" for j in links[top].joints)]
+    tops = tops or [body for body, link in enumerate(links) if link.parent == 0]
+    if len(tops) > 1 or links[tops[0]].joints:
+        raise ArgumentError(
+            f"{label}: floating_base=True needs one robot whose top body has no joints, and here "
+            f"{quoted(links[top].name for top in tops)} "
+            f"{'could each be meant' if len(tops) > 1 else 'has some'}. "
+            "Put a <freejoint/> in the body that should float."
+        )
+    top, taken, name = tops[0], {joint.name for joint in joints}, "root_joint"
+    while name in taken:
+        name += "_"
+    position, (w, *vector) = _frame(model.body_pos[top], model.body_quat[top])
+    free = Joint(name, "floating", rest=(*position, *vector, w))
+    links[top] = replace(links[top], origin=IDENTITY, joints=(free,))
