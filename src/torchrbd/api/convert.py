@@ -1,0 +1,52 @@
+"""States from one model of a robot to another."""
+
+from typing import Any
+
+from torchrbd.algorithms.conversion import Conversion
+from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.likeness import paired_slots
+from torchrbd.api.plan import Binding, operation
+from torchrbd.compiler.tracing.trace import isolated
+from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import SKELETONS, Skeleton
+
+
+def convert(
+    source: Model,
+    target: Model,
+    q: Array,
+    v: Array | None = None,
+    a: Array | None = None,
+    tau: Array | None = None,
+) -> Any:
+    """A state of `source`, in the convention and joint order of `target`.
+
+    `q` is `(..., nq)`, and `v`, `a` and `tau` are `(..., nv)`. `a` needs `v`. The result is `q`
+    if that is all that was given, and otherwise a tuple of what was given, in the order `q`, `v`,
+    `a`, `tau`. The two models must have the same joints, but may come from different files.
+    """
+    for name, model in (("source", source), ("target", target)):
+        if not isinstance(model, Model):
+            raise ArgumentTypeError(
+                f"{name} must come from rbd.load, and cannot be a {type(model).__name__}."
+            )
+    if a is not None and v is None:
+        raise ArgumentError("a needs v: accelerations differ between conventions by ω × v.")
+    rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}
+    # No parameter plays a part, so none should add batch dimensions or ask for a gradient.
+    plain = Model(source._skeleton, source._exposed, {}) if source._replaced else source
+    return evaluate(_convert, plain, (target._skeleton.key, tuple(rates)), {"q": q, **rates})
+
+
+@operation
+def _convert(skeleton: Skeleton, target_key: str, names: tuple[str, ...]) -> Binding:
+    target = SKELETONS[target_key]
+    pairs = isolated(lambda: paired_slots(skeleton, target))
+    conversion = Conversion(skeleton.coordinates, target.coordinates, pairs)
+    return Binding(
+        dict.fromkeys(names, (skeleton.nv,)),
+        lambda tiers, *rates: conversion(
+            tiers.tables, tiers.q, dict(zip(names, rates, strict=True))
+        ),
+    )
