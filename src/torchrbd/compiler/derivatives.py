@@ -50,6 +50,9 @@ def _partials(g: Graph, y: int) -> Sequence[Partial | None]:
             return (lambda t: g.mul(t, g.sub(ONE, g.mul(y, y))),)
         case "abs":
             return (lambda t: g.mul(t, sign(g, a)),)
+        case "asin" | "acos":
+            cofunction = g.apply("sqrt", g.mul(g.sub(ONE, a), g.add(ONE, a)))
+            return (lambda t: g.div(t if op == "asin" else g.neg(t), cofunction),)
         case "atan2":
             return _atan2_partials(g, a, rest[0])
         case "pow":

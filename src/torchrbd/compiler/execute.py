@@ -10,7 +10,7 @@ from torchrbd.compiler.launch import launch, report
 from torchrbd.compiler.operation import call, is_concrete, is_tracked
 from torchrbd.compiler.program import TARGETS, TOO_LARGE, Program
 from torchrbd.compiler.references import Reference
-from torchrbd.compiler.tracing.symbolic import Symbolic
+from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
@@ -28,8 +28,8 @@ def execute(
     program's own.
     """
     concrete = is_concrete(tensors)
-    if not concrete and any(isinstance(x, Symbolic) for x in tensors):
-        results: Sequence[Tensor] = inline(program.graph(), program.signature, tensors)
+    if not concrete and (recording := active_recording()):
+        results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)
         return results if out is None else _copied(results[0], out)
     batch, strict = program.signature.check(tensors), backend == "fused"
     if backend == "torch" or not can_fuse(program, tensors[0], strict):

@@ -31,6 +31,8 @@ _FOLD: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "asin": np.arcsin,
+    "acos": np.arccos,
     "atan2": np.arctan2,
     "pow": np.power,
     "abs": np.abs,

@@ -32,8 +32,9 @@ class Exposed:
     def check(self, replaced: Container[str]) -> None:
         """Raise if a constant that is in use was edited, and show its true value again."""
         for name in self._shown:
-            tensor = self.tensors[name]
-            if (tensor._version or tensor.requires_grad) and name not in replaced:
+            with torch._C.DisableTorchFunction():  # to a tracer, this is no use of the tensor
+                edited = self.tensors[name]._version or self.tensors[name].requires_grad
+            if edited and name not in replaced:
                 self.tensors[name] = self._copy(name)
                 raise ArgumentError(
                     f"model.{name} was changed in place, but a model is immutable and has kept its "

@@ -16,6 +16,8 @@ _RULES: dict[str, Callable[..., str]] = {
     "abs": lambda b, x: b.intrinsic("fabs", x),
     "floor": lambda b, x: b.intrinsic("floor", x),
     "round": lambda b, x: b.intrinsic("rint", x),
+    "asin": trigonometry.asin,
+    "acos": trigonometry.acos,
     "atan2": trigonometry.atan2,
     "exp": exponentials.exp,
     "expm1": exponentials.expm1,

@@ -71,14 +71,10 @@ def power(g: Graph, base: int, exponent: int) -> int:
         return root if value > 0 else g.div(ONE, root)
     if value is None or not value.is_integer() or abs(value) > _LARGEST_UNROLLED_POWER:
         return g.apply("pow", base, exponent)
-    result = ONE
+    result, base = ONE, base if value >= 0 else g.div(ONE, base)
     for bit in f"{int(abs(value)):b}":
         result = g.mul(g.mul(result, result), base if bit == "1" else ONE)
-    return result if value >= 0 else g.div(ONE, result)
-
-
-def _cofunction(g: Graph, a: int) -> int:
-    return g.apply("sqrt", g.mul(g.sub(ONE, a), g.add(ONE, a)))
+    return result
 
 
 def _sigmoid(g: Graph, a: int) -> int:
@@ -142,8 +138,6 @@ REAL: dict[str, Rule] = {
     "lerp": lambda g, a, b, weight: g.add(a, g.mul(weight, g.sub(b, a))),
     "rsqrt": lambda g, a: g.div(ONE, g.apply("sqrt", a)),
     "tan": lambda g, a: g.div(g.apply("sin", a), g.apply("cos", a)),
-    "asin": lambda g, a: g.apply("atan2", a, _cofunction(g, a)),
-    "acos": lambda g, a: g.apply("atan2", _cofunction(g, a), a),
     "atan": lambda g, a: g.apply("atan2", a, ONE),
     "deg2rad": lambda g, a: g.mul(a, g.const(math.pi / 180)),
     "rad2deg": lambda g, a: g.mul(a, g.const(180 / math.pi)),
@@ -154,7 +148,7 @@ REAL: dict[str, Rule] = {
     "softplus": _softplus,
     "elu": _elu,
     "leaky_relu": _leaky_relu,
-    **{op: _primitive(op) for op in ("sqrt", "sin", "cos", "atan2", "tanh")},
+    **{op: _primitive(op) for op in ("sqrt", "sin", "cos", "asin", "acos", "atan2", "tanh")},
     **{op: _primitive(op) for op in ("exp", "expm1", "log", "log1p")},
 }
 

@@ -5,7 +5,9 @@ concatenation on those; only arithmetic needs a rule.
 """
 
 import inspect
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -31,6 +33,7 @@ _MOVES = frozenset(
 )
 _FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
 _INDEX_ARGUMENTS = ("index", "indices")
+_thread = threading.local()
 
 
 class Recording:
@@ -54,12 +57,27 @@ class Recording:
     ) -> "Symbolic":
         return self.wrap(np.reshape(self.graph.inputs(argument, tuple(shape)), shape), dtype)
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Let programs that this thread calls join this trace."""
+        _thread.recording = self
+        try:
+            yield
+        finally:
+            del _thread.recording
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Let the tracer itself use PyTorch, unseen by the modes that record."""
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            yield
+
     def adopt(self, tensor: Tensor) -> Tensor:
         """What stands for an ordinary tensor in this trace: here, its values as constants."""
         return tensor
 
     def detached(self, x: "Symbolic") -> "Symbolic":
-        with _disable_current_modes():
+        with self.paused():
             return self.wrap(each(partial(self.graph.apply, "detach"), self.nodes(x)), x.dtype)
 
     def nodes(self, value: Any) -> Nodes:
@@ -71,6 +89,10 @@ class Recording:
         return each(
             self.graph.const, np.asarray(value.detach() if isinstance(value, Tensor) else value)
         )
+
+
+def active_recording() -> Recording | None:
+    return getattr(_thread, "recording", None)
 
 
 class Symbolic(Tensor):

@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.signature import Signature
@@ -40,12 +39,13 @@ def finish(recording: Recording, results: Sequence[Tensor]) -> Listing:
     return recording.graph.finish([x.ravel().tolist() for x in outputs], [x.shape for x in outputs])
 
 
-def inline(listing: Listing, signature: Signature, tensors: Sequence[Tensor]) -> list[Symbolic]:
-    """Replay a listing in the trace that some of `tensors` belong to, once for each sample."""
-    recording = next(x.recording for x in tensors if isinstance(x, Symbolic))
-    symbolic = [recording.adopt(x) for x in tensors]
-    batch = signature.check(symbolic)
-    with _disable_current_modes():
+def inline(
+    recording: Recording, listing: Listing, signature: Signature, tensors: Sequence[Tensor]
+) -> list[Symbolic]:
+    """Replay a listing within another trace, once for each sample of its arguments."""
+    with recording.paused():
+        symbolic = [recording.adopt(x) for x in tensors]
+        batch = signature.check(symbolic)
         spread = [
             np.broadcast_to(recording.nodes(x), (*batch, *shape))
             for x, shape in zip(symbolic, signature.shapes, strict=True)

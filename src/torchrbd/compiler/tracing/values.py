@@ -13,6 +13,8 @@ Rule = Callable[..., Any]
 class Unsupported(Exception):
     """A rule cannot express this use of its operation. The text says why."""
 
+    operation = "an operation"
+
 
 def each(function: Callable[..., int], *arrays: Nodes) -> Nodes:
     """Apply a function of nodes element by element, with broadcasting."""

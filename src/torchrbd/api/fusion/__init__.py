@@ -1,0 +1,1 @@
+"""`fuse`: a user's function of one sample as one kernel."""

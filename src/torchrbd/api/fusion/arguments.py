@@ -1,0 +1,170 @@
+"""The arguments of a fused function, split into tensors and everything else."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from torchrbd.api.evaluate import as_tensor
+from torchrbd.compiler.graph import Shape
+from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.model.model import Model
+
+
+_CONSTANTS = (bool, int, float, str, type(None), Enum, np.generic, torch.dtype)
+
+
+class Input(NamedTuple):
+    """A tensor argument: its shape for one sample, and whether it has one value per sample."""
+
+    name: str
+    shape: Shape
+    mapped: bool
+    boolean: bool
+
+
+class _Given:
+    """Stands where a tensor was."""
+
+
+class _GivenModel(NamedTuple):
+    """Stands where a model was; its replaced parameters are tensors like any other."""
+
+    bare: Model
+    replaced: tuple[str, ...]
+
+
+class Structure(NamedTuple):
+    """All that a trace depends on. It holds no argument's memory."""
+
+    tree: pytree.TreeSpec
+    leaves: tuple[Any, ...]
+    inputs: tuple[Input, ...]
+
+    def key(self) -> Hashable:
+        leaves = tuple(
+            (leaf.bare._skeleton, leaf.replaced)
+            if isinstance(leaf, _GivenModel)
+            else (type(leaf), leaf)
+            for leaf in self.leaves
+        )
+        return _tree_key(self.tree), leaves, self.inputs
+
+    def model_constants(self) -> list[Tensor]:
+        """The tensors through which the models among the arguments show their own values."""
+        models = (leaf for leaf in self.leaves if isinstance(leaf, _GivenModel))
+        return [
+            x
+            for m in models
+            for name, x in m.bare._exposed.tensors.items()
+            if name not in m.replaced
+        ]
+
+    def rebuild(self, tensors: Iterable[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Positional and keyword arguments, around other tensors."""
+        supply, leaves = iter(tensors), []
+        for leaf in self.leaves:
+            if isinstance(leaf, _GivenModel):
+                replaced = {name: next(supply) for name in leaf.replaced}
+                leaves.append(Model(leaf.bare._skeleton, leaf.bare._exposed, replaced))
+            else:
+                leaves.append(next(supply) if leaf is _Given else leaf)
+        args, kwargs = pytree.tree_unflatten(leaves, self.tree)
+        return args, kwargs
+
+
+class Arguments:
+    """`tensors` have any mapped dimension first. Models' parameters take the others' dtype."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_dims: Any) -> None:
+        values, tree = pytree.tree_flatten((args, kwargs), is_leaf=_is_model)
+        dims = _dims_of_leaves(args, in_dims)
+        dims += [None] * (len(values) - len(dims))
+        self.tensors: list[Tensor] = []
+        self._inputs: list[Input] = []
+        self._parameters: list[int] = []
+        leaves = [
+            self._take(f"argument {k}", *pair)
+            for k, pair in enumerate(zip(values, dims, strict=True))
+        ]
+        self.structure = Structure(tree, tuple(leaves), tuple(self._inputs))
+        self.is_numpy = any(isinstance(x, np.ndarray) for x in values) and not any(
+            isinstance(x, Tensor) for x in values
+        )
+
+        sizes = [
+            x.shape[0] for x, given in zip(self.tensors, self._inputs, strict=True) if given.mapped
+        ]
+        if not sizes or any(size != sizes[0] for size in sizes):
+            raise ArgumentError(
+                f"The mapped dimensions have sizes {sizes}; expected at least one, and all equal. "
+                "Give in_dims=None for an argument that the whole batch shares."
+            )
+        real = [k for k, x in enumerate(self.tensors) if x.is_floating_point()]
+        if not real:
+            raise ArgumentTypeError("A fused function needs a float32 or float64 argument.")
+        self.like = self.tensors[next((k for k in real if k not in self._parameters), real[0])]
+        for k in self._parameters:
+            self.tensors[k] = self.tensors[k].to(self.like.dtype)
+
+    def _take(self, name: str, value: Any, dim: int | None) -> Any:
+        if isinstance(value, Model):
+            if not torch.compiler.is_dynamo_compiling():
+                value._exposed.check(value._replaced)
+            for parameter, x in value._replaced.items():
+                is_shared = x.dim() == len(value._skeleton.shapes[parameter])
+                self._parameters.append(len(self.tensors))
+                self._take_tensor(parameter, x, None if is_shared else dim)
+            return _GivenModel(Model(value._skeleton, value._exposed, {}), tuple(value._replaced))
+        if not isinstance(value, Tensor | np.ndarray):
+            if not isinstance(value, _CONSTANTS):
+                raise ArgumentTypeError(
+                    f"{name} is a {type(value).__name__}. A fused function takes tensors, models, "
+                    "numbers and strings, alone or in tuples, lists and dicts; it can capture "
+                    "anything else."
+                )
+            return value
+        x = as_tensor(name, value)
+        if not x.is_floating_point() and x.dtype != torch.bool:
+            raise ArgumentTypeError(
+                f"{name} has dtype {x.dtype}; expected float32, float64 or bool."
+            )
+        self._take_tensor(name, x, dim)
+        return _Given
+
+    def _take_tensor(self, name: str, x: Tensor, dim: int | None) -> None:
+        if dim is not None and not -x.dim() <= dim < x.dim():
+            raise ArgumentError(f"{name} has shape {tuple(x.shape)}, so no dimension {dim} to map.")
+        self.tensors.append(x := x.movedim(dim, 0) if dim else x)
+        shape = tuple(x.shape if dim is None else x.shape[1:])
+        self._inputs.append(Input(name, shape, dim is not None, x.dtype == torch.bool))
+
+
+def _is_model(value: object) -> bool:
+    return isinstance(value, Model)
+
+
+def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
+    if dims is None or isinstance(dims, int):
+        return [dims] * len(pytree.tree_leaves(value, is_leaf=_is_model))
+    if isinstance(dims, dict) and isinstance(value, dict) and dims.keys() == value.keys():
+        return [dim for key in value for dim in _dims_of_leaves(value[key], dims[key])]
+    if (
+        isinstance(dims, tuple | list)
+        and isinstance(value, tuple | list)
+        and len(dims) == len(value)
+    ):
+        return [dim for pair in zip(value, dims, strict=True) for dim in _dims_of_leaves(*pair)]
+    raise ArgumentError(
+        f"in_dims has {dims!r}, which does not fit the structure of the positional arguments."
+    )
+
+
+def _tree_key(tree: pytree.TreeSpec) -> Hashable:
+    children: Sequence[pytree.TreeSpec] = tree.children()
+    context = tuple(tree.context) if isinstance(tree.context, list) else tree.context
+    return tree.type, context, tuple(map(_tree_key, children))

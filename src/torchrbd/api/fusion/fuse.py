@@ -1,0 +1,117 @@
+"""The `fuse` decorator."""
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, overload
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from torchrbd.api.backend import backend, current_backend
+from torchrbd.api.fusion.arguments import Arguments
+from torchrbd.api.fusion.captures import Captures
+from torchrbd.api.fusion.mapped import per_environment_check, vmapped
+from torchrbd.api.fusion.traced import Traced
+from torchrbd.compiler.execute import can_fuse, execute
+from torchrbd.compiler.program import TARGETS
+from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TRACES_KEPT = 32
+_TRACES_PER_STRUCTURE = 4
+_TRACES_BEFORE_WARNING = 16
+
+
+@overload
+def fuse(function: F, in_dims: Any = 0) -> F: ...
+@overload
+def fuse(*, in_dims: Any = 0) -> Callable[[F], F]: ...
+def fuse(function: Any = None, in_dims: Any = 0) -> Any:
+    """Turn a function of one sample into one differentiable kernel, mapped like `torch.vmap`.
+
+    The function may use torchrbd's functions and ordinary PyTorch operations, but cannot branch
+    on a tensor's value. Arguments and results may be nested in tuples, lists and dicts.
+
+    `in_dims` names the dimension to map, for all positional arguments or for each; None shares an
+    argument among all samples, as keyword arguments are. A model may be an argument: its
+    per-environment parameters are mapped. Arguments that are not tensors are compiled in.
+    """
+    if function is None:
+        return functools.partial(fuse, in_dims=in_dims)
+    if not callable(function):
+        raise ArgumentTypeError(f"fuse takes a function, not {function!r}.")
+    fusion = _Fusion(function)
+
+    @functools.wraps(function, updated=())
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(args, kwargs, in_dims)
+        if torch.compiler.is_dynamo_compiling():
+            # Dynamo then watches what the function captures, and Inductor fuses what it can.
+            mapped = [given.mapped for given in arguments.structure.inputs]
+            return vmapped(function, arguments.structure, arguments.tensors, mapped)
+        if not arguments.is_numpy:
+            return fusion.run(arguments)
+        with torch.no_grad():
+            return tree_map_only(Tensor, lambda y: y.numpy(), fusion.run(arguments))
+
+    return fused
+
+
+class _Fusion:
+    """The traces of one function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._traces: dict[Hashable, list[Traced]] = {}
+        self._trace_count = 0
+
+    def run(self, arguments: Arguments) -> Any:
+        chosen = current_backend()
+        if chosen == "torch" or (chosen == "auto" and arguments.like.device.type not in TARGETS):
+            return self._unfused(arguments)
+        traced, outside = self._find(arguments)
+        if not can_fuse(traced.program, arguments.like, chosen == "fused"):
+            return self._unfused(arguments)
+        return traced.results(execute(traced.program, traced.inputs(arguments, outside), chosen))
+
+    def _unfused(self, arguments: Arguments) -> Any:
+        check = per_environment_check(Captures(self._function).models())
+
+        def checked(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
+            check(x)
+            return x
+
+        mapped = [given.mapped for given in arguments.structure.inputs]
+        with backend("torch"):
+            results = vmapped(
+                self._function, arguments.structure, arguments.tensors, mapped, checked
+            )
+        return tree_map_only(
+            Tensor, lambda y: y.clone(memory_format=torch.contiguous_format), results
+        )
+
+    def _find(self, arguments: Arguments) -> tuple[Traced, list[Any]]:
+        key, cause = (
+            (arguments.structure.key(), arguments.like.dtype),
+            "a shape or a plain argument",
+        )
+        known = self._traces.get(key, [])
+        for traced in known:
+            if not isinstance(outside := traced.captures.read(), str):
+                return traced, outside
+            cause = outside
+
+        self._trace_count += 1
+        if self._trace_count == _TRACES_BEFORE_WARNING:
+            message = f"{self._name} is compiled again and again, because {cause} keeps changing. Pass it as a tensor."
+            warnings.warn(message, BackendWarning, stacklevel=4)
+        traced = Traced(self._function, self._name, arguments)
+        recent = list(self._traces.items())[1 - _TRACES_KEPT :]
+        self._traces = dict(recent) | {key: [traced, *known[: _TRACES_PER_STRUCTURE - 1]]}
+        if isinstance(outside := traced.captures.read(), str):
+            raise TraceError(f"{outside} changed while {self._name} was being traced.")
+        return traced, outside

@@ -1,0 +1,60 @@
+"""A fused function without its kernel: `torch.vmap`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrbd.api.fusion.arguments import Structure
+from torchrbd.compiler.tracing.foreign import Swapping
+from torchrbd.errors import TraceError
+from torchrbd.model.model import Model
+
+_FACTORIES = (torch.zeros, torch.ones, torch.empty, torch.full, torch.eye)
+
+
+def vmapped(
+    function: Callable[..., Any],
+    structure: Structure,
+    tensors: Sequence[Tensor],
+    mapped: Sequence[bool],
+    swap: Callable[[Tensor, Sequence[Tensor]], Tensor] = lambda x, extra: x,
+) -> Any:
+    """Map over the flagged tensors. Those beyond the structure's go to `swap`, as `extra`."""
+    count = len(structure.inputs)
+
+    def one_sample(*sample: Tensor) -> Any:
+        anchor = next(x for x, flag in zip(sample, mapped, strict=True) if flag)
+
+        def run(func: Any, args: Any, kwargs: Any) -> Any:
+            result = func(*args, **kwargs)
+            # vmap lets a sample's values be written only into a tensor that is mapped too.
+            if func in _FACTORIES and result.is_floating_point() and result.device == anchor.device:
+                return anchor.new_zeros(result.shape, dtype=result.dtype) + result
+            return result
+
+        args, kwargs = structure.rebuild(sample[:count])
+        with Swapping(lambda x: swap(x, sample[count:]), run):
+            return function(*args, **kwargs)
+
+    return torch.vmap(one_sample, tuple(0 if flag else None for flag in mapped))(*tensors)
+
+
+def per_environment_check(models: Iterable[Model]) -> Callable[[Tensor], None]:
+    """A function that raises for any per-environment parameter of some captured models."""
+    names = {
+        id(x): name
+        for model in models
+        for name, x in model._replaced.items()
+        if x.dim() > len(model._skeleton.shapes[name])
+    }
+
+    def check(x: Tensor) -> None:
+        if id(x) in names:
+            raise TraceError(
+                f"The function captures a model with a per-environment {names[id(x)]}, so each "
+                "sample would see every environment's. Pass the model as an argument."
+            )
+
+    return check

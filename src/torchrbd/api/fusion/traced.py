@@ -1,0 +1,127 @@
+"""One trace of a user's function, for one structure of arguments."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from torchrbd.api.backend import backend
+from torchrbd.api.fusion.arguments import Arguments
+from torchrbd.api.fusion.captures import Captures
+from torchrbd.api.fusion.mapped import per_environment_check, vmapped
+from torchrbd.compiler.graph import GraphTooLarge, Listing
+from torchrbd.compiler.operation import is_concrete, is_transformed
+from torchrbd.compiler.program import Program, random_examples
+from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.foreign import ForeignRecording
+from torchrbd.compiler.tracing.trace import finish, isolated
+from torchrbd.compiler.verification import SAMPLES
+from torchrbd.errors import TraceError
+
+
+class Traced:
+    """The program's inputs are the tensor arguments, then the captured tensors."""
+
+    def __init__(self, function: Callable[..., Any], name: str, arguments: Arguments) -> None:
+        self._function, self._structure = function, arguments.structure
+        recording = ForeignRecording(
+            arguments.like.dtype, per_environment_check(Captures(function).models())
+        )
+        try:
+            self._listing: Listing | None = isolated(lambda: self._trace(recording))
+        except GraphTooLarge:
+            self._listing = None
+        # Only now, since running the function may itself have changed what it captures.
+        self.captures = Captures(function)
+        self._places = [self.captures.place_of(x) for x in recording.captured]
+        for x in recording.constants:
+            self.captures.freeze(x)
+
+        inputs = self._structure.inputs
+        signature = Signature(
+            [*(given.name for given in inputs), *["a captured tensor"] * len(self._places)],
+            [*(given.shape for given in inputs), *(tuple(x.shape) for x in recording.captured)],
+        )
+        self._is_new, self._sample = True, list[Tensor]()
+        self.program = Program(name, signature, self._build, self._reference, self._examples)
+
+    def inputs(self, arguments: Arguments, outside: list[Any]) -> list[Tensor]:
+        """The program's inputs, from a call's arguments and the result of `captures.read`."""
+        like = arguments.like
+        tensors = [x.to(like.dtype) if x.dtype == torch.bool else x for x in arguments.tensors]
+        tensors += [outside[place].to(like.device, like.dtype) for place in self._places]
+        if self._is_new:
+            self._is_new = False
+            self._remember(tensors)
+        return tensors
+
+    def results(self, tensors: Sequence[Tensor]) -> Any:
+        leaves = [
+            y if dtype is None else y.to(dtype)
+            for y, dtype in zip(tensors, self._casts, strict=True)
+        ]
+        return pytree.tree_unflatten(leaves, self._result_tree)
+
+    def _trace(self, recording: ForeignRecording) -> Listing:
+        args, kwargs = self._structure.rebuild(
+            recording.next_input(given.shape, torch.bool if given.boolean else recording.dtype)
+            for given in self._structure.inputs
+        )
+        for constant in self._structure.model_constants():
+            recording.fold(constant)
+        with recording.tracing():
+            leaves, self._result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
+        if not leaves or not all(isinstance(y, Tensor) for y in leaves):
+            kinds = ", ".join(type(y).__name__ for y in leaves) or "nothing"
+            raise TraceError(
+                f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
+            )
+        self._casts = [None if y.is_floating_point() else y.dtype for y in leaves]
+        return finish(recording, [recording.adopt(y) for y in leaves])
+
+    def _build(self) -> Listing:
+        if self._listing is None:
+            raise GraphTooLarge
+        return self._listing
+
+    def _reference(self, *tensors: Tensor) -> list[Tensor]:
+        signature, outside = self.program.signature, self.captures.read()
+        if isinstance(outside, str):
+            raise TraceError(
+                f"{outside} changed between a fused function's call and its backward pass."
+            )
+        batch = signature.check(tensors)
+        rows = [
+            x.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
+            for x, shape in zip(tensors, signature.shapes, strict=True)
+        ]
+        for k, given in enumerate(self._structure.inputs):
+            rows[k] = rows[k] != 0 if given.boolean else rows[k]
+        captured = {id(outside[place]): k for k, place in enumerate(self._places)}
+
+        def swap(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
+            return extra[captured[id(x)]] if id(x) in captured else x
+
+        with backend("torch"):
+            results = vmapped(self._function, self._structure, rows, [True] * len(rows), swap)
+        return [
+            y.to(tensors[0].dtype).reshape((*batch, *y.shape[1:]))
+            for y in pytree.tree_leaves(results)
+        ]
+
+    def _remember(self, tensors: Sequence[Tensor]) -> None:
+        """Keep one real sample: only the caller knows which inputs make sense."""
+        if is_concrete(tensors) and not is_transformed() and all(x.numel() for x in tensors):
+            shapes = self.program.signature.shapes
+            pairs = zip(tensors, shapes, strict=True)
+            self._sample = [
+                (x[0] if x.dim() > len(shape) else x).detach().cpu().clone() for x, shape in pairs
+            ]
+
+    def _examples(self) -> list[Tensor]:
+        if not self._sample:
+            return random_examples(self.program.signature.shapes)
+        return [x.expand(SAMPLES, *x.shape).contiguous() for x in self._sample]

@@ -1,0 +1,114 @@
+"""The slow path of sine and cosine: Payne and Hanek's exact reduction of a huge angle."""
+
+import math
+from functools import cache
+
+from torchrbd.compiler.codegen.ir import Block
+from torchrbd.compiler.codegen.series import scaled_pi
+
+FAST_ANGLE = {32: 1e6, 64: 1e15}
+"""Larger angles, in rad, take the slow path."""
+_TURN_WORDS = 20
+
+
+def within_fast_range(b: Block, x: str) -> tuple[str, str]:
+    """`x`, less some quarter turns in any lane where it is huge, and their number modulo 4."""
+    huge = _is_huge(b, x)
+    if b.lanes > 1:
+        mask = b.let(f"bitcast {b.flag} {huge} to i{b.lanes}")
+        huge = b.let(f"icmp ne i{b.lanes} {mask}, 0")
+    before, slow, after = b.current, f"slow{len(b.lines)}", f"after{len(b.lines)}"
+    b.do(f"br i1 {huge}, label %{slow}, label %{after}, !prof !0")
+    b.label(slow)
+    pair = b.let(f"call {_pair(b)} @reduce_angle({b.real} {x})")
+    rest, quarters = (b.let(f"extractvalue {_pair(b)} {pair}, {k}") for k in (0, 1))
+    b.do(f"br label %{after}")
+    b.label(after)
+    b.needs[_reduce_angle(b.bits, b.lanes)] = None
+    return (
+        b.let(f"phi {b.real} [{x}, %{before}], [{rest}, %{slow}]"),
+        b.let(f"phi {b.whole} [zeroinitializer, %{before}], [{quarters}, %{slow}]"),
+    )
+
+
+def _is_huge(b: Block, x: str) -> str:
+    return b.compare("ogt", b.intrinsic("fabs", x), b.const(FAST_ANGLE[b.bits]))
+
+
+def _pair(b: Block) -> str:
+    return f"{{{b.real}, {b.whole}}}"
+
+
+@cache
+def _reduce_angle(bits: int, lanes: int) -> str:
+    """The function of the slow path, with its table."""
+    b = Block(bits, lanes)
+    rest, quarters = _reduce_scalar(b, "%x") if lanes == 1 else _reduce_huge_lanes(b, "%x")
+    pair = b.let(f"insertvalue {_pair(b)} poison, {b.real} {rest}, 0")
+    pair = b.let(f"insertvalue {_pair(b)} {pair}, {b.whole} {quarters}, 1")
+    b.do(f"ret {_pair(b)} {pair}")
+    # The binary digits of 1/2π, after one word of zeros.
+    digits = (1 << 64 * (_TURN_WORDS - 1) + 1400) // (2 * scaled_pi(1400))
+    words = ", ".join(
+        f"i64 {digits >> 64 * k & (1 << 64) - 1}" for k in reversed(range(_TURN_WORDS))
+    )
+    return "\n".join(
+        [
+            f"@turns = internal constant [{_TURN_WORDS} x i64] [{words}], align 8",
+            b.define(f"internal {_pair(b)} @reduce_angle({b.real} %x) noinline cold nounwind"),
+            '!0 = !{!"branch_weights", i32 1, i32 100000}',
+        ]
+    )
+
+
+def _reduce_huge_lanes(b: Block, x: str) -> tuple[str, str]:
+    b.do("br label %lane")
+    b.label("lane")
+    b.do("%i = phi i32 [0, %entry], [%next, %lane]")
+    b.do(f"%rests_before = phi {b.real} [poison, %entry], [%rests, %lane]")
+    b.do(f"%counts_before = phi {b.whole} [poison, %entry], [%counts, %lane]")
+    rest, quarters = _reduce_scalar(b, b.let(f"extractelement {b.real} {x}, i32 %i"))
+    b.do(f"%rests = insertelement {b.real} %rests_before, {b.scalar} {rest}, i32 %i")
+    b.do(f"%counts = insertelement {b.whole} %counts_before, i{b.bits} {quarters}, i32 %i")
+    b.do("%next = add i32 %i, 1")
+    b.do(f"br i1 {b.let(f'icmp ult i32 %next, {b.lanes}')}, label %lane, label %done")
+    b.label("done")
+    huge = _is_huge(b, x)
+    counts = b.let(f"select {b.flag} {huge}, {b.whole} %counts, {b.whole} zeroinitializer")
+    return b.select(huge, "%rests", x), counts
+
+
+def _reduce_scalar(b: Block, x: str) -> tuple[str, str]:
+    wide = x if b.bits == 64 else b.let(f"fpext float {x} to double")
+    turn = _fraction_of_a_turn(b, b.let(f"bitcast double {wide} to i64"))
+    quarters = b.let(f"lshr i128 {b.let(f'add i128 {turn}, {1 << 125}')}, 126")
+    # Without its two top bits, and read as signed, it is the distance to the nearest quarter.
+    high = b.let(f"trunc i128 {b.let(f'lshr i128 {turn}, 62')} to i64")
+    low = b.let(f"trunc i128 {b.let(f'and i128 {turn}, {(1 << 62) - 1}')} to i64")
+    rest = b.let(f"fsub double {wide}, {wide}")  # NaN for infinity
+    for word, unit in ((low, 2.0**-128), (high, 2.0**-66)):
+        number, scale = b.let(f"sitofp i64 {word} to double"), Block(64, 1).const(math.tau * unit)
+        rest = b.let(
+            f"call double @llvm.fmuladd.f64(double {number}, double {scale}, double {rest})"
+        )
+    rest = rest if b.bits == 64 else b.let(f"fptrunc double {rest} to float")
+    return rest, b.let(f"trunc i128 {quarters} to i{b.bits}")
+
+
+def _fraction_of_a_turn(b: Block, raw: str) -> str:
+    """For the bits of a double `m 2ᵉ`. Only 128 digits of 1/2π, from the e-th on, affect it."""
+    exponent = b.let(f"and i64 {b.let(f'lshr i64 {raw}, 52')}, 2047")
+    mantissa = b.let(f"or i64 {b.let(f'and i64 {raw}, {(1 << 52) - 1}')}, {1 << 52}")
+    start = b.let(f"call i64 @llvm.usub.sat.i64(i64 {exponent}, i64 {1075 - 64})")
+    first = b.let(f"getelementptr i64, ptr @turns, i64 {b.let(f'lshr i64 {start}, 6')}")
+    places = (b.let(f"getelementptr i64, ptr {first}, i64 {k}") for k in range(3))
+    words = [b.let(f"load i64, ptr {place}, align 8") for place in places]
+    shifted = [
+        b.let(f"call i64 @llvm.fshl.i64(i64 {words[k]}, i64 {words[k + 1]}, i64 {start})")
+        for k in (0, 1)
+    ]
+    high, low, mantissa = (b.let(f"zext i64 {word} to i128") for word in (*shifted, mantissa))
+    window = b.let(f"or i128 {b.let(f'shl i128 {high}, 64')}, {low}")
+    turn = b.let(f"mul i128 {mantissa}, {window}")
+    negative, opposite = b.let(f"icmp slt i64 {raw}, 0"), b.let(f"sub i128 0, {turn}")
+    return b.let(f"select i1 {negative}, i128 {opposite}, i128 {turn}")

@@ -1,0 +1,172 @@
+"""Trace code that is not ours, which may create tensors, capture them, or do the unsupported."""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic, record
+from torchrbd.compiler.tracing.values import Unsupported
+from torchrbd.errors import TraceError
+
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+_LEAVE_THE_TRACE = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage")
+_USE_AUTOGRAD = ("requires_grad_", "backward", "grad", "register_hook")
+
+
+class ForeignRecording(Recording):
+    """Every real tensor from outside the trace becomes one more input, so that none is frozen.
+
+    Integer and boolean ones may be indices, so they stay constants; `constants` lists them.
+    """
+
+    def __init__(self, dtype: torch.dtype, inspect: Callable[[Tensor], None]) -> None:
+        super().__init__(dtype)
+        self.captured: list[Tensor] = []
+        self.constants: list[Tensor] = []
+        self._inspect = inspect
+        self._input_count = 0
+        self._outside: list[tuple[Symbolic, Tensor]] = []
+        self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def next_input(self, shape: Sequence[int], dtype: torch.dtype) -> Symbolic:
+        with self.paused():
+            self._input_count += 1
+            return self._watched(self.input(self._input_count - 1, shape, dtype))
+
+    def _watched(self, x: Symbolic) -> Symbolic:
+        self._outside.append((x, x.ids.clone()))
+        return x
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Symbolic):
+            return tensor
+        if id(tensor) not in self._stand_ins:
+            with self.paused():
+                self._inspect(tensor)
+                if tensor.is_complex():
+                    raise Unsupported("a kernel has no complex numbers")
+                if tensor.is_floating_point():
+                    self.captured.append(tensor)
+                    stand_in = self.next_input(tensor.shape, tensor.dtype)
+                else:
+                    self.constants.append(tensor)
+                    stand_in = self._watched(self.constant(tensor))
+            self._stand_ins[id(tensor)] = (tensor, stand_in)
+        return self._stand_ins[id(tensor)][1]
+
+    def fold(self, tensor: Tensor) -> None:
+        """Take an outside tensor for a constant. The caller answers for its never changing."""
+        self._stand_ins[id(tensor)] = (tensor, self._watched(self.constant(tensor)))
+
+    def constant(self, tensor: Tensor) -> Symbolic:
+        return self.wrap(self.nodes(tensor.cpu()), tensor.dtype)
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Record all that PyTorch does on this thread."""
+        try:
+            with self.active(), Swapping(self.adopt, _check_call), _Dispatch(self):
+                yield
+        except Unsupported as error:
+            raise TraceError(_explain(error)) from None
+        if not all(torch.equal(x.ids, before) for x, before in self._outside):
+            raise TraceError(
+                "The function changes an argument or a captured tensor in place, which a kernel "
+                "cannot. Change a clone and return it."
+            )
+
+
+class Swapping(TorchFunctionMode):
+    """Passes every tensor argument of a PyTorch function through `swap`, then calls it by `run`."""
+
+    def __init__(self, swap: Callable[[Tensor], Tensor], run: Callable[..., Any]) -> None:
+        super().__init__()
+        self._swap, self._run = swap, run
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Tensor, self._swap, (args, kwargs or {}))
+        return self._run(func, args, kwargs)
+
+
+def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
+    name = getattr(func, "__name__", repr(func))
+    try:
+        if name in _LEAVE_THE_TRACE:
+            raise Unsupported("it takes a tensor's values out of PyTorch")
+        if (
+            name in _USE_AUTOGRAD
+            or kwargs.get("requires_grad")
+            or torch._C._are_functorch_transforms_active()
+        ):
+            raise Unsupported(
+                "autograd and torch.func work on a fused function, but not inside one"
+            )
+        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+            raise Unsupported(
+                "it is inside an autograd.Function, whose backward a kernel would miss"
+            )
+        return func(*args, **kwargs)
+    except Unsupported as error:
+        error.operation = name
+        raise
+
+
+class _Dispatch(TorchDispatchMode):
+    def __init__(self, recording: ForeignRecording) -> None:
+        super().__init__()
+        self._recording = recording
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise PyTorch imports Dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recording, kwargs = self._recording, kwargs or {}
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            raise Unsupported("it is random; draw the numbers outside and pass them in")
+        with torch._C.DisableTorchFunction():
+            if func is torch.ops.aten.lift_fresh.default:
+                return recording.constant(args[0])
+            if not any(isinstance(x, Tensor) for x in tree_leaves((args, kwargs))):
+                made = func(
+                    *args,
+                    **kwargs | {"device": torch.device("cpu")} if "device" in kwargs else kwargs,
+                )
+                return tree_map_only(
+                    Tensor,
+                    lambda x: recording.constant(x.zero_() if "empty" in func._opname else x),
+                    made,
+                )
+            args, kwargs = tree_map_only(Tensor, recording.adopt, (args, kwargs))
+            if any(isinstance(x, Tensor) and x.requires_grad for x in tree_leaves(args)):
+                raise Unsupported("autograd works on a fused function, but not inside one")
+            if torch.is_grad_enabled():
+                return record(recording, func, args, kwargs)
+            return _without_gradient(recording, func, args, kwargs)
+
+
+def _without_gradient(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
+    if func._schema.is_mutable:
+        raise Unsupported("in place under no_grad, PyTorch keeps the old gradient; use detach")
+    return tree_map_only(Symbolic, recording.detached, record(recording, func, args, kwargs))
+
+
+def _explain(error: Unsupported) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [
+        f
+        for f in frames
+        if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))
+        and "contextlib" not in f.filename
+    ]
+    place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+    source = f"\n    {theirs[-1].line}" if theirs and theirs[-1].line else ""
+    return f"Cannot fuse {error.operation}{place}: {error}.{source}"
