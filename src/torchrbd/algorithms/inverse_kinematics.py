@@ -1,0 +1,140 @@
+"""One Levenberg-Marquardt iteration of inverse kinematics, within joint limits.
+
+Each target has three rows of error for its position and, if it is a pose, three for its rotation,
+all in world axes. The cost is the squared length of the weighted errors.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.configuration import integrate, pose_error
+from torchrbd.algorithms.forward_kinematics import frame_poses
+from torchrbd.algorithms.jacobian import jacobian, supports_of
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.model.tree import Index, Tree, index
+from torchrbd.spatial.algebra import SymmetricFactor, apply, compose, dot, identity, join, transpose
+from torchrbd.spatial.lie import Turn
+from torchrbd.spatial.pose import Pose
+
+_LEAST_DAMPING = 1e-12
+_LOWEST_LEVEL = -20.0
+_STALLED_LEVEL = 12.0
+_NOTCH = math.log(4)
+# Stopping well inside the tolerances keeps a solution within them when it is rounded or rechecked.
+_AIM = 0.1
+
+
+class Goal(NamedTuple):
+    """A pose `(4, 4, B)` or a position `(3, B)` for each mount, and `weights (rows, B)`."""
+
+    frames: tuple[int, ...]
+    targets: tuple[Tensor, ...]
+    weights: Tensor
+
+
+def target_errors(tiers: Tiers, goal: Goal) -> list[Tensor]:
+    """For each target, the way `(6, B)` or `(3, B)` from its frame to it."""
+    errors = []
+    poses = frame_poses(tiers, goal.frames)
+    for target, rotation, offset, base in zip(goal.targets, *poses, strict=True):
+        if target.dim() == 2:
+            errors.append(target - base - offset)
+        else:
+            wanted = Pose.from_matrix(target)
+            from_base = Pose(wanted.rotation, wanted.translation - base)
+            errors.append(pose_error(Pose(rotation, offset), from_base, "world_aligned"))
+    return errors
+
+
+def linearise(tiers: Tiers, goal: Goal, errors: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The weighted errors `r (rows, B)`, and `J (rows, nv, B)`: a step `d` leaves `r - J d`."""
+    blocks = []
+    for error, matrix in zip(errors, jacobian(tiers, goal.frames, "world_aligned"), strict=True):
+        blocks.append(matrix[:3])
+        if len(error) == 6:
+            blocks.append(transpose(Turn(-error[3:]).inverse_jacobian(transpose(matrix[3:]))))
+    return goal.weights * join(errors, 0), goal.weights[:, None] * join(blocks, 0)
+
+
+def misses(goal: Goal, errors: list[Tensor]) -> Tensor:
+    """`(2, B)`: the largest squared error of position and of rotation, over weighted rows."""
+    counted = torch.where(goal.weights > 0, join(errors, 0), 0.0).unflatten(0, (-1, 3))
+    worst = [torch.zeros_like(counted[0, 0])] * 2
+    kinds = [kind for error in errors for kind in range(len(error) // 3)]
+    for kind, square in zip(kinds, dot(counted, counted), strict=True):
+        worst[kind] = torch.maximum(worst[kind], square)
+    return torch.stack(worst)
+
+
+def iterate(
+    tiers: Tiers, goal: Goal, level: Tensor, limits: Tensor, tolerances: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Try one step, and keep it if it lowers the cost.
+
+    `level (B,)` is the logarithm of the damping per unit of error. `limits` is `(2, nq, B)` and
+    `tolerances` is `(2, B)`. Returns the next `q` and `level`, and 1 for samples still at work.
+    """
+    q, columns = tiers.q, _moving_columns(tiers, goal.frames)
+    if not len(columns):
+        return q, level, torch.zeros_like(level)
+    errors = target_errors(tiers, goal)
+    residual, matrix = linearise(tiers, goal, errors)
+    cost = dot(residual, residual)
+    damping = level.exp() * cost.sqrt() + _LEAST_DAMPING
+
+    matrix = tiers.tables.take(matrix, columns, 1)
+    room = tiers.tables.take(limits - q, tiers.tree.table(limit_entries)[columns], 1)
+    step = _bounded_step(matrix, residual, damping, room[0], room[1])
+    moved = integrate(tiers, q, tiers.tables.add_up(step, columns, tiers.rig.skeleton.nv))
+    moved = _clip(moved, limits[0], limits[1])
+
+    left = goal.weights * join(target_errors(Tiers(tiers.rig, moved), goal), 0)
+    predicted = residual - apply(matrix, step)
+    gain, promised = cost - dot(left, left), cost - dot(predicted, predicted)
+    working = (misses(goal, errors) > (_AIM * tolerances) ** 2).any(0) & (level < _STALLED_LEVEL)
+    # A step that is NaN compares as false, so it is dropped and the damping rises.
+    fair, good = (gain > 0) & (gain > 0.25 * promised), gain > 0.75 * promised
+    eased = torch.where(good, (level - _NOTCH).clamp(min=_LOWEST_LEVEL), level)
+    next_level = torch.where(working, torch.where(fair, eased, level + _NOTCH), level)
+    return torch.where(working & (gain > 0), moved, q), next_level, working.to(q.dtype)
+
+
+def _moving_columns(tiers: Tiers, frames: tuple[int, ...]) -> Index:
+    """The columns of `v` that move at least one of the mounts."""
+    return np.unique(tiers.tree.axis_columns[supports_of(tiers, frames).axes])
+
+
+def limit_entries(tree: Tree) -> Index:
+    """For each column of `v`, the entry of `q` whose limits bound it."""
+    return index(slot.q for slot in tree.coordinates.slots.values() for _ in range(slot.joint.nv))
+
+
+def _bounded_step(
+    matrix: Tensor, residual: Tensor, damping: Tensor, lower: Tensor, upper: Tensor
+) -> Tensor:
+    """Joints that press on a limit stay there. If the step carries others past theirs, those stop
+    at the limit, and a second solve lets the rest make up for them."""
+    descent = apply(transpose(matrix), residual)
+    held = ((lower >= 0) & (descent < 0)) | ((upper <= 0) & (descent > 0))
+    step = _damped_solve(torch.where(held, 0.0, matrix), residual, damping)
+    held = held | (step < lower) | (step > upper)
+    fixed = torch.where(held, _clip(step, lower, upper), 0.0)
+    rest = _damped_solve(torch.where(held, 0.0, matrix), residual - apply(matrix, fixed), damping)
+    return _clip(fixed + rest, lower, upper)
+
+
+def _damped_solve(matrix: Tensor, residual: Tensor, damping: Tensor) -> Tensor:
+    """`(JᵀJ + λ)⁻¹ Jᵀ r`, which is also `Jᵀ (J Jᵀ + λ)⁻¹ r`: whichever system is smaller."""
+    back, (rows, columns) = transpose(matrix), matrix.shape[:2]
+    ridge = damping * identity(min(rows, columns), matrix)
+    if rows < columns:
+        return apply(back, SymmetricFactor(compose(matrix, back) + ridge).solve(residual))
+    return SymmetricFactor(compose(back, matrix) + ridge).solve(apply(back, residual))
+
+
+def _clip(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    return torch.where(x < lower, lower, torch.where(x > upper, upper, x))

@@ -1,0 +1,100 @@
+"""Derivatives of a solution by the implicit function theorem, not through the iterations.
+
+Where the targets are met, the error stays zero, and the joints change by the least that keeps it
+so: `J⁺ dr`. Elsewhere the cost's gradient stays zero, which takes its exact Hessian.
+"""
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.inverse_kinematics import limit_entries
+from torchrbd.api.configuration import integrate
+from torchrbd.errors import ArgumentError
+from torchrbd.ik.kernels import ik_descent, ik_errors, ik_jacobian
+from torchrbd.ik.problem import Problems
+from torchrbd.model.model import Model
+
+
+def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
+    """The same `q (n, nq)`, as a function of `problems.tensors`. Joints at a limit stay there."""
+    skeleton = problems.model._skeleton
+    model = Model(skeleton, problems.model._exposed, {})
+    free = ((q > problems.limits[0]) & (q < problems.limits[1]))[
+        :, skeleton.tree.table(limit_entries)
+    ]
+    step = q.new_zeros(len(q), skeleton.nv)
+    for chosen, correction in ((success, _to_keep_the_targets), (~success, _to_stay_nearest)):
+        if len(rows := chosen.nonzero()[:, 0]):
+            step = step.index_add(0, rows, correction(problems.take(rows), q[rows], free[rows]))
+    moved = integrate(model, q, _FirstOrder.apply(step))
+    return q + (moved - moved.detach())
+
+
+def _to_keep_the_targets(problems: Problems, q: Tensor, free: Tensor) -> Tensor:
+    matrix = problems.map(Tensor.detach).run(ik_jacobian, q) * free[:, None]
+    inverse = torch.linalg.pinv(matrix, rtol=torch.finfo(q.dtype).eps ** (2 / 3))
+    return free * _change(inverse, problems.run(ik_errors, q)[0])
+
+
+def _to_stay_nearest(problems: Problems, q: Tensor, free: Tensor) -> Tensor:
+    fixed, nv = problems.map(Tensor.detach), free.shape[1]
+    # One copy of the batch for each row of the Hessian, so that one backward pass gives them all.
+    pull_back = torch.func.vjp(
+        lambda step: fixed.run(ik_descent, integrate(fixed.model, q, step)),
+        q.new_zeros(nv, len(q), nv),
+    )[1]
+    seeds = torch.eye(nv, dtype=q.dtype, device=q.device)[:, None].expand(nv, len(q), nv)
+    hessian = -pull_back(seeds)[0].movedim(0, 1) * (free[:, :, None] & free[:, None])
+    # A minimum is found to about the root of the precision. Smaller curvatures are its error.
+    inverse = torch.linalg.pinv(
+        0.5 * (hessian + hessian.mT), rtol=torch.finfo(q.dtype).eps ** 0.5, hermitian=True
+    )
+    return free * _change(inverse, problems.run(ik_descent, q))
+
+
+def _change(matrix: Tensor, vector: Tensor) -> Tensor:
+    """Zero, with the derivative of `matrix @ vector`."""
+    return (matrix * (vector - vector.detach())[:, None]).sum(-1)
+
+
+class _FirstOrder(torch.autograd.Function):
+    """The identity. Differentiating its derivative raises, as the result would lack terms."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return x.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor) -> Any:
+        return _Last.apply(*seeds, *ctx.saved_tensors)
+
+    jvp = backward
+
+
+class _Last(torch.autograd.Function):
+    """A derivative, tied to the point where it was taken."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(derivative: Tensor, point: Tensor) -> Tensor:
+        return derivative.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor) -> NoReturn:
+        raise ArgumentError("solve_ik has first derivatives only.")
+
+    jvp = backward
