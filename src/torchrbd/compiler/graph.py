@@ -86,7 +86,7 @@ class Graph:
     def const(self, value: float) -> int:
         value = math.nan if math.isnan(value) else float(value) + 0.0
         node = self._node(("const", value), value)
-        if value < 0 and node not in self._negated:
+        if not math.isnan(value) and value < 0 and node not in self._negated:
             self._negated[node] = self.const(-value)
         return node
 
