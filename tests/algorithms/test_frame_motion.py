@@ -124,6 +124,25 @@ def test_frames_that_nothing_moves(reference, backend):
     assert rbd.frame_velocity(model, q, v, [], reference).shape == (2, 0, 6)
 
 
+def test_everything_works_inside_fuse():
+    model, _ = robot("floating", "mujoco")
+
+    def motion(q, v, a):
+        halfway = rbd.interpolate(model, q, rbd.integrate(model, q, v), 0.5)
+        pose = rbd.forward_kinematics(model, halfway, "link2", relative_to="link0")
+        return (
+            rbd.pose_error(pose, rbd.forward_kinematics(model, q, "link1"))
+            + rbd.frame_velocity(model, q, rbd.difference(model, q, halfway), "link2")
+            + rbd.frame_acceleration(model, q, v, a, "link2")
+            + rbd.jacobian_dot(model, q, v, "link2").sum(-1)
+        )
+
+    state = random_state(model, 5)
+    with rbd.backend("torch"):
+        expected = motion(*state)
+    assert_matches(rbd.fuse(motion)(*state), expected)
+
+
 def test_bad_arguments():
     model = rbd.load("arm7")
     q = model.sample()

@@ -94,6 +94,21 @@ def test_a_batch_that_is_partly_reachable_has_finite_gradients():
     assert_matches(away[1:], torch.nn.functional.normalize(targets - reached)[1:], 1e-3)
 
 
+def test_float32_keeps_the_gradient_of_a_lightly_weighted_target():
+    q = 0.5 * TWO.sample(dtype=DOUBLE)
+    poses = rbd.forward_kinematics(TWO, q, ["link1", "link2"])
+    twists = 0.1 * torch.randn(2, 6, dtype=DOUBLE)
+
+    def solve(x):
+        first, second = (poses @ exp6(x.double())).to(x.dtype)
+        targets, weights = {"link1": first, "link2": second}, {"link2": 1e-3}
+        return rbd.solve_ik(TWO, targets, q.to(x.dtype), weights=weights, restarts=0).q[None, 1:]
+
+    check_along_a_line(lambda x: solve(x[0]), twists[None], 1e-3, 1e-2)
+    single, double = (torch.func.jacrev(solve)(x) for x in (twists.float(), twists))
+    assert_matches(single, double, 1e-3)
+
+
 def test_a_second_derivative_raises():
     target = rbd.forward_kinematics(FOUR, FOUR.sample(dtype=DOUBLE), "link4")[:3, 3]
 

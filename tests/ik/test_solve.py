@@ -83,6 +83,14 @@ def test_two_targets_with_every_kind_of_joint(backend, kind, convention):
     assert_matches(reached[:, 1, :3, 3], poses[:, 1, :3, 3], 1e-10)
 
 
+def test_without_a_start_the_base_begins_beside_its_targets(backend):
+    model, _ = robot("floating", "pinocchio")
+    q = model.neutral(dtype=DOUBLE)
+    q[:3] = torch.tensor([300.0, -200, 5])
+    result = rbd.solve_ik(model, {"link2": position(model, q, "link2")}, **TIGHT)
+    assert result.success and (result.q - q).abs().max() < 1e-3
+
+
 def test_mimic_joints(backend):
     model = rbd.load(GEARED)
     targets = reachable(model, "link4", 8)

@@ -25,8 +25,11 @@ class _Layout(NamedTuple):
     columns: tuple[Index, Index, Index]
 
 
-def integrate(tiers: Tiers, q: Tensor, v: Tensor) -> Tensor:
-    """The configuration after moving at `v (nv, B)` for unit time, with unit quaternions."""
+def integrate(tiers: Tiers, q: Tensor, v: Tensor, straight: bool = False) -> Tensor:
+    """The configuration after moving at `v (nv, B)` for unit time, with unit quaternions.
+
+    `straight` moves floating joints on R³×SO(3) in any convention.
+    """
     layout = tiers.tree.table(_layout)
     position, ball, floating = _gather(tiers, q, layout.entries)
     rate, spin, twist = _gather(tiers, v, layout.columns)
@@ -34,7 +37,7 @@ def integrate(tiers: Tiers, q: Tensor, v: Tensor) -> Tensor:
     if len(ball):
         parts.append(lie.normalised(lie.multiply(ball, lie.Turn(spin).quaternion())))
     if len(floating):
-        parts.append(_floating_step(tiers, floating, twist))
+        parts.append(_floating_step(tiers, floating, twist, straight))
     return _scatter(tiers, parts, layout.entries)
 
 
@@ -69,14 +72,14 @@ def pose_error(pose: Pose, target: Pose, reference: str) -> Tensor:
     return motion_at(-pose.translation, spatial(lie.Turn(angular).inverse_jacobian(shift), angular))
 
 
-def _floating_step(tiers: Tiers, placement: Tensor, twist: Tensor) -> Tensor:
+def _floating_step(tiers: Tiers, placement: Tensor, twist: Tensor, straight: bool) -> Tensor:
     convention = tiers.tree.coordinates.convention
     position, quaternion = placement.split([3, 4], -2)
     linear, angular = halves(twist)
     turn = lie.Turn(angular)
     step = turn.quaternion()
     if not convention.linear_in_world:
-        linear = apply(matrix_from_xyzw(quaternion), turn.jacobian(linear))
+        linear = apply(matrix_from_xyzw(quaternion), linear if straight else turn.jacobian(linear))
         step = lie.with_positive_w(step)  # Pinocchio picks the sign nearer to the start's
     factors = (step, quaternion) if convention.angular_in_world else (quaternion, step)
     return join([position + linear, lie.normalised(lie.multiply(*factors))], -2)

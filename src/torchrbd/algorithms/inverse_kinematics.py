@@ -21,6 +21,7 @@ from torchrbd.spatial.lie import Turn
 from torchrbd.spatial.pose import Pose
 
 _LEAST_DAMPING = 1e-12
+_SHIFT_DAMPING = 1e-6
 _LOWEST_LEVEL = -20.0
 _STALLED_LEVEL = 12.0
 _NOTCH = math.log(4)
@@ -89,8 +90,7 @@ def iterate(
     matrix = tiers.tables.take(matrix, columns, 1)
     room = tiers.tables.take(limits - q, tiers.tree.table(limit_entries)[columns], 1)
     step = _bounded_step(matrix, residual, damping, room[0], room[1])
-    moved = integrate(tiers, q, tiers.tables.add_up(step, columns, tiers.rig.skeleton.nv))
-    moved = _clip(moved, limits[0], limits[1])
+    moved = _clip(_stepped(tiers, step, columns), limits[0], limits[1])
 
     left = goal.weights * join(target_errors(Tiers(tiers.rig, moved), goal), 0)
     predicted = residual - apply(matrix, step)
@@ -101,6 +101,19 @@ def iterate(
     eased = torch.where(good, (level - _NOTCH).clamp(min=_LOWEST_LEVEL), level)
     next_level = torch.where(working, torch.where(fair, eased, level + _NOTCH), level)
     return torch.where(working & (gain > 0), moved, q), next_level, working.to(q.dtype)
+
+
+def shift_base(tiers: Tiers, goal: Goal) -> Tensor:
+    """`q` with its floating base translated, and nothing turned, to where the cost is least."""
+    residual, matrix = linearise(tiers, goal, target_errors(tiers, goal))
+    damping = tiers.tables.constant(np.array(_SHIFT_DAMPING))
+    return _stepped(tiers, _damped_solve(matrix[:, :3], residual, damping), np.arange(3))
+
+
+def _stepped(tiers: Tiers, step: Tensor, columns: Index) -> Tensor:
+    # A screw would curve a long step of the base away from where the Jacobian aimed it.
+    v = tiers.tables.add_up(step, columns, tiers.rig.skeleton.nv)
+    return integrate(tiers, tiers.q, v, straight=True)
 
 
 def _moving_columns(tiers: Tiers, frames: tuple[int, ...]) -> Index:

@@ -126,7 +126,8 @@ def _target(frame: str, value: Any) -> _Argument:
         if tensor.shape[-len(shape) :] == shape:
             return _Argument(name, tensor, shape)
     raise ArgumentError(
-        f"{name} has shape {tuple(tensor.shape)}; expected a pose (..., 4, 4) or a position (..., 3)."
+        f"{name} has shape {tuple(tensor.shape)}; expected a pose (..., 4, 4) "
+        "or a position (..., 3)."
     )
 
 

@@ -14,32 +14,42 @@ from torchrbd.api.configuration import integrate
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.kernels import ik_descent, ik_errors, ik_jacobian
 from torchrbd.ik.problem import Problems
+from torchrbd.ik.search import descend
 from torchrbd.model.model import Model
+
+_REFINEMENTS = 100
 
 
 def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
     """The same `q (n, nq)`, as a function of `problems.tensors`. Joints at a limit stay there."""
-    skeleton = problems.model._skeleton
-    model = Model(skeleton, problems.model._exposed, {})
-    free = ((q > problems.limits[0]) & (q < problems.limits[1]))[
-        :, skeleton.tree.table(limit_entries)
-    ]
-    step = q.new_zeros(len(q), skeleton.nv)
+    # In float32, a lightly weighted target could not be told from the Hessian's null space.
+    dtype = q.dtype if q.device.type == "mps" else torch.float64
+    precise, step = problems.to(dtype), q.new_zeros(len(q), problems.model.nv)
     for chosen, correction in ((success, _to_keep_the_targets), (~success, _to_stay_nearest)):
         if len(rows := chosen.nonzero()[:, 0]):
-            step = step.index_add(0, rows, correction(problems.take(rows), q[rows], free[rows]))
-    moved = integrate(model, q, _FirstOrder.apply(step))
+            change = correction(precise.take(rows), q[rows].to(dtype))
+            step = step.index_add(0, rows, change.to(q.dtype))
+    model = Model(problems.model._skeleton, problems.model._exposed, {})
+    moved = integrate(model, q, _FirstOrder.apply(step))  # type: ignore[no-untyped-call]
     return q + (moved - moved.detach())
 
 
-def _to_keep_the_targets(problems: Problems, q: Tensor, free: Tensor) -> Tensor:
+def _off_the_limits(problems: Problems, q: Tensor) -> Tensor:
+    inside = (q > problems.limits[0]) & (q < problems.limits[1])
+    return inside[:, problems.model._skeleton.tree.table(limit_entries)]
+
+
+def _to_keep_the_targets(problems: Problems, q: Tensor) -> Tensor:
+    free = _off_the_limits(problems, q)
     matrix = problems.map(Tensor.detach).run(ik_jacobian, q) * free[:, None]
     inverse = torch.linalg.pinv(matrix, rtol=torch.finfo(q.dtype).eps ** (2 / 3))
     return free * _change(inverse, problems.run(ik_errors, q)[0])
 
 
-def _to_stay_nearest(problems: Problems, q: Tensor, free: Tensor) -> Tensor:
-    fixed, nv = problems.map(Tensor.detach), free.shape[1]
+def _to_stay_nearest(problems: Problems, q: Tensor) -> Tensor:
+    fixed, nv = problems.map(Tensor.detach), problems.model.nv
+    q = descend(fixed, q, _REFINEMENTS)
+    free = _off_the_limits(problems, q)
     # One copy of the batch for each row of the Hessian, so that one backward pass gives them all.
     pull_back = torch.func.vjp(
         lambda step: fixed.run(ik_descent, integrate(fixed.model, q, step)),
@@ -75,7 +85,7 @@ class _FirstOrder(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> Any:
-        return _Last.apply(*seeds, *ctx.saved_tensors)
+        return _Last.apply(*seeds, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
     jvp = backward
 

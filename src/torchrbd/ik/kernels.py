@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from torchrbd.algorithms.inverse_kinematics import Goal, iterate, linearise, misses, target_errors
+from torchrbd.algorithms.inverse_kinematics import (
+    Goal,
+    iterate,
+    linearise,
+    misses,
+    shift_base,
+    target_errors,
+)
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.api.frames import select_frames
 from torchrbd.api.plan import Binding, operation
@@ -39,6 +46,11 @@ def _bind(
 @operation
 def ik_iteration(skeleton: Skeleton, layout: Layout) -> Binding:
     return _bind(skeleton, layout, iterate, level=(), limits=(2, skeleton.nq), tolerances=(2,))
+
+
+@operation
+def ik_base_shift(skeleton: Skeleton, layout: Layout) -> Binding:
+    return _bind(skeleton, layout, shift_base)
 
 
 @operation

@@ -48,6 +48,10 @@ class Problems:
             targets=tuple(map(change, self.targets)),
         )
 
+    def to(self, dtype: torch.dtype) -> "Problems":
+        cast = self.map(lambda x: x.to(dtype))
+        return replace(cast, limits=self.limits.to(dtype), tolerances=self.tolerances.to(dtype))
+
     def take(self, rows: Tensor) -> "Problems":
         return self.map(lambda x: x.index_select(0, rows))
 

@@ -11,6 +11,7 @@ from torchrbd.api.evaluate import Array, check_model
 from torchrbd.compiler.operation import is_tracked
 from torchrbd.ik.arguments import positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
+from torchrbd.ik.kernels import ik_base_shift
 from torchrbd.ik.search import search
 from torchrbd.model.model import Model
 
@@ -52,7 +53,8 @@ def solve_ik(
 
     Args:
         targets: For each frame, a pose `(..., 4, 4)` or a position `(..., 3)` in the world.
-        q0: Where to start, `(..., nq)`; by default `model.neutral()`. It is clamped to the limits.
+        q0: Where to start, `(..., nq)`; it is clamped to the limits. The default is
+            `model.neutral()`, with a floating base translated to the targets.
         weights: For some frames, a factor on the error: a number, `(..., 1)`, or one for each row
             of the world-aligned `pose_error`. The default is 1. A zero leaves that row free.
         position_tolerance: The distance, in m, within which a target is met.
@@ -70,19 +72,20 @@ def solve_ik(
         positive_number("position_tolerance", position_tolerance),
         positive_number("rotation_tolerance", rotation_tolerance),
     )
-    problems, start, scale, batch, wants_numpy = read_request(
-        model, targets, q0, weights, tolerances
-    )
+    request = read_request(model, targets, q0, weights, tolerances)
+    problems, start = request.problems, request.start
     constant = problems.map(Tensor.detach)
+    if q0 is None and model.floating_base:
+        start = constant.run(ik_base_shift, start)
     q = search(constant, start, iterations, restarts, seed)
-    success, error, misses = constant.judge(q)
+    verdict = constant.judge(q)
     if is_tracked(problems.tensors):
-        q = with_gradients(problems, q, success)
-        _, error, misses = problems.judge(q)
+        q = with_gradients(problems, q, verdict.success)
+        verdict = problems.judge(q)
 
-    fields = (q, success, error * scale, *misses.unbind(-1))
+    fields = (q, verdict.success, verdict.error * request.scale, *verdict.misses.unbind(-1))
     shaped: list[Any] = [
-        x.reshape((*batch, *x.shape[1:])).clone(memory_format=torch.contiguous_format)
+        x.reshape((*request.batch, *x.shape[1:])).clone(memory_format=torch.contiguous_format)
         for x in fields
     ]
-    return IKResult(*(x.numpy() if wants_numpy else x for x in shaped))
+    return IKResult(*(x.numpy() if request.wants_numpy else x for x in shaped))

@@ -63,7 +63,7 @@ def log_quaternion(quaternion: Tensor) -> Tensor:
     tangent_squared = torch.where(small, square, 0.0) * inverse_w * inverse_w
     length = torch.where(small, 1.0, square).sqrt()
     series = inverse_w * _polynomial(_ARCTANGENT, tangent_squared)
-    return 2 * torch.where(small, series, torch.atan2(length, w) / length) * vector
+    return torch.where(small, series, torch.atan2(length, w) / length) * (vector + vector)
 
 
 def log_rotation(rotation: Tensor) -> Tensor:
