@@ -12,7 +12,7 @@ from torchrbd.spatial.algebra import SymmetricFactor, identity, mirror, transpos
 class MassFactor:
     """The mass matrix of a robot with at least one joint, and its sparse `Lᵀ D L`.
 
-    In a kernel, each solve with this costs about a third of a sweep over articulated bodies.
+    Solving with it needs no transform between bodies, which pays with many right-hand sides.
     """
 
     def __init__(self, tiers: Tiers) -> None:
@@ -20,6 +20,8 @@ class MassFactor:
         self._order, self._back = tiers.tree.table(_parents_first)
         matrix = self._take(self._take(crba(tiers), self._order), self._order, 1)
         self._factor = SymmetricFactor(matrix)
+        self.pivots = self._take(self._factor.pivots, self._back)
+        """The inertia `(nv, B)` that each column feels while the joints beyond it are free."""
 
     def solve(self, tau: Tensor) -> Tensor:
         """`M⁻¹ tau` for `(..., nv, B)`."""
@@ -27,7 +29,7 @@ class MassFactor:
 
     def inverse(self) -> Tensor:
         """`(nv, nv, B)`, exactly symmetric."""
-        columns = self._factor.solve(identity(self._nv, self._factor.pivots))
+        columns = self._factor.solve(identity(self._nv, self.pivots))
         # Substitution reaches a column's first entries soonest, so those are the half to keep.
         inverse = mirror(transpose(columns))
         return self._take(self._take(inverse, self._back), self._back, 1)
@@ -39,6 +41,6 @@ def mass_matrix_inverse(tiers: Tiers) -> Tensor:
 
 
 def _parents_first(tree: Tree) -> tuple[Index, Index]:
-    """An order of the columns that leaves the factor sparse in any `joint_order`, and its inverse."""
+    """An order of columns that keeps the factor sparse in any `joint_order`, and its inverse."""
     order = index(dict.fromkeys(tree.axis_columns.tolist()))
     return order, np.argsort(order)

@@ -19,7 +19,7 @@ def _center_of_mass(skeleton: Skeleton) -> Binding:
 
 
 def com_jacobian(model: Model, q: Array, *, out: Array | None = None) -> Array:
-    """The matrix `(..., 3, nv)` that maps `v` to the velocity of `center_of_mass`, in world axes."""
+    """The matrix `(..., 3, nv)` from `v` to the velocity of `center_of_mass`, in world axes."""
     return evaluate(_com_jacobian, model, (), {"q": q}, out)
 
 

@@ -1,0 +1,146 @@
+"""Rigid contacts, solved for their forces first (Featherstone, section 3.2).
+
+A point contact holds the three linear rows of its frame's Jacobian, and a 6-D contact all six.
+The rows of all contacts are stacked into one axis.
+"""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.frame_motion import frame_acceleration
+from torchrbd.algorithms.inverse_mass import MassFactor
+from torchrbd.algorithms.jacobian import jacobian
+from torchrbd.algorithms.rnea import Wrenches, rnea
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.model.tree import index
+from torchrbd.spatial.algebra import apply, compose, dot, identity, mirror, transpose
+from torchrbd.spatial.semidefinite import SemidefiniteFactor, diagonal
+
+CONFLICT_TOLERANCE = 1e-4
+"""How far a row may miss, as a share of one plus the most that rows of its unit have to correct."""
+
+
+class Contacts(NamedTuple):
+    """The `frames` as mounts, the `widths` of 3 or 6 rows that they hold, and which are active."""
+
+    frames: tuple[int, ...]
+    widths: tuple[int, ...]
+    active: Tensor | None
+
+
+def constrained_dynamics(
+    tiers: Tiers,
+    v: Tensor,
+    tau: Tensor,
+    contacts: Contacts,
+    target: Tensor | None,
+    wrenches: Wrenches | None,
+) -> tuple[Tensor, Tensor]:
+    """The acceleration `(nv, B)`, and the wrenches `(contacts, 6, B)` that the robot receives.
+
+    Active frames get the classical acceleration `target (contacts, 6, B)`, which is zero if None.
+    """
+    system, unaccelerated = _ContactSystem(tiers, contacts), tiers.tables.zeros(len(v))
+    drift = frame_acceleration(tiers, v, unaccelerated, contacts.frames, "world_aligned", True)
+    free = system.mass.solve(tau - rnea(tiers, v, None, wrenches))
+    return system.correct(free, system.held(-drift if target is None else target - drift))
+
+
+def impulse_dynamics(
+    tiers: Tiers, v: Tensor, contacts: Contacts, restitution: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The velocity `(nv, B)` after an impact, and the impulses `(contacts, 6, B)`."""
+    system = _ContactSystem(tiers, contacts)
+    return system.correct(v, -restitution * apply(system.jacobian, v))
+
+
+def operational_space_inertia(
+    tiers: Tiers, frames: tuple[int, ...], reference: str, width: int
+) -> Tensor:
+    """`(J M⁻¹ Jᵀ)⁻¹` of each frame alone, `(frames, width, width, B)`; NaN where it is infinite."""
+    mass, whole = MassFactor(tiers), jacobian(tiers, frames, reference)
+    mobility = _mobility(mass, whole[:, :width])
+    factor = SemidefiniteFactor(mobility, _scales(mobility, _floors(mass, whole)[:, None]), width)
+    inertia = mirror(factor.solve(identity(width, whole)[:, None]).transpose(0, 1))
+    return inertia * _one_or_nan(factor.rank == width, inertia)[:, None, None]
+
+
+class _ContactSystem:
+    """Switching a contact off zeroes its rows, so it is one more way of losing rank."""
+
+    def __init__(self, tiers: Tiers, contacts: Contacts) -> None:
+        self._tables, self._count = tiers.tables, len(contacts.frames)
+        self._rows = index(6 * k + r for k, n in enumerate(contacts.widths) for r in range(n))
+        self._active = None
+        if contacts.active is not None:
+            self._active = self._tables.take(contacts.active != 0, self._rows // 6)
+        self.mass = MassFactor(tiers)
+        whole = jacobian(tiers, contacts.frames, "world_aligned")
+        self.jacobian = self._tables.take(whole.flatten(0, 1), self._rows)
+        mobility = _mobility(self.mass, self.jacobian)
+        scales = _scales(mobility, self._tables.take(_floors(self.mass, whole), self._rows // 6))
+        if self._active is not None:
+            mobility = torch.where(self._active[:, None] & self._active, mobility, 0.0)
+        self._factor = SemidefiniteFactor(mobility, scales, _most_rank(tiers, contacts))
+
+    def held(self, per_frame: Tensor) -> Tensor:
+        """The rows that the contacts hold, of `(contacts, 6, B)`."""
+        return self._tables.take(per_frame.flatten(0, 1), self._rows)
+
+    def correct(self, free: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """The motion nearest `free` that gives the active rows `wanted`, and the forces for it."""
+        gap = self._gap(free, wanted)
+        forces = self._factor.solve(gap)
+        motion = free + self.mass.solve(apply(transpose(self.jacobian), forces))
+        verdict = _one_or_nan(self._is_closed(gap, self._gap(motion, wanted)), motion)
+        wrenches = self._tables.add_up(forces, self._rows, 6 * self._count)
+        return motion * verdict, wrenches.unflatten(0, (self._count, 6)) * verdict
+
+    def _is_closed(self, before: Tensor, after: Tensor) -> Tensor:
+        angular, sizes = self._tables.constant(self._rows % 6 >= 3), before.detach().abs()
+        most_angular = torch.where(angular, sizes, 0.0).amax(0)
+        most = torch.where(angular, most_angular, torch.where(angular, 0.0, sizes).amax(0))
+        return (after.abs() <= CONFLICT_TOLERANCE * (1 + most)).all(0)
+
+    def _gap(self, motion: Tensor, wanted: Tensor) -> Tensor:
+        gap = wanted - apply(self.jacobian, motion)
+        return gap if self._active is None else torch.where(self._active, gap, 0.0)
+
+
+def _mobility(mass: MassFactor, rows: Tensor) -> Tensor:
+    """`J M⁻¹ Jᵀ` for `(..., n, nv, B)`."""
+    return mirror(compose(rows, transpose(mass.solve(rows))))
+
+
+def _scales(mobility: Tensor, floors: Tensor) -> Tensor:
+    """For each row, the trace of its three linear or angular rows.
+
+    A row's own diagonal would not do: out of a mechanism's plane, it is nothing but rounding.
+    """
+    triples = diagonal(mobility).unflatten(-2, (-1, 3))
+    return triples.sum(-2, keepdim=True).expand_as(triples).flatten(-3, -2) + floors
+
+
+def _floors(mass: MassFactor, whole: Tensor) -> Tensor:
+    """A least scale `(frames, B)`, from the Jacobians `(frames, 6, nv, B)`.
+
+    Three rows can all be rounding: those of a point on a hinge's axis, or a parallelogram's turn.
+    """
+    return 1e-6 * dot((whole * whole).sum(1), mass.pivots.reciprocal())
+
+
+def _most_rank(tiers: Tiers, contacts: Contacts) -> int:
+    """No body can be held in more than six ways, nor the robot in more than `nv`."""
+    rows: Counter[int] = Counter()
+    for body, width in zip(tiers.rows_of(contacts.frames).tolist(), contacts.widths, strict=True):
+        rows[body] += width
+    return min(sum(min(count, 6) for count in rows.values()), tiers.tree.coordinates.nv)
+
+
+def _one_or_nan(valid: Tensor, like: Tensor) -> Tensor:
+    """A factor that spoils an invalid sample's gradients along with its values."""
+    return torch.where(valid, like.new_ones(()), math.nan)

@@ -1,0 +1,81 @@
+"""Solving with a symmetric matrix whose rank differs from sample to sample."""
+
+import torch
+from torch import Tensor
+
+from torchrbd.spatial.algebra import (
+    SymmetricFactor,
+    apply,
+    compose,
+    dot,
+    identity,
+    join,
+    mirror,
+    outer,
+    transpose,
+)
+
+SINGLE_RESOLUTION, DOUBLE_RESOLUTION = 2e-6, 1e-12
+"""In float32 and float64, the share of its scale below which a pivot is taken for rounding."""
+
+
+class SemidefiniteFactor:
+    """`L D Lᵀ` of a positive-semidefinite `(..., n, n, B)`, by diagonal pivoting (Higham, 1990).
+
+    Each sample picks its own pivots, by their size against `scale (..., n, B)`, and stops at its
+    own rank. `most` is a bound on that rank, from 1 to `n`.
+    """
+
+    def __init__(self, matrix: Tensor, scale: Tensor, most: int) -> None:
+        self._matrix, scale = matrix, scale.detach()
+        weights = torch.where(scale > 0, scale, 1.0).reciprocal()
+        resolution = _resolution(weights[..., :1, :])
+        columns, inverses, founds = [], [], []
+        for _ in range(most):
+            pick = _largest(diagonal(matrix).detach() * weights, resolution).to(matrix.dtype)
+            column, found = apply(matrix, pick), pick.sum(-2, keepdim=True)
+            inverse = found * (dot(pick, column).unsqueeze(-2) + (1 - found)).reciprocal()
+            matrix = mirror(matrix - outer(column * inverse, column))
+            columns.append((column * inverse).unsqueeze(-2))
+            inverses.append(inverse)
+            founds.append(found)
+        self._lower, self._inverses = join(columns, -2), join(inverses, -2)
+        found = join(founds, -2)
+        self.rank = found.sum(-2)
+        """`(..., B)`."""
+        padding = identity(most, matrix) * (1 - found).unsqueeze(-2)
+        self._gram = SymmetricFactor(compose(transpose(self._lower), self._lower) + padding)
+
+    def solve(self, vector: Tensor) -> Tensor:
+        """The pseudo-inverse times `(..., n, B)`; extra leading axes are more right-hand sides."""
+        first = self._estimate(vector)
+        # LᵀL squares the spread of the scales. One refinement wins back the digits that costs.
+        return first + self._estimate(vector - apply(self._matrix, first))
+
+    def _estimate(self, vector: Tensor) -> Tensor:
+        reduced = self._gram.solve(apply(transpose(self._lower), vector))
+        return apply(self._lower, self._gram.solve(reduced * self._inverses))
+
+
+def diagonal(matrix: Tensor) -> Tensor:
+    return matrix.diagonal(0, -3, -2).transpose(-2, -1)
+
+
+def _largest(sizes: Tensor, least: Tensor) -> Tensor:
+    """Flags `(..., n, B)`: the first of the largest sizes, or none unless it exceeds `least`."""
+    best, wins = least, []
+    for size in sizes.split(1, -2):
+        wins.append(size > best)
+        best = torch.where(wins[-1], size, best)
+    flags, taken = [wins[-1]], wins[-1]
+    for win in reversed(wins[:-1]):
+        flags.insert(0, win & ~taken)
+        taken = taken | win
+    return join(flags, -2)
+
+
+def _resolution(positive: Tensor) -> Tensor:
+    # One graph serves both dtypes, so it has to find its precision by arithmetic.
+    is_single = positive * (1 + 2.0**-30) == positive
+    double = torch.full_like(positive, DOUBLE_RESOLUTION)
+    return torch.where(is_single, SINGLE_RESOLUTION, double)
