@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchrbd.api.evaluate import Array, check_model
 from torchrbd.compiler.operation import is_tracked
-from torchrbd.ik.arguments import positive_number, read_request, whole_number
+from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.kernels import ik_base_shift
+from torchrbd.ik.problem import Verdict
 from torchrbd.ik.search import search
 from torchrbd.model.model import Model
 
@@ -82,7 +83,10 @@ def solve_ik(
     if is_tracked(problems.tensors):
         q = with_gradients(problems, q, verdict.success)
         verdict = problems.judge(q)
+    return _result(request, q, verdict)
 
+
+def _result(request: Request, q: Tensor, verdict: Verdict) -> IKResult[Any]:
     fields = (q, verdict.success, verdict.error * request.scale, *verdict.misses.unbind(-1))
     shaped: list[Any] = [
         x.reshape((*request.batch, *x.shape[1:])).clone(memory_format=torch.contiguous_format)

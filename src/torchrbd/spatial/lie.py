@@ -63,7 +63,8 @@ def log_quaternion(quaternion: Tensor) -> Tensor:
     tangent_squared = torch.where(small, square, 0.0) * inverse_w * inverse_w
     length = torch.where(small, 1.0, square).sqrt()
     series = inverse_w * _polynomial(_ARCTANGENT, tangent_squared)
-    return torch.where(small, series, torch.atan2(length, w) / length) * (vector + vector)
+    half_vector: Tensor = torch.where(small, series, torch.atan2(length, w) / length) * vector
+    return 2 * half_vector
 
 
 def log_rotation(rotation: Tensor) -> Tensor:
