@@ -35,7 +35,7 @@ class Conversion:
         self._columns = places[self._columns]
 
     def __call__(self, tables: Tables, q: Tensor, rates: Mapping[str, Tensor]) -> list[Tensor]:
-        """`q (nq, B)` and then each of `rates`: any of `v`, `a` and `tau (nv, B)`. `a` needs `v`."""
+        """`q (nq, B)`, then `rates`: any of `v`, `a` and `tau (nv, B)`. `a` needs `v`."""
         if len(self._free) and rates:
             rotation = matrix_from_xyzw(tables.take(q, self._quaternions).unflatten(0, (-1, 4)))
             free = {

@@ -73,6 +73,8 @@ def _with_spheres(mujoco: Any, spec: Any, radius: float) -> Any:
             geom.meshname = geom.hfieldname = ""
     for material in spec.materials:
         material.textures = [""] * len(material.textures)
+    # In older MuJoCos, an element deletes itself.
+    delete = getattr(spec, "delete", lambda asset: asset.delete())
     for asset in (*spec.skins, *spec.meshes, *spec.hfields, *spec.textures):
-        spec.delete(asset)
+        delete(asset)
     return spec

@@ -1,6 +1,5 @@
 """Linear joint equalities as mimic joints."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -54,18 +53,20 @@ def _relation(model: Any, number: int, joints: list[Joint]) -> tuple[str, Mimic]
 
 
 def _impose(drives: dict[str, Mimic], follower: str, rule: Mimic) -> bool:
-    """Eliminate one coordinate from `drives`. False if the rule contradicts earlier ones.
+    """Eliminate one coordinate from `drives`. False if the rule disagrees with earlier ones.
 
     An equality has no direction, so a joint may come first in several, and they may form rings.
     """
     left, right = drives[follower], _through(rule, drives[rule.leader])
     gap = right.offset - left.offset
     # The equation is now: the sum of weight * coordinate = gap.
-    weights = {left.leader: left.multiplier}
-    weights[right.leader] = weights.get(right.leader, 0.0) - right.multiplier
-    terms = [(name, w) for name, w in weights.items() if name != _GROUND and abs(w) > _ROUNDING]
+    sides = ((left.leader, left.multiplier), (right.leader, -right.multiplier))
+    terms = [(name, weight) for name, weight in sides if name != _GROUND and weight]
+    if len(terms) == 2 and left.leader == right.leader:
+        # Solved exactly, a ring with rounded ratios such as 3 and 0.333 would seize up.
+        return max(abs(gap), abs(left.multiplier - right.multiplier)) <= _ROUNDING
     if not terms:
-        return math.isclose(gap, 0.0, abs_tol=_ROUNDING)
+        return abs(gap) <= _ROUNDING
     (eliminated, weight), (kept, other_weight), *_ = *terms, (_GROUND, 0.0)
     solution = Mimic(kept, -other_weight / weight, gap / weight)
     for name, drive in drives.items():

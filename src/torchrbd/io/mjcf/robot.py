@@ -75,7 +75,7 @@ def _check_numbers(model: Any, label: str) -> None:
             if len(bad := np.argwhere(~(np.abs(getattr(model, field)) <= MAX_MAGNITUDE))):
                 owner = "" if kind == "model" else f" of {names_of(model, kind)[bad[0, 0]]!r}"
                 raise RobotFileError(
-                    f"{label}: {field}{owner} must be finite, and at most {MAX_MAGNITUDE:g} in size."
+                    f"{label}: {field}{owner} must be finite and within ±{MAX_MAGNITUDE:g}."
                 )
     if not np.isfinite(model.opt.gravity).all() or np.isnan(model.jnt_range).any():
         raise RobotFileError(f"{label}: gravity must be finite, and no joint's range may be NaN.")
