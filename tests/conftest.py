@@ -7,6 +7,8 @@ import torch
 
 import torchrbd as rbd
 
+pytest.register_assert_rewrite("support")
+
 
 def pytest_configure(config):
     """Keep the tests out of the user's kernel cache. Workers inherit the folder and share it."""

@@ -1,31 +1,63 @@
 """Batched, differentiable rigid-body dynamics for PyTorch."""
 
+from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.api.backend import backend
+from torchrbd.api.centroidal import (
+    center_of_mass,
+    centroidal_map,
+    centroidal_momentum,
+    com_jacobian,
+)
+from torchrbd.api.configuration import difference, integrate, interpolate, pose_error
+from torchrbd.api.contacts import constrained_dynamics, impulse_dynamics, operational_space_inertia
+from torchrbd.api.convert import convert
+from torchrbd.api.derivatives import (
+    aba_derivatives,
+    inertial_parameters,
+    regressor,
+    rnea_derivatives,
+)
 from torchrbd.api.dynamics import aba, crba, rnea
+from torchrbd.api.frame_motion import frame_acceleration, frame_velocity, jacobian_dot
+from torchrbd.api.fusion.fuse import fuse
 from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.api.load import load
 from torchrbd.api.state import State
+from torchrbd.api.terms import (
+    bias_forces,
+    coriolis_matrix,
+    gravity_torque,
+    kinetic_energy,
+    mass_matrix_inverse,
+    passive_torque,
+    potential_energy,
+)
 from torchrbd.errors import (
     ArgumentError,
     ArgumentTypeError,
     BackendError,
     BackendWarning,
     Error,
+    MissingExtraError,
     ModelWarning,
     RobotFileError,
     SingularModelError,
     TraceError,
 )
+from torchrbd.ik import IKResult, solve_ik
 from torchrbd.model.model import Model
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "FRICTION_SPEED",
     "ArgumentError",
     "ArgumentTypeError",
     "BackendError",
     "BackendWarning",
     "Error",
+    "IKResult",
+    "MissingExtraError",
     "Model",
     "ModelWarning",
     "RobotFileError",
@@ -33,10 +65,38 @@ __all__ = [
     "State",
     "TraceError",
     "aba",
+    "aba_derivatives",
     "backend",
+    "bias_forces",
+    "center_of_mass",
+    "centroidal_map",
+    "centroidal_momentum",
+    "com_jacobian",
+    "constrained_dynamics",
+    "convert",
+    "coriolis_matrix",
     "crba",
+    "difference",
     "forward_kinematics",
+    "frame_acceleration",
+    "frame_velocity",
+    "fuse",
+    "gravity_torque",
+    "impulse_dynamics",
+    "inertial_parameters",
+    "integrate",
+    "interpolate",
     "jacobian",
+    "jacobian_dot",
+    "kinetic_energy",
     "load",
+    "mass_matrix_inverse",
+    "operational_space_inertia",
+    "passive_torque",
+    "pose_error",
+    "potential_energy",
+    "regressor",
     "rnea",
+    "rnea_derivatives",
+    "solve_ik",
 ]

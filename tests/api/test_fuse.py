@@ -16,7 +16,10 @@ GAIN = 2.0
 
 def controller(model, q, v, target):
     """Operational-space control of a position. It works on a batch as well as on one sample."""
-    pose, jacobian = rbd.forward_kinematics(model, q, "tool"), rbd.jacobian(model, q, "tool")[..., :3, :]
+    pose, jacobian = (
+        rbd.forward_kinematics(model, q, "tool"),
+        rbd.jacobian(model, q, "tool")[..., :3, :],
+    )
     mobility = jacobian @ torch.linalg.solve(rbd.crba(model, q), jacobian.mT)
     wanted = 100 * (target - pose[..., :3, 3])[..., None] - 20 * jacobian @ v[..., None]
     force = torch.linalg.solve(mobility, wanted)
@@ -43,8 +46,16 @@ def test_nested_arguments_results_and_in_dims(backend):
         total[:] = state["x"] * pair[0] + pair[1] + shift
         return {"total": scale * total, "flags": (total > 0, torch.where(state["on"], total, 0))}
 
-    x, a, b, shift, on = torch.randn(4, 3), torch.randn(3, 4), torch.randn(3), torch.randn(3), torch.rand(4) > 0.5
-    got = rbd.fuse(in_dims=(0, (1, None), None))(function)({"x": x, "on": on}, (a, b), 2.0, shift=shift)
+    x, a, b, shift, on = (
+        torch.randn(4, 3),
+        torch.randn(3, 4),
+        torch.randn(3),
+        torch.randn(3),
+        torch.rand(4) > 0.5,
+    )
+    got = rbd.fuse(in_dims=(0, (1, None), None))(function)(
+        {"x": x, "on": on}, (a, b), 2.0, shift=shift
+    )
     total = x * a.T + b + shift
     torch.testing.assert_close(got, {"total": 2 * total, "flags": (total > 0, total * on[:, None])})
 
@@ -79,7 +90,10 @@ def test_state_replace_and_inner_batches_work_inside(backend):
 
 
 def test_captured_tensors_are_read_at_every_call_and_get_gradients(backend):
-    gain, holder = torch.tensor([1.0, 2.0], requires_grad=True), types.SimpleNamespace(bias=torch.zeros(2))
+    gain, holder = (
+        torch.tensor([1.0, 2.0], requires_grad=True),
+        types.SimpleNamespace(bias=torch.zeros(2)),
+    )
     fused, x = rbd.fuse(lambda x: gain * x + holder.bias), torch.randn(3, 2)
     fused(x).sum().backward()
     torch.testing.assert_close(gain.grad, x.sum(0))
@@ -117,7 +131,12 @@ def test_captured_numbers_arrays_indices_and_helpers_are_not_frozen(monkeypatch)
         def helper(self, x):
             return x * GAIN + self.shift
 
-    tuned, table, array, order = Tuned(), {"k": [3.0]}, np.ones(2, dtype=np.float32), torch.tensor([0, 1])
+    tuned, table, array, order = (
+        Tuned(),
+        {"k": [3.0]},
+        np.ones(2, dtype=np.float32),
+        torch.tensor([0, 1]),
+    )
 
     def function(x):
         return tuned.helper(x[order]) * table["k"][0] + torch.as_tensor(array)

@@ -71,10 +71,14 @@ def test_elementary_functions_are_accurate_over_their_whole_range(dtype):
 
 BINARY = {
     "arithmetic": lambda a, b: (a - b) * a + 2 * b,
-    "alpha": lambda a, b: torch.add(a, b, alpha=3) * torch.sub(a, b, alpha=2) + torch.rsub(a, b, alpha=4),
+    "alpha": lambda a, b: (
+        torch.add(a, b, alpha=3) * torch.sub(a, b, alpha=2) + torch.rsub(a, b, alpha=4)
+    ),
     "div": torch.div,
     "atan2": torch.atan2,
-    "atan2_of_difference": lambda a, b: torch.atan2(b - a, -1 - a * a) + torch.atan2(-a - b, -1 - b * b),
+    "atan2_of_difference": lambda a, b: (
+        torch.atan2(b - a, -1 - a * a) + torch.atan2(-a - b, -1 - b * b)
+    ),
     "maximum": torch.maximum,
     "minimum": torch.minimum,
     "pow": torch.pow,
@@ -83,7 +87,9 @@ BINARY = {
     "logic": lambda a, b: a * ((a > 0) & (b > 0) | ~(a < b) ^ (b == 1)).to(a.dtype),
     "count": lambda a, b: a * (torch.stack([a, b]) > 0).sum() + ((a > 0) + (b > 0)),
     "lerp": lambda a, b: torch.lerp(a, b, 0.25),
-    "addcmul": lambda a, b: torch.addcmul(a, a, b, value=2) + torch.addcdiv(a, b, a * a + 1, value=3),
+    "addcmul": lambda a, b: (
+        torch.addcmul(a, a, b, value=2) + torch.addcdiv(a, b, a * a + 1, value=3)
+    ),
 }
 
 
@@ -93,7 +99,9 @@ def test_functions_of_two_numbers(name):
     check(BINARY[name], *torch.cartesian_prod(edges, edges).T)
 
 
-@pytest.mark.parametrize("function", [torch.atan2, torch.maximum, torch.minimum, torch.pow, torch.div])
+@pytest.mark.parametrize(
+    "function", [torch.atan2, torch.maximum, torch.minimum, torch.pow, torch.div]
+)
 def test_infinities_and_nan_in_functions_of_two_numbers(function):
     edges = torch.tensor([0.0, 1.0, -1.0, 2.5, -3.0, INF, -INF, NAN], dtype=torch.float64)
     a, b = torch.cartesian_prod(edges, edges).T
@@ -142,11 +150,17 @@ STRUCTURED = {
     "other_norms": lambda m, x: torch.linalg.vector_norm(x, INF) + torch.linalg.vector_norm(x, 3),
     "normalize": lambda m, x: functional.normalize(m, dim=1),
     "statistics": lambda m, x: m.var(0) + (m + torch.arange(3)).std(1) + x.softmax(0),
-    "indexing": lambda m, x: m[1:, [0, 2]].sum() + m[-1] + x[torch.tensor([2, 2, 0])] + m[..., None, 0],
-    "moves": lambda m, x: torch.cat([m.flip(0), m.roll(1, 1), m.triu(), x.repeat(2, 1)]).T.reshape(-1),
+    "indexing": lambda m, x: (
+        m[1:, [0, 2]].sum() + m[-1] + x[torch.tensor([2, 2, 0])] + m[..., None, 0]
+    ),
+    "moves": lambda m, x: torch.cat([m.flip(0), m.roll(1, 1), m.triu(), x.repeat(2, 1)]).T.reshape(
+        -1
+    ),
     "split": lambda m, x: m.chunk(3)[1] * x.unbind()[2] + functional.pad(x[:1], (1, 1), value=2.0),
     "index_add": lambda m, x: x.index_add(0, torch.tensor([0, 0, 2]), m[0], alpha=2),
-    "constants": lambda m, x: x * x.new_tensor([1.0, 2.0, 3.0]) + torch.full_like(x, 2) + x.new_ones(3),
+    "constants": lambda m, x: (
+        x * x.new_tensor([1.0, 2.0, 3.0]) + torch.full_like(x, 2) + x.new_ones(3)
+    ),
     "assignment": assigned,
     "masks": masked,
     "no_grad": without_gradient,

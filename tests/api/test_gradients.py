@@ -40,7 +40,9 @@ def test_first_and_second_derivatives_at_special_states(name, backend):
         return CORE[name](model, *state)
 
     options = {"fast_mode": True, "check_batched_grad": True}
-    assert gradcheck(function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options)
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
+    )
     assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
 
 
@@ -49,11 +51,19 @@ def test_derivatives_with_mimic_joints_wrenches_and_broadcasting(function, backe
     model = rbd.load(GEARED)
     q, v, a = random_state(model, 2)
     inputs = tracked(q[:, None], v, a[0], torch.randn(6, dtype=torch.float64))
-    assert gradcheck(lambda q, v, a, w: function(model, q, v, a, {"link4": w}), inputs, fast_mode=True, check_forward_ad=True)
+    assert gradcheck(
+        lambda q, v, a, w: function(model, q, v, a, {"link4": w}),
+        inputs,
+        fast_mode=True,
+        check_forward_ad=True,
+    )
 
 
 @pytest.mark.parametrize("mode", [func.jacrev, func.jacfwd])
-@pytest.mark.parametrize(("ours", "theirs"), [(rbd.rnea, pin.computeRNEADerivatives), (rbd.aba, pin.computeABADerivatives)])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(rbd.rnea, pin.computeRNEADerivatives), (rbd.aba, pin.computeABADerivatives)],
+)
 def test_derivatives_match_pinocchios(ours, theirs, mode, backend):
     model = rbd.load(BRANCHED, floating_base=True)
     oracle, (q, v, a) = Oracle(BRANCHED, model, add_base=True), random_state(model)
@@ -113,7 +123,9 @@ def test_transforms_agree_between_backends(name):
     assert_matches(run("fused"), expected, 1e-11)
 
 
-@pytest.mark.parametrize("mode", [lambda f, q: func.vmap(func.grad(f))(q), lambda f, q: torch.inference_mode()(f)(q)])
+@pytest.mark.parametrize(
+    "mode", [lambda f, q: func.vmap(func.grad(f))(q), lambda f, q: torch.inference_mode()(f)(q)]
+)
 def test_a_first_call_in_a_special_mode_leaves_nothing_behind(mode, backend):
     model = rbd.load(random_urdf(next(UNSEEN_SEEDS), 2, ["revolute"]))
     q = model.sample(2, dtype=torch.float64)
@@ -125,7 +137,9 @@ def test_opcheck():
     model = rbd.load(ARM)
     key = register(plan_for(model._skeleton, "rnea", ((),), ()).program)
     q, v, a = random_state(model, 3)
-    assert set(torch.library.opcheck(fused, (key, True, tracked(q, v[0], a))).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(fused, (key, True, tracked(q, v[0], a))).values()) == {
+        "SUCCESS"
+    }
 
 
 def test_without_gradients_autograd_is_not_involved(monkeypatch):

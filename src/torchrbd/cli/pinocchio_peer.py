@@ -12,6 +12,7 @@ from torchrbd.cli.options import Algorithm
 from torchrbd.model.model import Model
 
 Floats = NDArray[np.float64]
+_LARGEST_NV = 250
 
 
 class NoPeer(Exception):
@@ -29,6 +30,8 @@ class PinocchioPeer:
         path = robots.path(robot) if robot in robots.NAMES else Path(robot).expanduser()
         if path.suffix.lower() != ".urdf":
             raise NoPeer("Pinocchio is compared on URDF files only")
+        if model.nv > _LARGEST_NV:
+            raise NoPeer(f"Pinocchio is compared up to nv = {_LARGEST_NV}; its memory grows as nv³")
         self._pin, self._threads = pinocchio, threads
         try:
             self._model = pinocchio.buildModelFromUrdf(str(path), mimic=mimic is not False)

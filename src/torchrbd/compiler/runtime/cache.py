@@ -9,8 +9,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".kernel"
 _ABANDONED_AFTER_SECONDS = 3600
@@ -30,8 +28,11 @@ _COMPILER_SOURCE = source_digest(Path(__file__).parents[1])
 
 def folder() -> Path:
     """`TORCHRBD_CACHE_DIR`, or the system's place for a user's caches."""
-    chosen = os.environ.get("TORCHRBD_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("torchrbd")
+    if chosen := os.environ.get("TORCHRBD_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs  # here, so that the GPU tests run on a machine without it
+
+    return platformdirs.user_cache_path("torchrbd")
 
 
 def cached(key: object, build: Callable[[], bytes]) -> bytes:

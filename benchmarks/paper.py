@@ -1,0 +1,16 @@
+"""The five robots of the bard paper's benchmark, each with the frame that it times."""
+
+import torchrbd as rbd
+
+BATCH = 4096
+ROBOTS = {
+    "xarm7": "link7",
+    "spined_dog": "front_right_leg_lower",
+    "go2": "RR_calf",
+    "h1": "right_elbow_link",
+    "g1_23dof": "right_wrist_roll_rubber_hand",
+}
+
+
+def load(folder, name):
+    return rbd.load(folder / f"{name}.urdf", floating_base=name != "xarm7")

@@ -1,0 +1,123 @@
+import ctypes
+import math
+import mmap
+
+import pytest
+import torch
+
+import torchrbd as rbd
+from torchrbd.cli.kernel import program_of
+from torchrbd.cli.options import Algorithm
+from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen.simd import simd_module
+from torchrbd.compiler.runtime.cpu import CpuKernel
+
+from support.compare import assert_matches, random_state
+from support.kernels import listing_of, rows_of, run_kernel
+from support.oracle import Oracle
+from support.robots import BRANCHED
+
+# LLVM splits vectors that are wider than the host's, so every lowering runs everywhere.
+every_width = pytest.mark.parametrize("vector_bits", [128, 256, 512])
+every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+
+
+@every_width
+@every_dtype
+def test_every_lowering_matches_pinocchio(vector_bits, dtype):
+    model = rbd.load(BRANCHED, floating_base=True)
+    program, state = program_of(model, Algorithm.rnea, ""), random_state(model, 37, dtype=dtype)
+    kernel = CpuKernel(program.graph(), program.signature.widths, 8 * dtype.itemsize, vector_bits)
+    expected = Oracle(BRANCHED, model, add_base=True).over("rnea", *state)
+    assert_matches(
+        run_kernel(kernel, program.graph(), *state), expected, 20 * torch.finfo(dtype).eps
+    )
+
+
+def fenced(count, width, dtype, at_end):
+    """A tensor that touches a page which may be neither read nor written."""
+    memory = mmap.mmap(-1, 3 * mmap.PAGESIZE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for page in (start, start + 2 * mmap.PAGESIZE):
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE), 0)
+            == 0
+        )
+    offset = 2 * mmap.PAGESIZE - count * width * dtype.itemsize if at_end else mmap.PAGESIZE
+    return torch.frombuffer(memory, dtype=dtype, count=count * width, offset=offset).view(
+        count, width
+    )
+
+
+@every_width
+@every_dtype
+@pytest.mark.parametrize("width", [1, 3, 4, 7])
+def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, width):
+    listing = listing_of(lambda x: 2 * x.flip(0), width)
+    kernel = CpuKernel(listing, [width], 8 * dtype.itemsize, vector_bits)
+    for count in range(1, 35):
+        for at_end in (False, True):
+            x, y = (
+                fenced(count, width, dtype, at_end).normal_(),
+                fenced(count, width, dtype, at_end),
+            )
+            kernel.launch(count, rows_of(x, y))
+            assert torch.equal(y, 2 * x.flip(1))
+
+
+@every_width
+@every_dtype
+def test_sine_and_cosine_at_any_angle(vector_bits, dtype):
+    info, fast = torch.finfo(dtype), 1e6 if dtype == torch.float32 else 1e15
+    sizes = torch.cat(
+        [
+            torch.logspace(-3, math.log10(info.max) - 0.01, 2000, dtype=torch.float64),
+            fast * torch.rand(2000, dtype=torch.float64) * 1.1,
+        ]
+    )
+    edges = torch.tensor(
+        [0, fast, info.max, math.pi, math.inf, -math.inf, math.nan], dtype=torch.float64
+    )
+    x = torch.cat([sizes, -sizes, edges]).to(dtype)
+    x = x[torch.randperm(len(x)), None]
+    listing = listing_of(lambda x: torch.cat([x.sin(), x.cos()]), 1)
+    got = run_kernel(CpuKernel(listing, [1], info.bits, vector_bits), listing, x)
+    exact = [
+        [math.sin(a), math.cos(a)] if math.isfinite(a) else [math.nan] * 2 for a in x[:, 0].tolist()
+    ]
+    torch.testing.assert_close(
+        got.double(),
+        torch.tensor(exact, dtype=torch.float64),
+        rtol=0,
+        atol=1.5 * info.eps,
+        equal_nan=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "register"),
+    [
+        (llvm.Target("aarch64-unknown-linux-gnu", "neoverse-n1"), "fmla"),
+        (llvm.Target("arm64-apple-darwin", "apple-m1"), "fmla"),
+        (llvm.Target("x86_64-unknown-linux-gnu", "x86-64"), "%xmm"),
+        (llvm.Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2"), "%ymm"),
+        (llvm.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), "%zmm"),
+    ],
+    ids=lambda value: getattr(value, "cpu", ""),
+)
+def test_code_compiles_for_other_processors_at_their_width_without_gathers(target, register):
+    program = program_of(rbd.load(BRANCHED), Algorithm.aba, "")
+    for bits in (32, 64):
+        text = llvm.assembly(
+            simd_module(program.graph(), program.signature.widths, bits, target.vector_bits), target
+        )
+        assert register in text and "gather" not in text and "scatter" not in text
+
+
+def test_a_processor_without_fma_gets_the_same_sines(monkeypatch):
+    if "x86_64" not in llvm.host().triple:
+        pytest.skip("needs an x86 host")
+    baseline = llvm.Target(llvm.host().triple, "x86-64")
+    monkeypatch.setattr(llvm, "host", lambda: baseline)
+    listing, x = listing_of(torch.sin, 1), 1e14 * torch.rand(50, 1, dtype=torch.float64)
+    assert_matches(run_kernel(CpuKernel(listing, [1], 64), listing, x), x.sin(), 1e-15)

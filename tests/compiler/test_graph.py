@@ -1,0 +1,66 @@
+import random
+
+import pytest
+import torch
+
+from torchrbd.compiler import graph
+from torchrbd.compiler.codegen import simd
+from torchrbd.compiler.graph import ONE, ZERO, Graph, GraphTooLarge
+from torchrbd.compiler.runtime.cpu import CpuKernel
+
+from support.compare import assert_matches
+from support.kernels import listing_of, run_kernel
+
+
+def test_constants_fold_and_equal_expressions_merge():
+    g = Graph()
+    a, b = g.inputs(0, (2,))
+    assert g.add(g.mul(a, ONE), g.mul(b, ZERO)) == a
+    assert g.mul(g.neg(a), b) == g.mul(a, g.neg(b)) == g.neg(g.mul(b, a))
+    assert g.mul(g.const(-2), a) == g.neg(g.mul(a, g.const(2)))
+    assert g.sub(g.add(a, b), g.add(b, a)) == ZERO
+    assert g.apply("cos", g.sub(g.const(3), g.const(3))) == ONE
+    assert g.nodes[g.div(a, a)][0] == g.nodes[g.div(ZERO, a)][0] == "div"
+
+
+def test_unused_work_is_dropped():
+    assert listing_of(lambda x: (x.sin() * x)[:1], 5).operations() == 2
+
+
+def test_tracing_stops_early_when_a_graph_is_far_too_large(monkeypatch):
+    monkeypatch.setattr(graph, "_MAX_NODES", 100)
+    with pytest.raises(GraphTooLarge):
+        listing_of(lambda x: torch.outer(x, x)[0, :1], 20)
+
+
+def random_function(seed):
+    def function(x):
+        rng, values = random.Random(seed), list(x.unbind(-1))
+        for _ in range(150):
+            a, b, c, d = (
+                rng.choice(values[-12:] if rng.random() < 0.7 else values) for _ in range(4)
+            )
+            forms = [
+                a * b - c * d,
+                -(a * b) - c,
+                c - (a * b + 0.5 * d),
+                (a * b - c * c) - (d * a - b * b),
+                -a,
+                a * a + a * a,
+            ]
+            values.append(rng.choice(forms) if rng.random() < 0.5 else rng.choice(forms).sin())
+        return torch.stack(
+            [*rng.choices(values, k=8), -values[-1], values[0], 0 * values[0] - 2], -1
+        )
+
+    return function
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_expressions_survive_fusing_scheduling_and_splitting(seed, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(simd, "_PART_SIZE", 7)
+    function, x = random_function(seed), torch.rand(9, 5, dtype=torch.float64) - 0.5
+    listing = listing_of(function, 5)
+    assert simd.simd_module(listing, [5], 64, 128).count("define internal void @part") > 3
+    assert_matches(run_kernel(CpuKernel(listing, [5], 64), listing, x), function(x), 1e-10)

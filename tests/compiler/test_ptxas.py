@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+import torchrbd as rbd
+from torchrbd.cli.kernel import assembly_of, program_of
+from torchrbd.cli.options import Algorithm
+from torchrbd.cli.ptxas import assemble
+
+from support.robots import BRANCHED, PAPER_ROBOTS, paper_robot
+
+pytestmark = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the path")
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+@pytest.mark.parametrize("algorithm", Algorithm)
+def test_every_kernel_assembles(algorithm, backward):
+    program = program_of(rbd.load(BRANCHED, floating_base=True), algorithm, "link3", backward)
+    for target, bits in (("sm_75", 32), ("sm_89", 64), ("sm_90", 32), ("sm_120", 64)):
+        assert 0 < assemble(assembly_of(program, bits, target), target).registers <= 255
+
+
+SPILL_LIMITS = [
+    (name, a, 0) for name in PAPER_ROBOTS for a in ("forward_kinematics", "jacobian", "rnea")
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "most"), [*SPILL_LIMITS, ("go2", "aba", 0), ("g1_23dof", "aba", 1499)]
+)
+def test_register_spills(name, algorithm, most):
+    path, floating = paper_robot(name)
+    program = program_of(
+        rbd.load(path, floating_base=floating), Algorithm(algorithm), PAPER_ROBOTS[name]
+    )
+    assert assemble(assembly_of(program, 32, "sm_90"), "sm_90").spilled_bytes <= most
