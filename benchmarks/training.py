@@ -62,10 +62,13 @@ def controller(model, q, v, target):
 
 
 def fusion(model, dtype):
-    q, v, _ = random_state(model, BATCH, dtype)
-    arguments = (model, q, v, rbd.forward_kinematics(model, q.flip(0), "link7"))
-    unfused, fused = partial(controller, *arguments), partial(rbd.fuse(controller), *arguments)
-    assert (fused() - unfused()).abs().max() < 1e-3 * unfused().abs().max()
+    q, v, _ = random_state(model, BATCH, torch.float64)
+    state, kernel = (q, v, rbd.forward_kinematics(model, q.flip(0), "link7")), rbd.fuse(controller)
+    # Compared in float64: near singular poses, float32 blurs both versions alike.
+    torch.testing.assert_close(kernel(model, *state), controller(model, *state))
+    unfused, fused = (
+        partial(f, model, *(x.to(dtype) for x in state)) for f in (controller, kernel)
+    )
     report(f"xArm7 operational-space controller, {dtype}, unfused / fused", unfused, fused)
 
 

@@ -10,7 +10,7 @@ import torch
 
 import torchrbd as rbd
 
-from support.calls import CORE
+from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
 from support.robots import ARM, BRANCHED
 
@@ -31,6 +31,15 @@ def test_any_leading_dimensions(call, model, backend):
     )
     assert_matches(call(model, *(x[4] for x in state)), flat[4])
     assert call(model, *(x[:0] for x in state)).shape == (0, *flat.shape[1:])
+
+
+@pytest.mark.parametrize("call", TOOLBOX.values(), ids=TOOLBOX)
+def test_the_other_functions_take_no_batch_or_an_empty_one(call, model):
+    state = random_state(model, 2)
+    with rbd.backend("torch"):
+        both = call(model, *state)
+        assert_matches(call(model, *(x[1] for x in state)), both[1])
+        assert call(model, *(x[:0] for x in state)).shape == (0, *both.shape[1:])
 
 
 def test_arguments_broadcast_from_the_right(model, backend):

@@ -12,6 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import torchrbd as rbd
 from torchrbd.compiler.runtime.cpu import CpuKernel
 
+from support.calls import TOOLBOX
 from support.compare import assert_matches, random_state
 from support.counting import count_calls
 from support.robots import ARM, chain_urdf, random_urdf
@@ -71,6 +72,19 @@ def test_an_edited_constant_is_noticed_by_compiled_code():
     model.mass[1] = 5
     with pytest.raises(rbd.ArgumentError, match="model.mass"):
         fast(q)
+
+
+def test_every_other_function_compiles_whole():
+    model = rbd.load(chain_urdf(1), floating_base=True)
+
+    def everything(*state):
+        return {name: call(model, *state) for name, call in TOOLBOX.items()}
+
+    state = random_state(model, 3)
+    with rbd.backend("torch"):
+        expected = everything(*state)
+    torch.testing.assert_close(compiled(everything)(*state), expected)
+    torch.testing.assert_close(rbd.fuse(everything)(*state), expected)
 
 
 def jvp(f):

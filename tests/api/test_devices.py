@@ -6,11 +6,36 @@ from torch._subclasses import FakeTensorMode
 
 import torchrbd as rbd
 
-from support.calls import CORE
+from support.calls import CORE, TOOLBOX
 from support.counting import Operations
-from support.robots import BRANCHED, GEARED
+from support.robots import ARM, BRANCHED, GEARED
 
 HOST_TRAFFIC = {"_to_copy", "copy_", "lift_fresh", "_local_scalar_dense", "nonzero", "is_nonzero"}
+
+
+class WithoutDeviceGuards(torch.overrides.TorchFunctionMode):
+    """Indexing and `contiguous` select the device first, which a CPU build cannot, even in fake."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is torch.Tensor.contiguous:
+            return args[0].clone(memory_format=torch.contiguous_format)
+        if func is not torch.Tensor.__getitem__:
+            return func(*args, **(kwargs or {}))
+        x, index = args[0], args[1] if isinstance(args[1], tuple) else args[1:]
+        dim = 0
+        for k, part in enumerate(index):
+            if part is Ellipsis:
+                dim = x.dim() - sum(later is not None for later in index[k + 1 :])
+            elif isinstance(part, int):
+                x = x.select(dim, part)
+            else:
+                x = (
+                    x.unsqueeze(dim)
+                    if part is None
+                    else torch.ops.aten.slice(x, dim, part.start, part.stop)
+                )
+                dim += 1
+        return x
 
 
 def check_no_host_traffic(call, model, device):
@@ -35,10 +60,15 @@ def test_the_torch_backend_neither_copies_from_the_host_nor_waits(urdf, call):
     check_no_host_traffic(call, varied, "meta")
 
 
+@pytest.mark.parametrize("call", TOOLBOX.values(), ids=TOOLBOX)
+def test_nor_does_it_for_the_other_functions(call):
+    check_no_host_traffic(call, rbd.load(ARM, floating_base=True), "meta")
+
+
 @pytest.mark.parametrize("call", CORE.values(), ids=CORE)
 def test_the_torch_backend_on_fake_cuda_tensors(call):
     model = rbd.load(BRANCHED, floating_base=True)
-    with FakeTensorMode():
+    with FakeTensorMode(), WithoutDeviceGuards():
         check_no_host_traffic(call, model, "cuda:0")
 
 

@@ -30,8 +30,8 @@ def check(function, *inputs):
 
 UNARY = {
     name: getattr(torch, name)
-    for name in """abs neg sign sqrt rsqrt reciprocal square sin cos tan asin acos atan exp expm1 log
-    log1p log2 log10 tanh sigmoid relu floor ceil round trunc deg2rad rad2deg""".split()  # noqa: SIM905
+    for name in """abs neg sign sqrt rsqrt reciprocal square sin cos tan asin acos atan exp expm1
+    log log1p log2 log10 tanh sigmoid relu floor ceil round trunc deg2rad rad2deg""".split()  # noqa: SIM905
 } | {
     "softplus": functional.softplus,
     "elu": functional.elu,

@@ -20,7 +20,6 @@ from support.counting import count_calls
 from support.oracle import Oracle
 from support.robots import ARM, BRANCHED, GEARED, chain_urdf, random_urdf
 
-
 UNSEEN_SEEDS = itertools.count(1000)
 
 

@@ -49,8 +49,8 @@ def rebuilt(model, values):
             for i, j in zip(*np.triu_indices(3), strict=True)
         )
         parts.append(
-            f'<link name="{link.name}"><inertial><origin xyz="{xyz}"/><mass value="{values["mass"][k]}"/>'
-            f"<inertia {moments}/></inertial></link>"
+            f'<link name="{link.name}"><inertial><origin xyz="{xyz}"/>'
+            f'<mass value="{values["mass"][k]}"/><inertia {moments}/></inertial></link>'
         )
         for joint in link.joints if link.parent >= 0 else ():
             xyz, rpy, axis = (

@@ -15,11 +15,11 @@ from torchrbd.compiler.codegen.simt import simt_module
 from torchrbd.compiler.runtime import cuda
 from torchrbd.compiler.runtime.kernel import Unavailable
 
-from support.calls import CORE
+from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
 from support.kernels import listing_of, rows_of, run_kernel
 from support.oracle import Oracle
-from support.robots import ARM, BRANCHED
+from support.robots import ARM, BRANCHED, chain_urdf
 from support.simulated_gpu import HostKernel, SimulatedDriver
 
 STREAM = 0xABC0
@@ -69,6 +69,16 @@ def test_one_launch_per_call_matches_pinocchio(name, dtype, tolerance, gpu):
     CORE[name](model, *state)
     assert [call["values"][0] for call in gpu.launches] == [4, 70, 70]  # the first is the check
     assert {call["stream"] for call in gpu.launches} == {STREAM} and gpu.contexts() == [0]
+
+
+@pytest.mark.parametrize("call", TOOLBOX.values(), ids=TOOLBOX)
+def test_the_other_functions_pass_their_first_use_check(call, gpu):
+    model = unseen(chain_urdf(1), floating_base=True)
+    state = random_state(model, 3, dtype=torch.float32)
+    with rbd.backend("torch"):
+        expected = call(model, *(x.double() for x in state))
+    with rbd.backend("fused"):
+        assert_matches(call(model, *state), expected, 1e-4)
 
 
 def test_derivative_and_fuse_kernels_are_checked_and_right(gpu):
@@ -159,7 +169,7 @@ def test_a_card_gets_the_newest_ptx_that_it_can_run(capability, target, gpu):
 
 
 def miscompile(gpu):
-    gpu.edit = lambda module: module.replace("fmul", "fadd")
+    gpu.edit = lambda module: module.replace("= fmul ", "= fadd ")
 
 
 def failing(call):

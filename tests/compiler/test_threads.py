@@ -65,7 +65,7 @@ if __name__ == "__main__":
         rbd.crba(model, q)
         threading.Thread(target=rbd.rnea, args=(model, q, q, q)).start()
     with multiprocessing.get_context(sys.argv[1].split("-")[0]).Pool(1) as pool:
-        got = pool.apply_async(work, (model, q)).get(timeout=120)
+        got = pool.apply_async(work, (model, q)).get(timeout=60)
     import torchrbd as rbd
     assert (got == rbd.crba(rbd.load("arm7"), q).numpy()).all()
 """

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -44,7 +45,7 @@ def crba(tiers: Tiers) -> Tensor:
             forces = crossing.force_to_parent(forces)
     weighted = join(entries, 0) * tables.constant(plan.weights)
     distinct = tables.add_up(weighted, plan.targets, plan.distinct + 1)
-    return tables.take(distinct, plan.layout).unflatten(0, (nv, nv))
+    return torch.unflatten(tables.take(distinct, plan.layout), 0, (nv, nv))
 
 
 class _Step(NamedTuple):

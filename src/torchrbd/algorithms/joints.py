@@ -79,7 +79,9 @@ def _quaternion_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: 
 
 def _positions(rig: Rig, group: JointGroup, q: Tensor) -> Tensor:
     joints = len(group.rows)
-    return rig.tables.take(q, group.entries).unflatten(0, (joints, len(group.entries) // joints))
+    return torch.unflatten(
+        rig.tables.take(q, group.entries), 0, (joints, len(group.entries) // joints)
+    )
 
 
 def motion_axes(rig: Rig, tree: Tree, q: Tensor) -> Tensor:

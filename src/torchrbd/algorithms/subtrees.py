@@ -12,6 +12,7 @@ light, distant link against its mass times its distance squared.
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrbd.algorithms.crba import composite_inertias
@@ -91,7 +92,7 @@ def joint_matrix(tiers: Tiers, own: Tensor, passed: Tensor, beyond: Tensor) -> T
     tables, pairs, nv = tiers.tables, tiers.tree.table(_pairs), tiers.tree.coordinates.nv
     within = dot(tables.take(tiers.axes, pairs.feeling), tables.take(own, pairs.changed, -3))
     entries = join([within, along_pairs(tiers, passed, tiers.axes), beyond], -2)
-    return tables.add_up(entries, pairs.places, nv * nv, -2).unflatten(-2, (nv, nv))
+    return torch.unflatten(tables.add_up(entries, pairs.places, nv * nv, -2), -2, (nv, nv))
 
 
 class _Step(NamedTuple):

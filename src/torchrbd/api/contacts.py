@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrbd.algorithms import contacts
 from torchrbd.algorithms.jacobian import supports
 from torchrbd.algorithms.tiers import Tiers
-from torchrbd.api.evaluate import Array, as_tensor, evaluate
+from torchrbd.api.evaluate import Array, as_tensor, evaluate, evaluate_all
 from torchrbd.api.frames import (
     Selection,
     WrenchSlots,
@@ -64,7 +64,7 @@ def constrained_dynamics(
     if acceleration is not None:
         inputs["acceleration"] = acceleration
     options = (*_contact_options(frames, kind, active), pushed, acceleration is not None)
-    return evaluate(_constrained_dynamics, model, options, inputs)
+    return evaluate_all(_constrained_dynamics, model, options, inputs)
 
 
 @operation
@@ -114,7 +114,7 @@ def impulse_dynamics(
     """
     inputs = {"q": q, "v": v, "restitution": _restitution(restitution, q), **_mask_input(active, q)}
     options = _contact_options(frames, kind, active)
-    return evaluate(_impulse_dynamics, model, options, inputs)
+    return evaluate_all(_impulse_dynamics, model, options, inputs)
 
 
 @operation

@@ -6,8 +6,8 @@ from torchrbd.algorithms.conversion import Conversion
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.likeness import paired_slots
 from torchrbd.api.plan import Binding, operation
-from torchrbd.compiler.tracing.trace import isolated
 from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.isolation import isolated
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import SKELETONS, Skeleton
 

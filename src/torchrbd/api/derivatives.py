@@ -8,7 +8,7 @@ from torch import Tensor
 from torchrbd.algorithms import derivatives
 from torchrbd.algorithms.regressor import inertial_parameters as parameters_of
 from torchrbd.algorithms.regressor import regressor as regressor_of
-from torchrbd.api.evaluate import Array, check_model, evaluate
+from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
 from torchrbd.api.frames import WrenchSlots, wrench_inputs
 from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
@@ -26,7 +26,7 @@ def rnea_derivatives(
     world-aligned `wrenches` stay fixed. The last is the mass matrix, with both triangles.
     """
     frames, external = wrench_inputs(wrenches)
-    return evaluate(_rnea_derivatives, model, (frames,), {"q": q, "v": v, "a": a, **external})
+    return evaluate_all(_rnea_derivatives, model, (frames,), {"q": q, "v": v, "a": a, **external})
 
 
 @operation
@@ -49,7 +49,9 @@ def aba_derivatives(
     the world-aligned `wrenches` stay fixed. The last is the inverse of the mass matrix.
     """
     frames, external = wrench_inputs(wrenches)
-    return evaluate(_aba_derivatives, model, (frames,), {"q": q, "v": v, "tau": tau, **external})
+    return evaluate_all(
+        _aba_derivatives, model, (frames,), {"q": q, "v": v, "tau": tau, **external}
+    )
 
 
 @operation

@@ -19,7 +19,7 @@ Array = TypeVar("Array", Tensor, NDArray[Any])
 
 
 class Snapshot(Model):
-    """A model that is used with one unchanging `q`, so that the torch backend can keep its tiers."""
+    """A model that is used with one unchanging `q`, so the torch backend can keep its tiers."""
 
     __slots__ = ("tiers",)
 
@@ -30,11 +30,24 @@ class Snapshot(Model):
 
 
 def evaluate(
+    name: str,
+    model: Model,
+    options: tuple[Any, ...],
+    inputs: dict[str, Any],
+    out: Array | None = None,
+) -> Array:
+    """`evaluate_all` for an operation that has one result, which may go into `out`."""
+    results: Any = evaluate_all(name, model, options, inputs, out)
+    result: Array = results[0] if len(results) == 1 else results
+    return result
+
+
+def evaluate_all(
     name: str, model: Model, options: tuple[Any, ...], inputs: dict[str, Any], out: Any = None
-) -> Any:
+) -> tuple[Any, ...]:
     """Run the registered operation `name`. `inputs` holds `q` and then its other arguments.
 
-    The result is a tensor, or a tuple where the operation has several. NumPy in gives NumPy out.
+    NumPy in gives NumPy out.
     """
     check_model(model)
     tensors, arrays = list(inputs.values()), 0
@@ -61,10 +74,8 @@ def evaluate(
         results = execute(plan.program, tensors, current_backend(), target, reference)
 
     if out is not None:
-        return out
-    if wants_numpy:
-        results = [y.numpy() for y in results]
-    return results[0] if len(results) == 1 else tuple(results)
+        return (out,)
+    return tuple([y.numpy() for y in results] if wants_numpy else results)
 
 
 def check_model(model: object) -> None:

@@ -14,9 +14,10 @@ from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
 from torchrbd.compiler.signature import Signature
-from torchrbd.compiler.tracing.trace import isolated, trace
+from torchrbd.compiler.tracing.trace import trace
 from torchrbd.compiler.verification import SAMPLES
 from torchrbd.errors import ArgumentTypeError
+from torchrbd.isolation import isolated
 from torchrbd.model.exposed import check_every_model
 from torchrbd.model.rig import Rig
 from torchrbd.model.sampling import sample_configurations
@@ -49,7 +50,8 @@ BINDERS: dict[str, Binder] = {}
 def operation(binder: Binder) -> str:
     """Register a binder, and return the name by which `evaluate` and compiled graphs know it."""
     name = binder.__name__.lstrip("_")
-    BINDERS[name] = binder
+    if BINDERS.setdefault(name, binder).__module__ != binder.__module__:
+        raise AssertionError(f"two operations are named {name}")
     return name
 
 

@@ -64,12 +64,8 @@ def bench(
         )
     frame, state = frame or deepest_link(model), random_state(model, batch, dtype.to_torch())
     model._skeleton.assembly.find(frame)
-    print(
-        printable(
-            f"{model.name}: nv = {model.nv}, batch {batch}, {dtype}, {threads} threads, frame {frame}"
-        ),
-        flush=True,
-    )
+    setting = f"nv = {model.nv}, batch {batch}, {dtype}, {threads} threads, frame {frame}"
+    print(printable(f"{model.name}: {setting}"), flush=True)
     rows, notes = [], []
     try:
         peer = PinocchioPeer(robot, model, mimic, threads)

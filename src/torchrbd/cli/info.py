@@ -12,10 +12,10 @@ def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) 
     """Print a robot's tree, joints, limits and masses, and the layout of q and v."""
     model = load(robot, floating_base=floating_base, mimic=mimic)
     description, coordinates = model._skeleton.description, model._skeleton.coordinates
+    base, mass = "floating" if model.floating_base else "fixed", float(model.mass.sum())
     print(
-        f"{printable(model.name)}: {len(model.link_names)} links, {float(model.mass.sum()):.4g} kg, "
-        f"{'floating' if model.floating_base else 'fixed'} base, nq = {model.nq}, nv = {model.nv}, "
-        f"convention {model.convention}\n"
+        f"{printable(model.name)}: {len(model.link_names)} links, {mass:.4g} kg, {base} base, "
+        f"nq = {model.nq}, nv = {model.nv}, convention {model.convention}\n"
     )
     print_table(["link", "joint", "mass (kg)"], _tree(description), text_columns=2)
     print()
@@ -40,7 +40,7 @@ def _tree(description: Description) -> list[list[str]]:
 
 
 def _summary(joint: Joint) -> str:
-    details = [joint.kind if joint.locked is None else "locked"]
+    details: list[str] = [joint.kind if joint.locked is None else "locked"]
     if joint.moves and joint.nv == 1:
         details.append("axis " + " ".join(f"{x + 0.0:.3g}" for x in joint.axis))
     if joint.mimic:
@@ -69,7 +69,9 @@ def _base_layout(coordinates: Coordinates) -> str:
         "world" if flag else "base"
         for flag in (convention.linear_in_world, convention.angular_in_world)
     )
+    order = "wxyz" if convention.xyzw[0] else "xyzw"
     return (
-        f"q[0:3] is the base's position, and q[3:7] its quaternion, {'wxyz' if convention.xyzw[0] else 'xyzw'}.\n"
-        f"v[0:3] is its linear velocity in {linear} axes, and v[3:6] its angular velocity in {angular} axes."
+        f"q[0:3] is the base's position, and q[3:7] its quaternion, {order}.\n"
+        f"v[0:3] is its linear velocity in {linear} axes, "
+        f"and v[3:6] its angular velocity in {angular} axes."
     )

@@ -1,4 +1,4 @@
-"""Run a program on real tensors, with no autograd, and on the torch backend if its kernel cannot."""
+"""Run a program on real tensors with no autograd: its kernel, or failing that plain PyTorch."""
 
 import warnings
 from collections.abc import Sequence

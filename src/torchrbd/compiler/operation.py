@@ -43,7 +43,7 @@ def call(program: Program, strict: bool, tensors: Sequence[Tensor]) -> Sequence[
     if any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
         return _call_under_legacy_vmap(program, strict, tensors)
     if is_tracked(tensors):
-        results: Sequence[Tensor] = Fused.apply(program, strict, *tensors)
+        results: Sequence[Tensor] = Fused.apply(program, strict, *tensors)  # type: ignore[no-untyped-call]
         return results
     return Fused.forward(program, strict, *tensors)
 

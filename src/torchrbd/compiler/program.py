@@ -17,8 +17,8 @@ from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
 from torchrbd.compiler.runtime.kernel import Kernel, Unavailable
 from torchrbd.compiler.signature import BITS, Signature, as_rows
-from torchrbd.compiler.tracing.trace import isolated
 from torchrbd.compiler.verification import SAMPLES, verify
+from torchrbd.isolation import isolated
 from torchrbd.lazy import lazy
 
 Recipe = tuple[str, tuple[int, ...], tuple[int, ...]]
@@ -112,7 +112,7 @@ class Program:
         )
         if not count:
             return results
-        size, rows, alive = first.itemsize, [], []
+        size, rows, alive = first.itemsize, list[int](), []
         for x, shape, width in zip(
             tensors, self.signature.shapes, self.signature.widths, strict=True
         ):

@@ -90,7 +90,7 @@ def is_plain(x: object) -> bool:
 
 
 def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:
-    """`x` as equally spaced, packed rows, and their stride in elements. It copies only if it must."""
+    """`x` as equally spaced, packed rows, and their stride in elements. Copies if it must."""
     if x._is_zerotensor():
         return torch.zeros(shape, dtype=x.dtype, device=x.device), 0
     if x.numel() and not x.untyped_storage().nbytes():

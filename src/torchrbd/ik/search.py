@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.compiler.tracing.trace import isolated
 from torchrbd.ik.kernels import ROWS, ik_iteration
 from torchrbd.ik.problem import Problems
+from torchrbd.isolation import isolated
 from torchrbd.model.sampling import sample_configurations
 
 _FIRST_LEVEL = math.log(0.1)

@@ -50,6 +50,8 @@ class Joint:
     friction: float = 0.0
     mimic: Mimic | None = None
     locked: Vector | None = None
+    torque_offset: float = 0.0
+    """What the joint's sensor reads in excess of the true torque. The dynamics ignore it."""
 
     @property
     def nq(self) -> int:

@@ -40,9 +40,8 @@ def _ranges(skeleton: Skeleton, dtype: torch.dtype) -> tuple[NDArray[np.floating
     has_lower, has_upper = lower > -1e9, upper < 1e9
     lower = np.where(has_lower, lower, np.where(has_upper, upper - 2 * reach, -reach))
     upper = np.where(has_upper, upper, lower + 2 * reach)
-    low, high = (
-        x.astype(np.float32 if dtype == torch.float32 else np.float64) for x in (lower, upper)
-    )
+    kind: type[np.floating] = np.float32 if dtype == torch.float32 else np.float64
+    low, high = lower.astype(kind), upper.astype(kind)
     return (
         np.where(low < lower, np.nextafter(low, high), low),
         np.where(high > upper, np.nextafter(high, low), high),

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchrbd.isolation import isolated
 from torchrbd.model import derived
 from torchrbd.model.assembly import Assembly
 from torchrbd.model.coordinates import Coordinates
@@ -65,4 +66,5 @@ SKELETONS: weakref.WeakValueDictionary[str, Skeleton] = weakref.WeakValueDiction
 
 def skeleton_of(description: Description) -> Skeleton:
     key = hashlib.sha256(to_json(description).encode()).hexdigest()
-    return SKELETONS.get(key) or SKELETONS.setdefault(key, Skeleton(description, key))
+    known = SKELETONS.get(key)
+    return known or SKELETONS.setdefault(key, isolated(lambda: Skeleton(description, key)))

@@ -7,7 +7,8 @@ from typing import Any
 from torchrbd.errors import RobotFileError
 from torchrbd.model.description import Description, Joint, Link, Mimic, Site
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 lacks the joints' `torque_offset`, which then reads as zero."""
 
 
 def to_json(description: Description) -> str:
@@ -38,4 +39,5 @@ def _tuples(value: Any) -> Any:
 
 
 def _joint(fields: dict[str, Any]) -> Joint:
-    return Joint(**fields | {"mimic": fields["mimic"] and Mimic(**fields["mimic"])})
+    mimic = fields.pop("mimic")
+    return Joint(**fields, mimic=mimic and Mimic(**mimic))

@@ -78,7 +78,7 @@ class SymmetricFactor:
 
     def __init__(self, matrix: Tensor) -> None:
         self._rows: list[Tensor] = []
-        pivots = []
+        pivots: list[Tensor] = []
         for last in reversed(range(matrix.shape[-2])):
             column, pivot = matrix[..., :last, last, :], matrix[..., last : last + 1, last, :]
             row = column * pivot.reciprocal()
@@ -90,7 +90,7 @@ class SymmetricFactor:
 
     def solve(self, vector: Tensor) -> Tensor:
         """`matrix⁻¹ vector` for `(..., n, B)`; extra leading axes are more right-hand sides."""
-        reduced = []
+        reduced: list[Tensor] = []
         for row in reversed(self._rows):
             last = vector[..., -1:, :]
             vector = vector[..., :-1, :] - row * last

@@ -17,4 +17,4 @@ def matrix_from_xyzw(quaternion: Tensor) -> Tensor:
         (xy + wz, 1 - xx - zz, yz - wx),
         (xz - wy, yz + wx, 1 - xx - yy),
     )
-    return torch.stack([entry for row in rows for entry in row], -2).unflatten(-2, (3, 3))
+    return torch.unflatten(torch.stack([entry for row in rows for entry in row], -2), -2, (3, 3))

@@ -14,7 +14,6 @@ from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
 
-
 _CONSTANTS = (bool, int, float, str, type(None), Enum, np.generic, torch.dtype)
 
 
@@ -45,7 +44,7 @@ class Structure(NamedTuple):
     leaves: tuple[Any, ...]
     inputs: tuple[Input, ...]
 
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         leaves = tuple(
             (leaf.bare._skeleton, leaf.replaced)
             if isinstance(leaf, _GivenModel)
@@ -66,7 +65,7 @@ class Structure(NamedTuple):
 
     def rebuild(self, tensors: Iterable[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Positional and keyword arguments, around other tensors."""
-        supply, leaves = iter(tensors), []
+        supply, leaves = iter(tensors), list[Any]()
         for leaf in self.leaves:
             if isinstance(leaf, _GivenModel):
                 replaced = {name: next(supply) for name in leaf.replaced}

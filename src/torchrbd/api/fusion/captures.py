@@ -49,7 +49,7 @@ class Captures:
         self._values: list[Any] = [function]
         self._places = {id(function): 0}
         self._names, self._followed = set(_ALWAYS_READ), set[tuple[int, str]]()
-        # Code found late may name attributes of objects found early, so repeat until nothing is new.
+        # Code found late may name attributes of objects found early, so repeat until none is new.
         known = None
         while known != (known := (len(self._steps), len(self._names))):
             for place in list(self._places.values()):

@@ -107,7 +107,10 @@ class _Fusion:
 
         self._trace_count += 1
         if self._trace_count == _TRACES_BEFORE_WARNING:
-            message = f"{self._name} is compiled again and again, because {cause} keeps changing. Pass it as a tensor."
+            message = (
+                f"{self._name} is compiled again and again, because {cause} keeps changing. "
+                "Pass what changes as a tensor."
+            )
             warnings.warn(message, BackendWarning, stacklevel=4)
         traced = Traced(self._function, self._name, arguments)
         recent = list(self._traces.items())[1 - _TRACES_KEPT :]

@@ -17,9 +17,10 @@ from torchrbd.compiler.operation import is_concrete, is_transformed
 from torchrbd.compiler.program import Program, random_examples
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
-from torchrbd.compiler.tracing.trace import finish, isolated
+from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
 from torchrbd.errors import TraceError
+from torchrbd.isolation import isolated
 
 
 class Traced:

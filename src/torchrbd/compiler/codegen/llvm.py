@@ -11,14 +11,12 @@ import llvmlite.binding as binding
 VERSION = binding.llvm_version_info
 
 _numbers = itertools.count()
-_lock = threading.RLock()
+_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
     os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=lambda: _lock._at_fork_reinit(),
-    )  # type: ignore[attr-defined]
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class Target(NamedTuple):

@@ -173,9 +173,8 @@ class _Module:
         b.do("%sample = phi i64 [%first, %claim], [%next, %block]")
         b.do(f"%last_lane = sub i64 {b.let('sub i64 %stop, %sample')}, 1")
         for k in tensors:
-            b.do(
-                f"%row{k} = getelementptr i8, ptr %base{k}, i64 {b.let(f'mul i64 %sample, %stride{k}')}"
-            )
+            offset = b.let(f"mul i64 %sample, %stride{k}")
+            b.do(f"%row{k} = getelementptr i8, ptr %base{k}, i64 {offset}")
         b.lines += calls
         b.do(f"%next = add i64 %sample, {self._lanes}")
         b.do(f"br i1 {b.let('icmp ult i64 %next, %stop')}, label %block, label %claim")

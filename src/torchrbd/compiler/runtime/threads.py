@@ -5,7 +5,7 @@ A second pool would compete with OpenMP's threads, which spin for a while after 
 
 import ctypes
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ def run_on_threads(function: Any, arguments: Any, threads: int) -> None:
     if _openmp is not None:
         _openmp.GOMP_parallel(function, arguments, threads, 0)
         return
-    helpers = []
+    helpers: list[Future[None]] = []
     try:
         helpers += (_pool.submit(function, arguments) for _ in range(threads - 1))
     except RuntimeError:  # the interpreter is exiting; the caller does all the work
@@ -59,7 +59,7 @@ def run_on_threads(function: Any, arguments: Any, threads: int) -> None:
         _finish(function, arguments, helpers)
 
 
-def _finish(function: Any, arguments: Any, helpers: list[Any]) -> None:
+def _finish(function: Any, arguments: Any, helpers: list[Future[None]]) -> None:
     try:
         function(arguments)
     finally:

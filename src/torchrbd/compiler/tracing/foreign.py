@@ -121,7 +121,7 @@ def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
 
 class _Dispatch(TorchDispatchMode):
     def __init__(self, recording: ForeignRecording) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recording = recording
 
     @classmethod

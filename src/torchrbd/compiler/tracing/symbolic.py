@@ -102,7 +102,7 @@ class Symbolic(Tensor):
     @staticmethod
     def __new__(cls, recording: Recording, ids: Tensor, dtype: torch.dtype) -> "Symbolic":
         self = Tensor._make_wrapper_subclass(
-            cls, ids.shape, ids.stride(), ids.storage_offset(), dtype=dtype, device="cpu"
+            cls, ids.shape, ids.stride(), ids.storage_offset(), dtype=dtype, device=ids.device
         )
         self.recording, self.ids = recording, ids
         return self

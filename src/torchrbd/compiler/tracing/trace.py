@@ -1,8 +1,6 @@
 """Trace a function into a listing, and replay a listing inside another trace."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,17 +9,7 @@ from torch import Tensor
 from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-
-T = TypeVar("T")
-
-
-def isolated(work: Callable[[], T]) -> T:
-    """Run `work` free of the caller's grad mode, autocast, transforms and dispatch modes.
-
-    PyTorch keeps all of those per thread, so a new thread has none.
-    """
-    with ThreadPoolExecutor(1, thread_name_prefix="torchrbd-trace") as worker:
-        return worker.submit(work).result()
+from torchrbd.isolation import isolated
 
 
 def trace(function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape]) -> Listing:
