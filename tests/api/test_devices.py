@@ -10,7 +10,7 @@ from support.calls import CORE, TOOLBOX
 from support.counting import Operations
 from support.robots import ARM, BRANCHED, GEARED
 
-HOST_TRAFFIC = {"_to_copy", "copy_", "lift_fresh", "_local_scalar_dense", "nonzero", "is_nonzero"}
+HOST_TRAFFIC = {"lift_fresh", "_local_scalar_dense", "nonzero", "is_nonzero"}
 
 
 class WithoutDeviceGuards(torch.overrides.TorchFunctionMode):
@@ -46,6 +46,8 @@ def check_no_host_traffic(call, model, device):
             result = call(model, q, v, v)
     tensors = torch.utils._pytree.tree_leaves([args for _, args in operations.calls])
     assert {x.device for x in tensors if isinstance(x, torch.Tensor) and x.dim()} == {q.device}
+    copied = [x for name, args in operations.calls if "copy" in name for x in args[:2]]
+    assert all(x.device == q.device for x in copied)
     assert result.device == q.device and not HOST_TRAFFIC & set(operations.names)
 
 

@@ -121,7 +121,7 @@ def _scales(mobility: Tensor, floors: Tensor) -> Tensor:
 
     A row's own diagonal would not do: out of a mechanism's plane, it is nothing but rounding.
     """
-    triples = diagonal(mobility).unflatten(-2, (-1, 3))
+    triples = torch.unflatten(diagonal(mobility), -2, (-1, 3))
     return triples.sum(-2, keepdim=True).expand_as(triples).flatten(-3, -2) + floors
 
 

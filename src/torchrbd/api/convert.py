@@ -3,7 +3,7 @@
 from typing import Any
 
 from torchrbd.algorithms.conversion import Conversion
-from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.evaluate import Array, evaluate_all
 from torchrbd.api.likeness import paired_slots
 from torchrbd.api.plan import Binding, operation
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -36,7 +36,8 @@ def convert(
     rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}
     # No parameter plays a part, so none should add batch dimensions or ask for a gradient.
     plain = Model(source._skeleton, source._exposed, {}) if source._replaced else source
-    return evaluate(_convert, plain, (target._skeleton.key, tuple(rates)), {"q": q, **rates})
+    state = evaluate_all(_convert, plain, (target._skeleton.key, tuple(rates)), {"q": q, **rates})
+    return state if rates else state[0]
 
 
 @operation
