@@ -1,0 +1,109 @@
+"""What each version of Isaac Lab calls an articulation's data."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from torchrbd.errors import ArgumentError, ArgumentTypeError
+
+
+class Reader(ABC):
+    """Tensors `(environments, ...)` in the simulator's order. Its next step may overwrite them."""
+
+    convention: str
+
+    def __init__(self, articulation: Any) -> None:
+        self.articulation, self.data = articulation, articulation.data
+        self.joint_names: list[str] = list(articulation.joint_names)
+        self.body_names: list[str] = list(articulation.body_names)
+        self.floating = not articulation.is_fixed_base
+        self.gravity_is_unit = getattr(self.data, "__backend_name__", "physx") != "newton"
+        """PhysX reports only the direction of gravity."""
+
+    @abstractmethod
+    def field(self, name: str) -> Tensor:
+        """An attribute of `articulation.data`."""
+
+    @abstractmethod
+    def root(self) -> tuple[Tensor, Tensor]:
+        """The root link's pose `(7,)`, and its velocity `(6,)` at its origin, in world axes."""
+
+    @abstractmethod
+    def body_poses(self) -> Tensor:
+        """`(bodies, 7)`: each link's position and xyzw quaternion in the world."""
+
+    @abstractmethod
+    def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Mass `(bodies,)`, its centre `(bodies, 3)`, and inertia `(bodies, 9)`, in link axes."""
+
+    def jacobians(self) -> Tensor | None:
+        """`body_link_jacobian_w`, where the simulator has it."""
+        return None
+
+
+class Version3(Reader):
+    convention = "isaaclab3"
+
+    def field(self, name: str) -> Tensor:
+        tensor: Tensor = getattr(self.data, name).torch
+        return tensor
+
+    def root(self) -> tuple[Tensor, Tensor]:
+        return self.field("root_link_pose_w"), self.field("root_link_vel_w")
+
+    def body_poses(self) -> Tensor:
+        return self.field("body_link_pose_w")
+
+    def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
+        # body_inertia is documented as being in world axes, but is measured to be in the link's.
+        return self.field("body_mass"), self.field("body_com_pos_b"), self.field("body_inertia")
+
+    def jacobians(self) -> Tensor | None:
+        try:
+            return self.field("body_link_jacobian_w")
+        except NotImplementedError:
+            return None
+
+
+class Version2(Reader):
+    convention = "isaaclab2"
+
+    def field(self, name: str) -> Tensor:
+        tensor: Tensor = getattr(self.data, name)
+        return tensor
+
+    def root(self) -> tuple[Tensor, Tensor]:
+        state = self.field("root_link_state_w")
+        return state[:, :7], state[:, 7:]
+
+    def body_poses(self) -> Tensor:
+        return self.field("body_link_state_w")[..., [0, 1, 2, 4, 5, 6, 3]]
+
+    def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
+        # Only the PhysX view has the randomised values, and it keeps them on the CPU.
+        view, device = self.articulation.root_physx_view, self.field("joint_pos").device
+        mass, centre, inertia = view.get_masses(), view.get_coms()[..., :3], view.get_inertias()
+        return mass.to(device), centre.to(device), inertia.to(device)
+
+
+def reader_for(articulation: Any) -> Reader:
+    if not getattr(articulation, "is_initialized", True):
+        raise ArgumentError(
+            "The articulation has no data until the simulation starts. Bind it after sim.reset(), "
+            "or in an environment after super().__init__()."
+        )
+    if not all(hasattr(articulation, name) for name in ("data", "joint_names", "is_fixed_base")):
+        raise ArgumentTypeError(
+            "articulation must be an Isaac Lab Articulation, such as scene['robot'], and cannot "
+            f"be a {type(articulation).__name__}."
+        )
+    positions = articulation.data.joint_pos
+    if hasattr(positions, "torch"):
+        return Version3(articulation)
+    if isinstance(positions, Tensor):
+        return Version2(articulation)
+    raise ArgumentTypeError(
+        f"This articulation's data are of type {type(positions).__name__}, as in neither "
+        "Isaac Lab 2.x nor the release of 3.0."
+    )
