@@ -50,14 +50,29 @@ class _Pivot(NamedTuple):
     gain: Tensor
 
 
+class AddedInertia(NamedTuple):
+    """More inertia for `bodies (rows, 6, 6, B)`, and for `joints (nv, B)` in some `columns`."""
+
+    bodies: Tensor
+    joints: Tensor
+    columns: NDArray[np.bool_]
+
+
 class ArticulatedBodies:
     """Articulated inertias, with a joint's axes eliminated one after another."""
 
-    def __init__(self, tiers: Tiers) -> None:
-        self._tiers, tables, tree = tiers, tiers.tables, tiers.tree
+    def __init__(self, tiers: Tiers, added: AddedInertia | None = None) -> None:
+        self._tiers, tables, tree, rig = tiers, tiers.tables, tiers.tree, tiers.rig
+        bodies, self._armature = rig.inertias.matrix(), rig.parameter("armature")
+        self._unarmed = (rig.skeleton.parameters["armature"] == 0) & (
+            "armature" not in rig.replaced
+        )
+        if added is not None:
+            bodies, self._armature = bodies + added.bodies, self._armature + added.joints
+            self._unarmed &= ~added.columns
         rounds, self._order = tree.table(_rounds)
         axes = join([tiers.axes, tables.zeros(1, 6)], 0)
-        inertias = list(tiers.rig.inertias.matrix().split(tree.level_sizes))
+        inertias = list(bodies.split(tree.level_sizes))
         self._levels: list[list[_Pivot]] = [[] for _ in tree.levels]
         self._diagonals: list[Tensor] = []
         for depth in reversed(range(len(tree.levels))):
@@ -69,14 +84,13 @@ class ArticulatedBodies:
                 inertias[depth - 1] = inertias[depth - 1] + sum_by_parent(tiers, depth, passed)
 
     def _eliminate(self, depth: int, step: _Round, axis: Tensor, inertia: Tensor) -> Tensor:
-        rig, tables = self._tiers.rig, self._tiers.tables
+        tables = self._tiers.tables
         force = apply(inertia, axis)
-        armature = tables.take(rig.parameter("armature"), step.columns)
+        armature = tables.take(self._armature, step.columns)
         diagonal = dot(axis, force) + armature + tables.constant(step.padded.astype(float))
         inverse = diagonal.reciprocal()
         # Along a free coordinate axis, the gain is exactly 1 and no inertia is left.
-        unarmed = (rig.skeleton.parameters["armature"] == 0) & ("armature" not in rig.replaced)
-        free = step.aligned & unarmed[step.columns, None]
+        free = step.aligned & self._unarmed[step.columns, None]
         gain = torch.where(tables.constant(free), axis, force * inverse[:, None])
         left = tables.constant(1.0 - (free[:, :, None] | free[:, None, :]))
         self._levels[depth].insert(0, _Pivot(step.columns, axis, inverse, gain))

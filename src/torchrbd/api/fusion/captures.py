@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.api.fusion.holder import ScalarHolder
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
 
@@ -56,8 +57,8 @@ class Captures:
                 for label, read in self._parts(self._values[place]):
                     self._follow(place, label, read)
 
-    def models(self) -> list[Model]:
-        return [value for value in self._values if isinstance(value, Model)]
+    def models(self) -> list[Model | ScalarHolder]:
+        return [value for value in self._values if isinstance(value, Model | ScalarHolder)]
 
     def place_of(self, tensor: Tensor) -> int:
         """Where a tensor that the function used comes in the result of `read`."""
@@ -115,6 +116,9 @@ class Captures:
             self._places.setdefault(id(value), len(self._values) - 1)
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Read]]:
+        if isinstance(value, ScalarHolder):
+            yield "", operator.attrgetter("_replaced")
+            return
         if isinstance(value, Model):
             yield "", operator.attrgetter("_replaced")
             for name in self._names & value._exposed.tensors.keys():

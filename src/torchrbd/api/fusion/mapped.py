@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.fusion.arguments import Structure
+from torchrbd.api.fusion.holder import ScalarHolder
 from torchrbd.compiler.tracing.foreign import Swapping
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
@@ -41,20 +42,21 @@ def vmapped(
     return torch.vmap(one_sample, tuple(0 if flag else None for flag in mapped))(*tensors)
 
 
-def per_environment_check(models: Iterable[Model]) -> Callable[[Tensor], None]:
+def per_environment_check(models: Iterable[Model | ScalarHolder]) -> Callable[[Tensor], None]:
     """A function that raises for any per-environment parameter of some captured models."""
     names = {
-        id(x): name
+        id(x): (type(model).__name__.lower(), name)
         for model in models
         for name, x in model._replaced.items()
-        if x.dim() > len(model._skeleton.shapes[name])
+        if x.dim() > (len(model._skeleton.shapes[name]) if isinstance(model, Model) else 0)
     }
 
     def check(x: Tensor) -> None:
         if id(x) in names:
+            owner, name = names[id(x)]
             raise TraceError(
-                f"The function captures a model with a per-environment {names[id(x)]}, so each "
-                "sample would see every environment's. Pass the model as an argument."
+                f"The function captures a {owner} with a per-environment {name}, so each "
+                f"sample would see every environment's. Pass the {owner} as an argument."
             )
 
     return check

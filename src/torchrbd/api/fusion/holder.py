@@ -1,0 +1,10 @@
+"""What `fuse` needs to know about objects of higher layers that hold tensors."""
+
+from torch import Tensor
+
+
+class ScalarHolder:
+    """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
+
+    __slots__ = ("_replaced",)
+    _replaced: dict[str, Tensor]

@@ -1,0 +1,66 @@
+"""The simulator's one function."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms import stepping
+from torchrbd.algorithms.compliance import Spheres
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.evaluate import Array, as_tensor, evaluate
+from torchrbd.api.frames import select_frames
+from torchrbd.api.plan import Binding, operation
+from torchrbd.api.singularity import check_invertible
+from torchrbd.errors import ArgumentTypeError
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import Skeleton
+from torchrbd.sim.ground import MATERIAL, Ground, Scalar, checked_scalar, value_names
+from torchrbd.spatial.algebra import join
+
+
+def step(
+    model: Model, q: Array, v: Array, tau: Array, dt: Scalar, ground: Ground | None = None
+) -> tuple[Array, Array]:
+    """`q (..., nq)` and `v (..., nv)` after `dt` seconds under the forces `tau (..., nv)`.
+
+    Gravity, armature, joint damping, friction and position limits act, and so does `ground`.
+    `tau` is applied as it is, whatever the effort limits. `dt` is a number or a tensor `(...)`.
+    """
+    if ground is not None and not isinstance(ground, Ground):
+        raise ArgumentTypeError(f"ground must be a sim.Ground, not a {type(ground).__name__}.")
+    frames = () if ground is None else ground._frames
+    scalars = {"dt": checked_scalar("dt", dt), **(ground._values() if ground and frames else {})}
+    inputs: dict[str, Any] = {"q": q, "v": v, "tau": tau}
+    is_numpy = all(isinstance(x, np.ndarray) for x in inputs.values())
+    like = as_tensor("q", q)
+    for name, value in scalars.items():
+        tensor = _as_input(value, like)
+        inputs[name] = tensor.detach().numpy() if is_numpy else tensor
+    result: tuple[Array, Array] = evaluate(_sim_step, model, (frames,), inputs)
+    return result
+
+
+def _as_input(value: float | Tensor, like: Tensor) -> Tensor:
+    """Numbers are inputs of the kernel too, so that new values never recompile it."""
+    if isinstance(value, Tensor):
+        return value.to(like.dtype) if value.dim() else value.to(like.device, like.dtype)
+    if torch.compiler.is_dynamo_compiling():  # `full` would fix the value in the graph
+        return torch.ones((), dtype=like.dtype, device=like.device) * value
+    return torch.full((), value, dtype=like.dtype, device=like.device)
+
+
+@operation
+def _sim_step(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
+    mounts, joint = select_frames(skeleton, frames).mounts, (skeleton.nv,)
+
+    def compute(
+        tiers: Tiers, v: Tensor, tau: Tensor, dt: Tensor, *ground: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        material, radii = ground[: len(MATERIAL)], ground[len(MATERIAL) :]
+        spheres = Spheres(mounts, join([x[None] for x in radii], 0), *material) if frames else None
+        return stepping.step(tiers, v, tau, dt, spheres)
+
+    scalars = dict.fromkeys(["dt", *(value_names(frames) if frames else ())], ())
+    return Binding({"v": joint, "tau": joint, **scalars}, compute, check_invertible)
