@@ -1,6 +1,8 @@
 """The exceptions and warnings of torchrbd."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
 
 _MOST_NAMES_LISTED = 8
@@ -12,6 +14,10 @@ class Error(Exception):
 
 class RobotFileError(Error, ValueError):
     """A robot's file cannot be read, or does not describe a robot."""
+
+
+class LogFileError(Error, ValueError):
+    """A recording cannot be read, or does not suit its robot."""
 
 
 class ArgumentError(Error, ValueError):
@@ -42,8 +48,20 @@ class ModelWarning(UserWarning):
     """A robot loaded, but its file holds something doubtful or not modelled."""
 
 
+class IdentificationWarning(UserWarning):
+    """A log was read or fitted, but something about it is doubtful."""
+
+
 class BackendWarning(UserWarning):
     """A call that would normally be fused runs on the slower torch backend."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep within torchrbd or PyTorch the cause was met."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("torchrbd", "torch"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

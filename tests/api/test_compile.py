@@ -111,6 +111,15 @@ def test_transforms_inside_compile_are_right(names):
     assert_matches(compiled(function)(q), expected)
 
 
+def test_symbolic_sizes_under_a_transform_do_not_reach_later_calls():
+    model = rbd.load(ARM)
+    slope = compiled(func.grad(lambda q: rbd.crba(model, q).sum()), dynamic=True)
+    for size in (5, 7):
+        q = model.sample(size).requires_grad_()
+        got = slope(q.detach())
+        torch.testing.assert_close(got, torch.autograd.grad(rbd.crba(model, q).sum(), q)[0])
+
+
 def test_a_fused_function_inside_compile():
     model, gain = rbd.load(ARM), torch.tensor(2.0, requires_grad=True)
     fused = rbd.fuse(lambda model, q: {"push": gain * rbd.crba(model, q) @ q})

@@ -155,6 +155,21 @@ def test_captured_numbers_arrays_indices_and_helpers_are_not_frozen(monkeypatch)
         torch.testing.assert_close(fused(x), torch.vmap(function)(x))
 
 
+def test_a_method_is_fused_and_its_object_watched(backend):
+    class Spring:
+        def __init__(self, stiffness):
+            self.stiffness, self.rest = stiffness, torch.zeros(2)
+
+        @rbd.fuse
+        def force(self, x):
+            return self.stiffness * (self.rest - x)
+
+    soft, stiff, x = Spring(1.0), Spring(5.0), torch.randn(3, 2)
+    torch.testing.assert_close((soft.force(x), stiff.force(x)), (-x, -5 * x))
+    soft.stiffness, stiff.rest = 2.0, torch.ones(2)
+    torch.testing.assert_close((soft.force(x), stiff.force(x)), (-2 * x, 5 - 5 * x))
+
+
 def test_a_module_is_trained_through_a_fused_function():
     net = torch.nn.Sequential(torch.nn.Linear(2, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
     fused, x, optimiser = rbd.fuse(net), torch.randn(5, 2), torch.optim.SGD(net.parameters(), 0.1)
@@ -225,7 +240,6 @@ def test_what_cannot_be_fused_is_named(function, words):
         ((torch.ones(3), torch.tensor(1.0)), 0, "argument 1 has shape"),
         ((torch.ones(3), torch.ones(3).double()), 0, "argument 1 has dtype"),
         ((torch.ones(3), torch.arange(3)), 0, "argument 1 has dtype"),
-        ((torch.ones(3), object()), 0, "argument 1 is a object"),
     ],
 )
 def test_bad_arguments(arguments, in_dims, words):

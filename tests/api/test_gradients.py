@@ -16,7 +16,7 @@ from torchrbd.compiler.program import Program
 
 from support.calls import CORE
 from support.compare import assert_matches, random_state
-from support.counting import count_calls
+from support.counting import Operations, count_calls
 from support.oracle import Oracle
 from support.robots import ARM, BRANCHED, GEARED, chain_urdf, random_urdf
 
@@ -130,6 +130,16 @@ def test_a_first_call_in_a_special_mode_leaves_nothing_behind(mode, backend):
     q = model.sample(2, dtype=torch.float64)
     mode(lambda q: rbd.crba(model, q).sum(), q)
     assert gradcheck(lambda q: rbd.crba(model, q), tracked(q), fast_mode=True)
+
+
+def test_a_dispatch_mode_may_watch_the_backward_pass_alone():
+    model = rbd.load(random_urdf(next(UNSEEN_SEEDS), 2, ["revolute"]))
+    (q,) = tracked(model.sample(2))
+    loss = rbd.crba(model, q).sum()
+    expected = torch.autograd.grad(loss, q, retain_graph=True)
+    with Operations() as operations:
+        torch.testing.assert_close(torch.autograd.grad(loss, q), expected)
+    assert operations.names.count("fused") == 1
 
 
 def test_opcheck():

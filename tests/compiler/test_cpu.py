@@ -114,6 +114,16 @@ def test_code_compiles_for_other_processors_at_their_width_without_gathers(targe
         assert register in text and "gather" not in text and "scatter" not in text
 
 
+def test_code_that_cannot_be_loaded_falls_back(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("no executable memory")
+
+    monkeypatch.setattr(llvm, "Library", refuse)
+    with pytest.warns(rbd.BackendWarning, match="no executable memory") as warned:
+        assert rbd.fuse(lambda x: 3 * x)(torch.ones(2)).tolist() == [3, 3]
+    assert warned[0].filename == __file__
+
+
 def test_a_processor_without_fma_gets_the_same_sines(monkeypatch):
     if "x86_64" not in llvm.host().triple:
         pytest.skip("needs an x86 host")

@@ -11,7 +11,8 @@ from torch import Tensor
 from torchrbd.api.backend import current_backend
 from torchrbd.api.plan import plan_for
 from torchrbd.compiler.execute import execute
-from torchrbd.compiler.operation import is_concrete, is_transformed
+from torchrbd.compiler.operation import is_transformed
+from torchrbd.compiler.signature import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
 

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch, report
-from torchrbd.compiler.operation import call, is_concrete, is_tracked
+from torchrbd.compiler.operation import call, is_tracked
 from torchrbd.compiler.program import TARGETS, TOO_LARGE, Program
 from torchrbd.compiler.references import Reference
+from torchrbd.compiler.signature import is_concrete
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
 from torchrbd.errors import ArgumentError, ArgumentTypeError

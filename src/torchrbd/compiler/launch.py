@@ -1,6 +1,5 @@
 """Run a program on real tensors with no autograd: its kernel, or failing that plain PyTorch."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.program import Program
 from torchrbd.compiler.runtime.kernel import Unavailable
-from torchrbd.errors import BackendError, BackendWarning
+from torchrbd.errors import BackendError, BackendWarning, warn
 
 _reported: set[str] = set()
 
@@ -37,5 +36,4 @@ def report(program: Program, reason: str, strict: bool) -> None:
         raise BackendError(f"The fused backend cannot run {program.name}: {reason}.") from None
     if reason not in _reported:
         _reported.add(reason)
-        message = f"The slower torch backend runs {program.name}: {reason}."
-        warnings.warn(message, BackendWarning, stacklevel=2)
+        warn(f"The slower torch backend runs {program.name}: {reason}.", BackendWarning)

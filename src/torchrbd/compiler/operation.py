@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch
 from torchrbd.compiler.program import Program
-from torchrbd.compiler.signature import is_plain
+from torchrbd.compiler.signature import is_concrete
 from torchrbd.errors import BackendError
 
 _PROGRAMS: dict[str, Program] = {}
@@ -31,11 +31,6 @@ def is_transformed() -> bool:
 
 def is_tracked(tensors: Sequence[Tensor]) -> bool:
     return is_transformed() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
-
-
-def is_concrete(tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors have memory, and no dispatch mode wants to see the operation."""
-    return all(map(is_plain, tensors)) and not torch._C._len_torch_dispatch_stack()
 
 
 def call(program: Program, strict: bool, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -130,8 +125,7 @@ def _call_under_legacy_vmap(
 
 def register(program: Program) -> str:
     """The key by which `fused` finds a program."""
-    if "/" not in program.key:
-        _PROGRAMS[program.key] = program
+    _PROGRAMS[program.root.key] = program.root
     return program.key
 
 

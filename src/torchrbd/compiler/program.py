@@ -45,6 +45,8 @@ class Program:
     ) -> None:
         self.name, self.signature, self.reference = name, signature, reference
         self.examples, self.guard, self._build = examples, guard, build
+        self.root = self
+        """The program of which this one is a derivative, of any order, or else itself."""
         self.obstacles: dict[tuple[torch.dtype, torch.device], str] = {}
         """Why the kernel has failed, for each dtype and device where it has."""
         self._kernels: dict[tuple[torch.dtype, torch.device], Kernel] = {}
@@ -163,6 +165,7 @@ class _Derivative(Program):
         super().__init__(
             name, signature, build, stand_in(parent.reference, signature, *options), examples
         )
+        self.root = parent.root
 
     @lazy
     def key(self) -> str:

@@ -32,15 +32,12 @@ class Signature:
             self._refuse(tensors)
         sizes = [x.shape for x in tensors]
         # Comparing symbolic sizes with remembered ones would tie a compiled graph to them.
-        if not all(map(is_plain, tensors)):
+        if not is_concrete(tensors):
             return self._broadcast(sizes)
         last = self._last
         if sizes != last[0]:
             last = self._last = (sizes, self._broadcast(sizes))
         return last[1]
-
-    def leading(self, argument: int, tensor: Tensor) -> Shape:
-        return tuple(tensor.shape[: tensor.dim() - len(self.shapes[argument])])
 
     def _refuse(self, tensors: Sequence[Tensor]) -> None:
         first, like = tensors[0], self.names[0]
@@ -81,12 +78,12 @@ class Signature:
         return f"The leading dimensions of {name} do not broadcast with the others: {leading}."
 
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 
 
-def is_plain(x: object) -> bool:
-    """Whether `x` is an ordinary tensor, and not a fake, traced or other subclass."""
-    return type(x) in _PLAIN_TYPES
+def is_concrete(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors are of no subclass, and no dispatch mode, fake or other, is active."""
+    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not torch._C._len_torch_dispatch_stack()
 
 
 def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:

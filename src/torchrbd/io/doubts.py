@@ -1,13 +1,11 @@
 """What loads but deserves a second look, gathered into one warning per file."""
 
-import inspect
-import warnings
 from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
-from torchrbd.errors import ModelWarning, quoted
+from torchrbd.errors import ModelWarning, quoted, warn
 from torchrbd.model.description import Link
 
 # Relative to the largest moment. A rod or a plate lies on the boundary, and files are rounded.
@@ -33,14 +31,11 @@ def about_inertias(links: Sequence[Link]) -> list[str]:
     ]
 
 
-def warn(label: str, notes: Sequence[str]) -> None:
+def report(label: str, notes: Sequence[str]) -> None:
     """Issue `notes`, if any, as one warning attributed to the caller of the library."""
     if not notes:
         return
     message = " ".join(notes[:_MOST_NOTES])
     if len(notes) > _MOST_NOTES:
         message += f" And {len(notes) - _MOST_NOTES} more."
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "torchrbd":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(f"{label}: {message}", ModelWarning, stacklevel=level)
+    warn(f"{label}: {message}", ModelWarning)

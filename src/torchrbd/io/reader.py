@@ -43,7 +43,7 @@ def read(
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
-    doubts.warn(label, doubts.about_inertias(description.links) + notes)
+    doubts.report(label, doubts.about_inertias(description.links) + notes)
 
     if floating_base is None and isinstance(source, str) and source in robots.FLOATING:
         floating_base = True

@@ -38,20 +38,19 @@ class _GivenModel(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """All that a trace depends on. It holds no argument's memory."""
+    """All that a trace depends on. It holds no tensor argument's memory."""
 
     tree: pytree.TreeSpec
     leaves: tuple[Any, ...]
     inputs: tuple[Input, ...]
 
     def key(self) -> tuple[Any, ...]:
-        leaves = tuple(
-            (leaf.bare._skeleton, leaf.replaced)
-            if isinstance(leaf, _GivenModel)
-            else (type(leaf), leaf)
-            for leaf in self.leaves
-        )
-        return _tree_key(self.tree), leaves, self.inputs
+        return _tree_key(self.tree), tuple(map(_leaf_key, self.leaves)), self.inputs
+
+    def objects(self) -> tuple[Any, ...]:
+        """Arguments, such as `self`, whose contents must be watched like captured values."""
+        ours = (_GivenModel, *_CONSTANTS)
+        return tuple(x for x in self.leaves if x is not _Given and not isinstance(x, ours))
 
     def model_constants(self) -> list[Tensor]:
         """The tensors through which the models among the arguments show their own values."""
@@ -65,7 +64,8 @@ class Structure(NamedTuple):
 
     def rebuild(self, tensors: Iterable[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Positional and keyword arguments, around other tensors."""
-        supply, leaves = iter(tensors), list[Any]()
+        supply = iter(tensors)
+        leaves: list[Any] = []
         for leaf in self.leaves:
             if isinstance(leaf, _GivenModel):
                 replaced = {name: next(supply) for name in leaf.replaced}
@@ -120,12 +120,6 @@ class Arguments:
                 self._take_tensor(parameter, x, None if is_shared else dim)
             return _GivenModel(Model(value._skeleton, value._exposed, {}), tuple(value._replaced))
         if not isinstance(value, Tensor | np.ndarray):
-            if not isinstance(value, _CONSTANTS):
-                raise ArgumentTypeError(
-                    f"{name} is a {type(value).__name__}. A fused function takes tensors, models, "
-                    "numbers and strings, alone or in tuples, lists and dicts; it can capture "
-                    "anything else."
-                )
             return value
         x = as_tensor(name, value)
         if not x.is_floating_point() and x.dtype != torch.bool:
@@ -161,6 +155,12 @@ def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
     raise ArgumentError(
         f"in_dims has {dims!r}, which does not fit the structure of the positional arguments."
     )
+
+
+def _leaf_key(leaf: Any) -> Hashable:
+    if isinstance(leaf, _GivenModel):
+        return leaf.bare._skeleton, leaf.replaced
+    return (type(leaf), leaf) if isinstance(leaf, _CONSTANTS) else id(leaf)
 
 
 def _tree_key(tree: pytree.TreeSpec) -> Hashable:

@@ -42,13 +42,13 @@ class _Step(NamedTuple):
 
 
 class Captures:
-    """The values that `function` can reach now, and a way to read them again."""
+    """What `function` can reach now, itself or through `objects`, and a way to read it again."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], objects: tuple[Any, ...]) -> None:
+        self._roots = (function, *objects)
         self._steps: list[_Step] = []
-        self._values: list[Any] = [function]
-        self._places = {id(function): 0}
+        self._values: list[Any] = [self._roots]
+        self._places = {id(self._roots): 0}
         self._names, self._followed = set(_ALWAYS_READ), set[tuple[int, str]]()
         # Code found late may name attributes of objects found early, so repeat until none is new.
         known = None
@@ -88,7 +88,7 @@ class Captures:
 
     def read(self) -> list[Any] | str:
         """The values as they are now, or the name of one that changed in a way that matters."""
-        values = [self._function]
+        values: list[Any] = [self._roots]
         for parent, read, label, holds in self._steps:
             value = read(values[parent])
             if not holds(value, values):
@@ -109,7 +109,7 @@ class Captures:
         is_part = isinstance(value, _SCALARS) or value is None or value is _MISSING
         first = None if is_part else self._places.get(id(value))
         holds = _unchanged(value) if first is None else lambda now, values: now is values[first]
-        path = (self._steps[parent - 1].label + label if parent else label).lstrip(".")
+        path = (self._steps[parent - 1].label + label).lstrip(".") if parent else ""
         self._steps.append(_Step(parent, read, path, holds))
         self._values.append(value)
         if not is_part:

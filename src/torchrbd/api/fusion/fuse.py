@@ -1,7 +1,6 @@
 """The `fuse` decorator."""
 
 import functools
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, overload
 
@@ -16,7 +15,7 @@ from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.api.fusion.traced import Traced
 from torchrbd.compiler.execute import can_fuse, execute
 from torchrbd.compiler.program import TARGETS
-from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError
+from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +36,7 @@ def fuse(function: Any = None, in_dims: Any = 0) -> Any:
 
     `in_dims` names the dimension to map, for all positional arguments or for each; None shares an
     argument among all samples, as keyword arguments are. A model may be an argument: its
-    per-environment parameters are mapped. Arguments that are not tensors are compiled in.
+    per-environment parameters are mapped. Other arguments are treated as captured.
     """
     if function is None:
         return functools.partial(fuse, in_dims=in_dims)
@@ -79,7 +78,9 @@ class _Fusion:
         return traced.results(execute(traced.program, traced.inputs(arguments, outside), chosen))
 
     def _unfused(self, arguments: Arguments) -> Any:
-        check = per_environment_check(Captures(self._function).models())
+        check = per_environment_check(
+            Captures(self._function, arguments.structure.objects()).models()
+        )
 
         def checked(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
             check(x)
@@ -111,7 +112,7 @@ class _Fusion:
                 f"{self._name} is compiled again and again, because {cause} keeps changing. "
                 "Pass what changes as a tensor."
             )
-            warnings.warn(message, BackendWarning, stacklevel=4)
+            warn(message, BackendWarning)
         traced = Traced(self._function, self._name, arguments)
         recent = list(self._traces.items())[1 - _TRACES_KEPT :]
         self._traces = dict(recent) | {key: [traced, *known[: _TRACES_PER_STRUCTURE - 1]]}

@@ -13,9 +13,9 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.compiler.graph import GraphTooLarge, Listing
-from torchrbd.compiler.operation import is_concrete, is_transformed
+from torchrbd.compiler.operation import is_transformed
 from torchrbd.compiler.program import Program, random_examples
-from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.signature import Signature, is_concrete
 from torchrbd.compiler.tracing.foreign import ForeignRecording
 from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
@@ -28,15 +28,16 @@ class Traced:
 
     def __init__(self, function: Callable[..., Any], name: str, arguments: Arguments) -> None:
         self._function, self._structure = function, arguments.structure
+        objects = self._structure.objects()
         recording = ForeignRecording(
-            arguments.like.dtype, per_environment_check(Captures(function).models())
+            arguments.like.dtype, per_environment_check(Captures(function, objects).models())
         )
         try:
             self._listing: Listing | None = isolated(lambda: self._trace(recording))
         except GraphTooLarge:
             self._listing = None
         # Only now, since running the function may itself have changed what it captures.
-        self.captures = Captures(function)
+        self.captures = Captures(function, objects)
         self._places = [self.captures.place_of(x) for x in recording.captured]
         for x in recording.constants:
             self.captures.freeze(x)

@@ -10,6 +10,7 @@ from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
 from torchrbd.compiler.graph import Listing
 from torchrbd.compiler.runtime.cache import cached
+from torchrbd.compiler.runtime.kernel import Unavailable
 from torchrbd.compiler.runtime.threads import run_on_threads
 
 _WORK_PER_THREAD = 20_000
@@ -29,7 +30,10 @@ class CpuKernel:
             (listing.digest(), tuple(widths), bits, width, target, llvm.VERSION),
             lambda: llvm.object_code(simd_module(listing, widths, bits, width), target),
         )
-        self._library = llvm.Library(code, "kernel")
+        try:
+            self._library = llvm.Library(code, "kernel")
+        except RuntimeError as error:  # as where the system forbids executable memory
+            raise Unavailable(f"its machine code could not be loaded: {error}") from error
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address)
         self._lanes = width // bits
         words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
