@@ -30,10 +30,11 @@ _MOST_NEIGHBOURS = 1000
 _SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
 # UTF-32's marks come first, since its little-endian one begins with UTF-16's.
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
 )
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"\x1f\x8b")
@@ -112,7 +113,7 @@ def as_document(content: str | bytes, label: str, path: Path | None = None) -> D
     if isinstance(content, bytes):
         if content.startswith(_ARCHIVE_MARKS):
             raise RobotFileError(f"{label}: this is a compressed archive, not XML. Unpack it.")
-        content = _decode(content)
+        content = content.decode(encoding_of(content), errors="replace")
     # Some editors pad a file with NULs or end it with Ctrl-Z.
     text = content.lstrip("\ufeff").rstrip("\0\x1a \t\r\n")
     if not text:
@@ -124,20 +125,20 @@ def as_document(content: str | bytes, label: str, path: Path | None = None) -> D
     return Document(text, label, path)
 
 
-def _decode(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
+    """The likeliest encoding. Decoding with it keeps a byte-order mark, as the first character."""
     for mark, encoding in _MARKS:
         if content.startswith(mark):
-            return content.decode(encoding, errors="replace")
+            return encoding
     if b"\0" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
-    if content.startswith(codecs.BOM_UTF8):
-        return content.decode("utf-8", errors="replace")
+        return "utf-16-le" if content[0] else "utf-16-be"
     # Editors save again without updating the declaration, so it is only the first guess.
     declared = _DECLARED_ENCODING.search(content[:1024])
     for encoding in [*([declared[1].decode()] if declared else []), "utf-8", "cp1252"]:
         try:
             if "<?xml".encode(encoding) == b"<?xml":
-                return content.decode(encoding)
+                content.decode(encoding)
+                return encoding
         except (LookupError, UnicodeError):
             continue
-    return content.decode("latin-1")
+    return "latin-1"

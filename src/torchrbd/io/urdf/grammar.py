@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from torchrbd.errors import suggest
 from torchrbd.io.markup import EXPAND_XACRO, Element
+from torchrbd.io.urdf import drives
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,10 @@ def _check_attributes(element: Element, rule: _Rule) -> None:
 
 def _check_extension(element: Element, parent: str, rule: _Rule) -> None:
     tag = element.tag
+    if tag == drives.TAG:
+        if parent != "robot":
+            raise element.error(f"it belongs in <robot>, not in <{parent}>.")
+        return
     if ":" in tag or tag in _FOREIGN or tag in _LOOP_CLOSURES:
         return
     if tag in _RULES and tag != "robot":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torchrbd.errors import quoted, suggest
 from torchrbd.io.markup import Element
-from torchrbd.io.urdf import grammar, mimics, parts
+from torchrbd.io.urdf import drives, grammar, mimics, parts
 from torchrbd.model.description import MAX_LINKS, Description, Link
 
 
@@ -55,7 +55,7 @@ def read(robot: Element, convention: str, mimic: bool, notes: list[str]) -> Desc
         joint_order = tuple(j.name for e in ranked for j in built[e.child].joints if j.moves)
     return Description(
         robot.attributes.get("name") or "robot",
-        mimics.checked(tuple(built.values()), joints),
+        mimics.checked(drives.applied(robot, tuple(built.values())), joints),
         convention=convention,
         joint_order=joint_order,
     )

@@ -1,0 +1,96 @@
+"""Change parts of an XML text, and leave every other character as it is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from xml.sax.saxutils import quoteattr
+
+from torchrbd.io.markup import Element
+
+_MARKUP = re.compile(
+    r"<!\[CDATA\[.*?\]\]>|<!--.*?-->|<\?.*?\?>|<![^>]*>"
+    r"""|(?P<end></[^>]*>)|(?P<start><(?:[^>"']++|"[^"]*"|'[^']*')*+>)""",
+    re.DOTALL,
+)
+_ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
+_STEP = "  "
+
+
+class _Place(NamedTuple):
+    """Where an element's start tag and end tag lie. They are the same for an empty element."""
+
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+
+def empty_element(tag: str, attributes: Mapping[str, str]) -> str:
+    return f"<{tag}{_spelt(attributes)}/>"
+
+
+def nested(start: str, children: Sequence[str], end: str) -> list[str]:
+    """The lines of an element with children."""
+    return [start, *(_STEP + line for line in children), end]
+
+
+class Editor:
+    """Collects changes to `text`, of which `root` is the parsed form."""
+
+    def __init__(self, text: str, root: Element) -> None:
+        self._text = text
+        self._newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
+        self._edits: list[tuple[int, int, str]] = []
+        self._added: dict[Element, list[str]] = {}
+        self._places: dict[Element, _Place] = {}
+        elements, unclosed = root.walk(), []
+        for found in _MARKUP.finditer(text):
+            if found["start"]:
+                element = next(elements)
+                self._places[element] = _Place(found.span(), found.span())
+                if not found[0].endswith("/>"):
+                    unclosed.append(element)
+            elif found["end"]:
+                element = unclosed.pop()
+                self._places[element] = _Place(self._places[element].start, found.span())
+
+    def set(self, element: Element, attributes: Mapping[str, str]) -> None:
+        """Give attributes values that need no escaping, adding those that are absent."""
+        start, stop = self._places[element].start
+        absent, last = dict(attributes), start + len(f"<{element.tag}")
+        for found in _ATTRIBUTE.finditer(self._text, start, stop):
+            last = found.end()
+            if found[1] in absent:
+                self._edits.append((found.start(2) + 1, last - 1, absent.pop(found[1])))
+        self._edits.append((last, last, _spelt(absent)))
+
+    def append(self, parent: Element, lines: Sequence[str]) -> None:
+        """Add lines after the last child of `parent`."""
+        self._added.setdefault(parent, []).extend(lines)
+
+    def result(self) -> str:
+        edits = [*self._edits, *(self._insertion(*added) for added in self._added.items())]
+        parts, done = [], 0
+        for start, stop, text in sorted(edits, key=lambda edit: edit[:2]):
+            parts += [self._text[done:start], text]
+            done = stop
+        return "".join([*parts, self._text[done:]])
+
+    def _insertion(self, parent: Element, lines: list[str]) -> tuple[int, int, str]:
+        place, outer = self._places[parent], self._indent(parent)
+        inner = self._indent(parent.children[-1]) if parent.children else outer + _STEP
+        text = "".join(self._newline + inner + line for line in lines)
+        if place.start == place.end:
+            return place.end[1] - 2, place.end[1], f">{text}{self._newline}{outer}</{parent.tag}>"
+        at = place.end[0]
+        while self._text[at - 1].isspace():
+            at -= 1
+        return at, at, text
+
+    def _indent(self, element: Element) -> str:
+        start = stop = self._places[element].start[0]
+        while start and self._text[start - 1] in " \t":
+            start -= 1
+        return self._text[start:stop]
+
+
+def _spelt(attributes: Mapping[str, str]) -> str:
+    return "".join(f" {name}={quoteattr(value)}" for name, value in attributes.items())
