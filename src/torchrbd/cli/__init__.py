@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from torchrbd.cli.bench import bench
+from torchrbd.cli.identify import identify
 from torchrbd.cli.info import info
 from torchrbd.cli.kernel import kernel
 from torchrbd.errors import Error
@@ -17,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (info, bench, kernel):
+for command in (info, identify, bench, kernel):
     app.command()(command)
 
 

@@ -1,0 +1,97 @@
+"""Recognise a log's columns by their headings."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from torchrbd.errors import ArgumentError, suggest
+
+TIME = "time"
+_SPELLINGS = {
+    "q": ("q", "pos", "position", "angle"),
+    "v": ("v", "qd", "dq", "qdot", "vel", "velocity", "speed"),
+    "a": ("a", "qdd", "ddq", "qddot", "acc", "accel", "acceleration"),
+    "tau": ("tau", "torque", "effort", "force"),
+}
+_TIMES = ("time", "t", "timestamp", "time_stamp", "stamp", "seconds")
+_DEGREE = math.pi / 180
+SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
+_LENGTHS = {
+    "revolute": {"rad": 1.0, "radians": 1.0, "deg": _DEGREE, "degrees": _DEGREE, "°": _DEGREE},
+    "prismatic": {"m": 1.0, "cm": 1e-2, "mm": 1e-3},
+}
+_EFFORTS = {"revolute": {"nm": 1.0, "nmm": 1e-3}, "prismatic": {"n": 1.0, "kn": 1e3}}
+_RATES = {"q": ("",), "v": ("/s",), "a": ("/s2", "/s²", "/s/s")}
+_UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*)[\])]")
+
+
+class Column(NamedTuple):
+    """The column at `place`, and the `unit` that the file gives it, if any."""
+
+    place: int
+    heading: str
+    unit: str
+
+
+class Headings:
+    """Finds columns by role: `time`, or a quantity and a joint, such as `tau_elbow`."""
+
+    def __init__(self, joints: Sequence[str], chosen: Mapping[str, str]) -> None:
+        self.roles = [TIME, *(f"{kind}_{joint}" for kind in _SPELLINGS for joint in joints)]
+        for role in chosen:
+            if role not in self.roles:
+                hint = suggest(role, self.roles)
+                raise ArgumentError(f"--column: {role!r} is not a column that is read. {hint}")
+        self.chosen = chosen
+        self._roles: dict[str, set[str]] = {}
+        for name in _TIMES:
+            self._offer(name, TIME)
+        for kind, words in _SPELLINGS.items():
+            for joint in joints:
+                for word in words:
+                    self._offer(f"{word}_{joint}", f"{kind}_{joint}")
+                    self._offer(f"{joint}_{word}", f"{kind}_{joint}")
+        self._named = {_folded(heading): role for role, heading in chosen.items()}
+
+    def match(self, cells: Sequence[str]) -> dict[str, list[Column]]:
+        """For each role, the cells of a row that could head its column."""
+        found: dict[str, list[Column]] = {}
+        for place, cell in enumerate(cells):
+            heading = cell.strip()
+            split = _UNIT.fullmatch(heading[:500])
+            readings = [(split[1], split[2]), (heading, "")] if split else [(heading, "")]
+            for name, unit in readings:
+                if roles := self._roles_of(name, heading):
+                    for role in roles:
+                        found.setdefault(role, []).append(Column(place, heading, unit))
+                    break
+        return found
+
+    def _roles_of(self, name: str, heading: str) -> set[str]:
+        for key in (_folded(heading), _folded(name)):
+            if key in self._named:
+                return {self._named[key]}
+        # Exports of ROS topics put a path before the joint's name.
+        tail = "/".join(name.split("/")[-2:])
+        roles = self._roles.get(_folded(name)) or self._roles.get(_folded(tail), set())
+        return ({name} if name in roles else roles) - self.chosen.keys()
+
+    def _offer(self, spelling: str, role: str) -> None:
+        self._roles.setdefault(_folded(spelling), set()).add(role)
+
+
+def units_of(quantity: str, kind: str) -> dict[str, float]:
+    """The units that a quantity of a joint of some kind can have, each in SI."""
+    kind = kind if kind == "prismatic" else "revolute"
+    if quantity == "tau":
+        return _EFFORTS[kind]
+    return {u + rate: size for u, size in _LENGTHS[kind].items() for rate in _RATES[quantity]}
+
+
+def plain_unit(unit: str) -> str:
+    return re.sub(r"[\s.*·^\[\]()-]", "", unit).casefold()
+
+
+def _folded(heading: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", heading.casefold()))

@@ -1,0 +1,146 @@
+"""A log of any length, reduced in one pass to triangular factors that lose nothing.
+
+Torques are linear in ten numbers per link and in the joints' terms, and `regressor` is their
+derivative by the former. So a QR factor of `[derivatives | residual]` gives the squared error of
+any parameters. There is one per joint, to weigh the joints afterwards, and one per block of
+consecutive samples, to see how the blocks disagree.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchrbd.algorithms.passive import friction_direction
+from torchrbd.api.derivatives import inertial_parameters, regressor
+from torchrbd.errors import ArgumentError
+from torchrbd.model.model import Model
+from torchrbd.sysid.parameters import Floats, Values
+from torchrbd.sysid.samples import Samples
+from torchrbd.sysid.selection import Selection
+
+BLOCKS = 32
+_RANK_TOLERANCE = 1e-9
+_EXTRA = 2
+"""After the parameters' columns come the prior's passive torque and its residual."""
+
+
+@dataclass
+class JointEvidence:
+    """What one column of `tau` says about the linear parameters `columns`."""
+
+    columns: NDArray[np.intp]
+    blocks: Floats
+    """`(blocks, rows, columns + 2)`."""
+    count: int
+    torque: float
+    """The root mean square of the measured torque."""
+
+    def __post_init__(self) -> None:
+        stacked = self.blocks.reshape(-1, self.blocks.shape[-1])
+        self.factor = np.linalg.qr(stacked, mode="r")
+        self.slopes, self.passive = self.factor[:, :-_EXTRA], self.factor[:, -2]
+        _, sizes, directions = np.linalg.svd(self.slopes, full_matrices=False)
+        seen = sizes > _RANK_TOLERANCE * sizes.max(initial=0)
+        self._whitening = directions[seen].T / sizes[seen]
+
+    def residual(self, change: Floats) -> Floats:
+        """A vector as long as the residuals after a `change` of all linear parameters."""
+        return self.factor[:, -1] - self.slopes @ change[self.columns]
+
+    def scores(self, change: Floats) -> Floats:
+        """Each block's pull on the parameters, `(blocks, columns)`."""
+        slopes = self.blocks[..., :-_EXTRA]
+        residuals = self.blocks[..., -1] - slopes @ change[self.columns]
+        scores: Floats = np.einsum("brc,br->bc", slopes, residuals)
+        return scores
+
+    def redundancy(self, change: Floats) -> float:
+        """How many samples are worth one independent sample, as their errors are correlated."""
+        scores = self.scores(change) @ self._whitening
+        expected = np.square(self.residual(change)).sum() / max(self.count, 1) * scores.shape[1]
+        return max(1.0, np.square(scores - scores.mean(0)).sum() / expected) if expected else 1.0
+
+
+def gather(
+    model: Model,
+    values: Values,
+    selection: Selection,
+    samples: Samples,
+    rest_speed: Floats,
+    progress: Callable[[float], None],
+) -> list[JointEvidence]:
+    """The evidence of each column of `tau`. A joint's samples below `rest_speed` are left out."""
+    inertial = inertial_parameters(model).numpy()
+    link_columns = (10 * np.array(selection.links, dtype=np.intp)[:, None] + np.arange(10)).ravel()
+    own = [
+        [k for k, term in enumerate(selection.terms) if joint in term.columns]
+        for joint in range(model.nv)
+    ]
+    seen = [np.flatnonzero(mask) for mask in _carried(model, selection.links).repeat(10, 1)]
+    widths = [len(links) + len(terms) + _EXTRA for links, terms in zip(seen, own, strict=True)]
+    edges = np.linspace(0, samples.count, min(BLOCKS, samples.count) + 1).astype(int)
+    longest = int(np.diff(edges).max())
+    factors = [np.zeros((len(edges) - 1, min(width, longest), width)) for width in widths]
+    counts, squares = np.zeros(model.nv, dtype=int), np.zeros(model.nv)
+
+    for block, (start, stop) in enumerate(pairwise(edges.tolist())):
+        running = [np.zeros((0, width)) for width in widths]
+        for rows, (q, v, a, measured) in samples.pieces(start, stop):
+            slopes, tau = regressor(model, q, v, a).numpy(), measured.numpy()
+            terms = {"armature": a, "damping": v, "friction": friction_direction(v)}
+            drive = {
+                name: x.numpy() for name, x in (terms | {"offset": torch.ones_like(v)}).items()
+            }
+            parts = {name: x * values[name] for name, x in drive.items()}
+            residual = tau - slopes @ inertial - sum(parts.values())
+            if not np.abs(residual).max() < 1e100:
+                raise ArgumentError(
+                    f"The torques of samples {rows.start} to {rows.stop - 1} cannot be predicted: "
+                    "a value is huge, or a quaternion is zero."
+                )
+            passive = parts["damping"] + parts["friction"]
+            for j, moving in enumerate((np.abs(drive["damping"]) >= rest_speed).T):
+                columns = [
+                    slopes[:, j, link_columns[seen[j]]],
+                    *(drive[selection.terms[k].parameter][:, j] for k in own[j]),
+                    passive[:, j],
+                    residual[:, j],
+                ]
+                if moving.any():
+                    stacked = np.concatenate([running[j], np.column_stack(columns)[moving]])
+                    running[j] = np.linalg.qr(stacked, mode="r")
+                counts[j] += moving.sum()
+                squares[j] += np.square(tau[moving, j]).sum()
+            progress(rows.stop / samples.count)
+        for factor, part in zip(factors, running, strict=True):
+            factor[block, : len(part)] = part
+
+    if not counts.any():
+        raise ArgumentError(
+            "No joint moves in any sample, and at rest friction can take any value up to its "
+            "limit. To fit static poses regardless, set the rest speed to 0."
+        )
+    torques = np.sqrt(squares / np.maximum(counts, 1))
+    return [
+        JointEvidence(
+            np.concatenate([seen[j], len(link_columns) + np.array(own[j], dtype=np.intp)]),
+            factors[j],
+            int(counts[j]),
+            float(torques[j]),
+        )
+        for j in range(model.nv)
+    ]
+
+
+def _carried(model: Model, links: list[int]) -> NDArray[np.bool_]:
+    """`(nv, links)`: whether a column of `v` moves a link."""
+    tree, assembly = model._skeleton.tree, model._skeleton.assembly
+    carried = np.zeros((model.nv, len(links)), dtype=bool)
+    for place, link in enumerate(links):
+        for body in tree.path(assembly.mounts[assembly.link_mounts[link]].body):
+            carried[tree.axis_columns[tree.axes_of(tree.row[body])], place] = True
+    return carried

@@ -1,0 +1,162 @@
+"""Identify a model's parameters from samples of its motion and torques."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from torchrbd.algorithms.passive import FRICTION_SPEED
+from torchrbd.api.evaluate import Array, check_model
+from torchrbd.errors import ArgumentError, IdentificationWarning, suggest
+from torchrbd.io.extras import require
+from torchrbd.model.model import Model
+from torchrbd.sysid.chart import Chart
+from torchrbd.sysid.evidence import gather
+from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
+from torchrbd.sysid.result import Estimate, Identification, by_parameter, labels, scattered
+from torchrbd.sysid.samples import Samples
+from torchrbd.sysid.selection import Names, Selection, select
+
+if TYPE_CHECKING:
+    from torchrbd.sysid.solver import Solution
+
+METHODS = ("gauss-newton", "adam")
+_FEWEST_SPARE_SAMPLES = 5
+_POOR_FIT = 0.5
+
+
+def identify(
+    model: Model,
+    q: Array,
+    v: Array,
+    a: Array,
+    tau: Array,
+    fit: Names = None,
+    *,
+    links: Names = None,
+    joints: Names = None,
+    method: str = "gauss-newton",
+    prior_width: float = 1.0,
+    rest_speed: float | Sequence[float] | Array = FRICTION_SPEED,
+    progress: Callable[[float], None] | None = None,
+) -> Identification:
+    """Fit `tau = rnea - passive_torque + offset`, with `model` as a weak prior.
+
+    Parameters that are not fitted keep their values and still count, damping and friction too.
+
+    Args:
+        q, v, a, tau: `(..., nq)` and `(..., nv)` in the model's convention, in order of time if
+            they have one. `tau` is the whole generalised force, on a floating base too.
+        fit: Any of `mass`, `com`, `inertia`, `armature`, `damping`, `friction` and `offset`.
+            The default is all of them.
+        links: The links to fit, such as a payload. The default is every moving link with mass.
+        joints: The joints to fit. The default is all, or the own joints of `links` if given.
+        method: `"gauss-newton"` or `"adam"`.
+        prior_width: Multiplies the prior's standard deviations; from 0.001 to 1000.
+        rest_speed: In rad/s or m/s; one number or `(nv,)`. Where a joint with friction is
+            slower, its torque is left out. 0 keeps every sample.
+        progress: Called with the share of the samples read so far.
+    """
+    require("scipy", "sysid", "Identification")
+    from torchrbd.sysid.solver import solve
+    from torchrbd.sysid.uncertainty import assess
+
+    check_model(model)
+    if method not in METHODS:
+        raise ArgumentError(f"Unknown method {method!r}. {suggest(str(method), METHODS)}")
+    if not isinstance(prior_width, Real) or not 1e-3 <= prior_width <= 1e3:
+        raise ArgumentError(f"prior_width must lie from 0.001 to 1000, not {prior_width!r}.")
+    # The fit takes derivatives of its own, which inference mode would forbid.
+    with torch.inference_mode(False), torch.no_grad():
+        values = values_of(model)
+        selection = select(model, values, fit, links, joints)
+        samples = Samples(model, q=q, v=v, a=a, tau=tau)
+        slowest = _rest_speeds(rest_speed, values, selection)
+        prior = with_values(model, values)
+        evidence = gather(prior, values, selection, samples, slowest, progress or (lambda _: None))
+        chart = Chart(values, selection, evidence, float(prior_width))
+        solution = solve(chart, evidence, method)
+        found = assess(solution)
+        fitted = with_values(model, scattered(found.natural, selection, values))
+        residuals = _residuals(fitted, samples)
+    for doubt in _doubts(solution, selection, method):
+        warnings.warn(doubt, IdentificationWarning, stacklevel=2)
+
+    estimates = tuple(
+        Estimate(
+            *label,
+            float(chart.prior[k]),
+            float(found.natural[k]),
+            float(found.errors[k]),
+            "determined" if found.determined[k] else "unseen" if found.unseen[k] else "partial",
+        )
+        for k, label in enumerate(labels(model, selection))
+        if chart.free[k]
+    )
+    return Identification(
+        fitted,
+        found.rank,
+        solution.converged,
+        torch.from_numpy(solution.noise),
+        estimates,
+        by_parameter(found.errors, selection, values),
+        by_parameter(found.determined, selection, values),
+        residuals.numpy() if isinstance(tau, np.ndarray) else residuals,
+    )
+
+
+def _rest_speeds(given: Any, values: Values, selection: Selection) -> Floats:
+    """The speed below which each torque is left out. Without friction nothing sticks."""
+    sticky = values["friction"] > 0
+    try:
+        plain = given.tolist() if isinstance(given, torch.Tensor) else given
+        speeds = np.broadcast_to(np.asarray(plain, dtype=np.float64), sticky.shape)
+    except (TypeError, ValueError):
+        speeds = np.array(math.nan)
+    if not (speeds >= 0).all():
+        raise ArgumentError(
+            f"rest_speed must be one number or {len(sticky)}, from 0 up, not {given!r}."
+        )
+    for term in selection.terms:
+        sticky[term.columns] |= term.parameter == "friction"
+    return np.where(sticky, speeds, 0.0)
+
+
+def _residuals(model: Model, samples: Samples) -> torch.Tensor:
+    residuals = torch.empty_like(samples.tau, memory_format=torch.contiguous_format)
+    for rows, (q, v, a, tau) in samples.pieces(0, samples.count):
+        residuals[rows] = tau - predict_torque(model, q, v, a)
+    return residuals.reshape(*samples.shape, -1)
+
+
+def _doubts(solution: "Solution", selection: Selection, method: str) -> list[str]:
+    """Reasons not to trust a fit that its numbers alone would not give away."""
+    chart, evidence = solution.objective.chart, solution.objective.evidence
+    change = chart.change(chart.natural(solution.x))
+    residuals = [joint.residual(change) for joint in evidence]
+    squares = sum(r @ r for r in residuals)
+    without = sum(np.square(r + j.passive).sum() for r, j in zip(residuals, evidence, strict=True))
+    measured = sum(joint.torque**2 * joint.count for joint in evidence)
+    doubts = []
+    fitted = {term.parameter for term in selection.terms}
+    if without < squares / 2 and not fitted >= {"damping", "friction"}:
+        doubts.append(
+            "The torques fit far better without the model's damping and friction, which bias this "
+            "fit. If they come from inverse dynamics alone, replace both by zeros, or fit them."
+        )
+    elif squares > _POOR_FIT**2 * measured > 0:
+        doubts.append(
+            f"The fit still misses the torques by {math.sqrt(squares / measured):.0%}. Check their "
+            "signs and units, the order of the joints, and that the right parameters are fitted."
+        )
+    used = np.array([joint.count > 0 for joint in evidence])
+    if (solution.freedom[used] < _FEWEST_SPARE_SAMPLES).any():
+        doubts.append("Some joints move in too few samples for reliable standard errors.")
+    if not solution.converged:
+        advice = " Gauss-Newton copes better with many parameters." * (method == "adam")
+        doubts.append(f"The fit stopped before it converged.{advice}")
+    return doubts

@@ -1,0 +1,131 @@
+"""A model's identifiable parameters as arrays, and a model that has others as its constants."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchrbd.api.dynamics import rnea
+from torchrbd.api.evaluate import Array, check_model
+from torchrbd.api.terms import passive_torque
+from torchrbd.errors import ArgumentError
+from torchrbd.io.atomic import write_atomically
+from torchrbd.io.source import RobotSource
+from torchrbd.io.urdf.rewrite import rewritten
+from torchrbd.model.coordinates import Coordinates
+from torchrbd.model.description import Joint
+from torchrbd.model.exposed import Exposed
+from torchrbd.model.model import Model
+from torchrbd.model.skeleton import skeleton_of
+
+Floats = NDArray[np.float64]
+Values = dict[str, Floats]
+
+LINK_PARAMETERS = ("mass", "com", "inertia")
+JOINT_PARAMETERS = ("armature", "damping", "friction", "offset")
+PARAMETERS = (*LINK_PARAMETERS, *JOINT_PARAMETERS)
+
+
+def torque_offset(model: Model) -> Tensor:
+    """What each joint's torque sensor reads in excess of the true torque: `(nv,)`, float64.
+
+    It is zero unless the model came from `identify`, or from a file that `write_urdf` wrote.
+    """
+    check_model(model)
+    coordinates, offset = model._skeleton.coordinates, np.zeros(model.nv)
+    for joint in model._skeleton.description.joints:
+        if joint.moves and joint.torque_offset:
+            drive = coordinates.drives[joint.name]
+            offset[coordinates.slots[drive.leader].v] += drive.multiplier * joint.torque_offset
+    return torch.from_numpy(offset)
+
+
+def predict_torque(model: Model, q: Array, v: Array, a: Array) -> Array:
+    """The torques `(..., nv)` that a log would show: `rnea - passive_torque + torque_offset`."""
+    tau = rnea(model, q, v, a) - passive_torque(model, q, v)
+    offset = torque_offset(model)
+    return tau + (offset.to(tau) if isinstance(tau, Tensor) else offset.numpy().astype(tau.dtype))
+
+
+def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) -> None:
+    """Write a copy of the URDF `source` to `path`, atomically, with the parameters of `model`.
+
+    `model` must stem from `source`. Only the values that differ are changed. Armature and torque
+    offsets go into a `<torchrbd>` element, which `load` reads back.
+    """
+    constant = with_values(model, values_of(model))
+    if unwritable := [name for name in constant._replaced if name != "gravity"]:
+        raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
+    write_atomically(Path(path), rewritten(source, constant._skeleton.description))
+
+
+def values_of(model: Model) -> Values:
+    """Every parameter of one robot, as float64 copies."""
+    values = {"offset": torque_offset(model).numpy()}
+    for name, shape in model._skeleton.shapes.items():
+        value = getattr(model, name).detach().to("cpu", torch.float64).numpy().copy()
+        if value.shape != shape:
+            raise ArgumentError(
+                f"model.{name} has shape {value.shape}; expected one robot's, {shape}."
+            )
+        if not np.isfinite(value).all():
+            raise ArgumentError(f"model.{name} holds NaN or infinity.")
+        if name in ("mass", "armature", "damping", "friction") and (value < 0).any():
+            raise ArgumentError(f"model.{name} holds a negative value.")
+        values[name] = value
+    values["inertia"] = (values["inertia"] + values["inertia"].swapaxes(1, 2)) / 2
+    return values
+
+
+def with_values(model: Model, values: Values) -> Model:
+    """`model` with `values` as its constants. What a file could not hold stays replaced."""
+    skeleton = model._skeleton
+    joints = {joint.name: joint for joint in skeleton.description.joints}
+    before = skeleton.parameters | {"offset": torque_offset(model).numpy()}
+    for leader, slot in skeleton.coordinates.slots.items():
+        for name in JOINT_PARAMETERS:
+            total = float(values[name][slot.v])
+            if slot.joint.kind != "floating" and total != before[name][slot.v]:
+                _share(joints, skeleton.coordinates, leader, name, total)
+    links = tuple(
+        replace(
+            link,
+            joints=tuple(joints[joint.name] for joint in link.joints),
+            mass=float(values["mass"][k]),
+            com=tuple(values["com"][k].tolist()),
+            inertia=tuple(map(tuple, values["inertia"][k].tolist())),
+        )
+        for k, link in enumerate(skeleton.description.links)
+    )
+    skeleton = skeleton_of(replace(skeleton.description, links=links))
+    left = {
+        name: torch.from_numpy(values[name].copy())
+        for name, constant in skeleton.parameters.items()
+        if not np.allclose(constant, values[name], rtol=1e-12, atol=1e-15)
+    }
+    return Model(skeleton, Exposed(skeleton), left)
+
+
+def _share(
+    joints: dict[str, Joint], coordinates: Coordinates, leader: str, name: str, total: float
+) -> None:
+    """Make a joint and its mimics add up to `total`. The mimics change only if they exceed it."""
+    field = "torque_offset" if name == "offset" else name
+    gears = {
+        follower: {"offset": drive.multiplier, "friction": abs(drive.multiplier)}.get(
+            name, drive.multiplier**2
+        )
+        for follower, drive in coordinates.drives.items()
+        if drive.leader == leader != follower
+    }
+    theirs = sum(gear * getattr(joints[follower], field) for follower, gear in gears.items())
+    shares = {leader: total - theirs}
+    if name != "offset" and total < theirs:
+        shares = {each: getattr(joints[each], field) * total / theirs for each in gears}
+        shares[leader] = 0.0
+    for each, share in shares.items():
+        joints[each] = replace(joints[each], **{field: share})  # type: ignore[arg-type]

@@ -1,0 +1,66 @@
+"""The arrays of a log, checked, and handed out in pieces of bounded size."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.model.model import Model
+
+MIN_SAMPLES = 10
+_MOST_REGRESSOR_ENTRIES = 2**21
+
+
+class Samples:
+    """`q`, `v`, `a` and `tau`, with their leading dimensions broadcast and flattened."""
+
+    def __init__(self, model: Model, **arrays: Any) -> None:
+        tensors = {name: _tensor(name, array) for name, array in arrays.items()}
+        for name, x in tensors.items():
+            width = model.nq if name == "q" else model.nv
+            if x.shape[-1:] != (width,):
+                raise ArgumentError(f"{name} has shape {tuple(x.shape)}; expected (..., {width}).")
+        try:
+            self.shape = np.broadcast_shapes(*(x.shape[:-1] for x in tensors.values()))
+        except ValueError:
+            shapes = ", ".join(f"{name} {tuple(x.shape)}" for name, x in tensors.items())
+            raise ArgumentError(f"The numbers of samples differ: {shapes}.") from None
+        self.count = math.prod(self.shape)
+        if self.count < MIN_SAMPLES:
+            raise ArgumentError(f"A fit needs {MIN_SAMPLES} samples or more, not {self.count}.")
+        self._tensors = {
+            name: x.expand(*self.shape, -1).reshape(self.count, -1) for name, x in tensors.items()
+        }
+        self.tau = self._tensors["tau"]
+        self._step = max(64, _MOST_REGRESSOR_ENTRIES // (10 * len(model.link_names) * model.nv))
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, list[Tensor]]]:
+        """Runs of rows, with their `q`, `v`, `a` and `tau` in float64 on the CPU."""
+        for first in range(start, stop, self._step):
+            rows = slice(first, min(first + self._step, stop))
+            piece = [x[rows].to("cpu", torch.float64) for x in self._tensors.values()]
+            for name, x in zip(self._tensors, piece, strict=True):
+                if not x.isfinite().all():
+                    row, column = (~x.isfinite()).nonzero()[0].tolist()
+                    place = ", ".join(map(str, np.unravel_index(first + row, self.shape)))
+                    raise ArgumentError(
+                        f"{name}[{place}, {column}] is {float(x[row, column])}. "
+                        "Leave out the samples that are not finite."
+                    )
+            yield rows, piece
+
+
+def _tensor(name: str, array: Any) -> Tensor:
+    if isinstance(array, np.ndarray) and array.dtype in (np.float32, np.float64):
+        shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+        array = torch.from_numpy(array if shareable else array.copy())
+    if not isinstance(array, Tensor) or array.dtype not in (torch.float32, torch.float64):
+        found = getattr(array, "dtype", type(array).__name__)
+        raise ArgumentTypeError(
+            f"{name} must be a tensor or a NumPy array of float32 or float64, not {found}."
+        )
+    return array.detach()

@@ -1,0 +1,181 @@
+"""Minimise the weighted squared torque error plus the squared distance from the prior."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.linalg import solve_triangular
+from scipy.optimize import nnls
+
+from torchrbd.sysid.chart import Chart
+from torchrbd.sysid.evidence import JointEvidence
+from torchrbd.sysid.parameters import Floats
+
+# Exact data would get infinite weights. This is relative to the largest joint's torque.
+_LEAST_NOISE = 1e-8
+_TIGHTENING = 5.0
+_MOST_STAGES = 40
+_STEPS_ON_THE_WAY, _MOST_STEPS = 4, 200
+# In units of χ², where 1 is a move of one standard error.
+_NEGLIGIBLE = 1e-3
+_ADAM_STEPS, _ADAM_RATE = 600, 0.05
+
+
+class Objective:
+    """The cost at `x`, with each joint's residuals divided by its entry of `scales`."""
+
+    def __init__(self, chart: Chart, evidence: list[JointEvidence], scales: Floats) -> None:
+        self.chart, self.evidence, self.scales = chart, evidence, scales
+        parts = []
+        for joint, scale in zip(evidence, scales, strict=True):
+            parts.append(np.zeros((len(joint.factor), len(chart.free) + 1)))
+            parts[-1][:, joint.columns] = joint.slopes / scale
+            parts[-1][:, -1] = joint.factor[:, -1] / scale
+        factor = np.linalg.qr(np.concatenate(parts), mode="r")[: len(chart.free)]
+        self.slopes, self._target = factor[:, :-1], factor[:, -1]
+
+    def residual(self, natural: Floats) -> Floats:
+        return self._target - self.slopes @ self.chart.change(natural)
+
+    def cost(self, x: Floats) -> float:
+        natural = self.chart.natural(x)
+        if not self.chart.is_physical(natural):
+            return np.inf
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(np.square(self.residual(natural)).sum() + x @ x)
+
+    def covariance_root(self, slopes: Floats) -> Floats:
+        """`S`, with `S Sᵀ` the covariance of `x`, given the chart's `linear_slopes` there."""
+        identity = np.eye(slopes.shape[1])
+        factor = np.linalg.qr(np.concatenate([self.slopes @ slopes, identity]), mode="r")
+        root: Floats = solve_triangular(factor, identity)
+        return root
+
+
+class Solution(NamedTuple):
+    x: Floats
+    objective: Objective
+    noise: Floats
+    freedom: Floats
+    """Each joint's samples, less the share of the parameters that they determine."""
+    converged: bool
+
+
+def solve(chart: Chart, evidence: list[JointEvidence], method: str) -> Solution:
+    """Fit parameters and noise in turn.
+
+    The data's weight starts low and grows by stages. Each stage then starts near its optimum, and
+    the search does not jam against the limits of physical inertias.
+    """
+    x = np.zeros(len(chart.lower))
+    freedom = counts = np.array([joint.count for joint in evidence], dtype=float)
+    _, scales = _noise(chart, evidence, x, freedom)
+    if method == "gauss-newton":
+        scales = scales * np.sqrt(max(1.0, counts.sum() / 1000))
+    settled = converged = False
+    for _ in range(_MOST_STAGES if method == "gauss-newton" else 3):
+        objective = Objective(chart, evidence, scales)
+        if method == "adam":
+            x = _adam(objective, x)
+            converged = _Step(objective, x).toward(0.0)[1] < 1
+        else:
+            x, converged = _gauss_newton(
+                objective, x, _MOST_STEPS if settled else _STEPS_ON_THE_WAY
+            )
+        freedom = counts - _leverages(objective, x)
+        noise, wanted = _noise(chart, evidence, x, freedom)
+        close = bool(np.abs(np.log(wanted / scales)).max() < 0.05)
+        if close and (converged or settled):
+            break
+        settled = close
+        scales = wanted if method == "adam" else np.maximum(wanted, scales / _TIGHTENING)
+    return Solution(x, objective, np.where(counts > 0, noise, np.nan), freedom, converged)
+
+
+def _noise(
+    chart: Chart, evidence: list[JointEvidence], x: Floats, freedom: Floats
+) -> tuple[Floats, Floats]:
+    """Each joint's noise, and the larger noise that independent samples as useful would have."""
+    change = chart.change(chart.natural(x))
+    squares = np.array([np.square(joint.residual(change)).sum() for joint in evidence])
+    noise = np.sqrt(squares / np.maximum(freedom, 1))
+    floor = _LEAST_NOISE * (max(joint.torque for joint in evidence) or 1.0)
+    redundancy = np.array([joint.redundancy(change) for joint in evidence])
+    return noise, np.maximum(noise * np.sqrt(redundancy), floor)
+
+
+def _leverages(objective: Objective, x: Floats) -> Floats:
+    slopes = objective.chart.linear_slopes(x)
+    spread = slopes @ objective.covariance_root(slopes)
+    squares = [np.square(each.slopes @ spread[each.columns]).sum() for each in objective.evidence]
+    return np.array(squares) / objective.scales**2
+
+
+class _Step:
+    """The cost about `x`, with the residuals taken as linear."""
+
+    def __init__(self, objective: Objective, x: Floats) -> None:
+        chart = objective.chart
+        self.natural, self.slopes = chart.natural(x), chart.linear_slopes(x)
+        self._matrix = np.concatenate([objective.slopes @ self.slopes, np.eye(len(x))])
+        self._target = np.concatenate([objective.residual(self.natural), -x])
+        self._lower = chart.lower - x
+
+    def toward(self, damping: float) -> tuple[Floats, float]:
+        """The best step within the bounds, and the fall in cost that it promises."""
+        # With the bounded coordinates last, the factor's corner is a problem in them alone.
+        order = np.argsort(np.isfinite(self._lower), kind="stable")
+        size, free = len(order), int(np.isinf(self._lower).sum())
+        system = np.column_stack([self._matrix[:, order], self._target])
+        brake = np.sqrt(damping) * np.eye(size, size + 1)
+        factor = np.linalg.qr(np.concatenate([system, brake]), mode="r")[:size]
+        step, lower = np.zeros(size), self._lower[order[free:]]
+        if free < size:
+            corner = factor[free:, free:-1]
+            norms = np.linalg.norm(corner, axis=0)
+            excess = nnls(corner / norms, factor[free:, -1] - corner @ lower, maxiter=50 * size)[0]
+            step[free:] = lower + excess / norms
+        if free:
+            rest = factor[:free, -1] - factor[:free, free:-1] @ step[free:]
+            step[:free] = solve_triangular(factor[:free, :free], rest)
+        step = step[np.argsort(order)]
+        explained = self._matrix @ step
+        return step, float(explained @ (2 * self._target - explained))
+
+
+def _gauss_newton(objective: Objective, x: Floats, steps: int) -> tuple[Floats, bool]:
+    chart, cost, damping = objective.chart, objective.cost(x), 0.0
+    for _ in range(steps):
+        model = _Step(objective, x)
+        linear = chart.to_linear(model.natural)
+        while True:
+            step, promised = model.toward(damping)
+            if promised < _NEGLIGIBLE:
+                return x, True
+            # The data's valleys are straight in the linear parameters, and the prior's are
+            # straight in x. So the step is tried along both.
+            trials = [chart.locate(linear + model.slopes @ step), x + step]
+            costs = [np.inf if trial is None else objective.cost(trial) for trial in trials]
+            best = trials[int(np.argmin(costs))]
+            if best is not None and cost - min(costs) > 0.1 * promised:
+                break
+            damping = max(4 * damping, 0.25)
+            if damping > 1e30:
+                return x, False
+        x, cost, damping = best, min(costs), damping / 4
+    return x, False
+
+
+def _adam(objective: Objective, start: Floats) -> Floats:
+    chart, x = objective.chart, torch.tensor(start)
+    optimiser, best, least = torch.optim.Adam([x]), start, objective.cost(start)
+    for step in range(_ADAM_STEPS):
+        optimiser.param_groups[0]["lr"] = _ADAM_RATE * (1 - step / _ADAM_STEPS) ** 2
+        here = x.numpy()
+        pull = objective.residual(chart.natural(here)) @ objective.slopes
+        x.grad = torch.from_numpy(here - pull @ chart.linear_slopes(here))
+        optimiser.step()
+        x.clamp_(min=torch.from_numpy(chart.lower))
+        if (cost := objective.cost(x.numpy())) < least:
+            best, least = x.numpy().copy(), cost
+    return best

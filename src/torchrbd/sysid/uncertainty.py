@@ -1,0 +1,92 @@
+"""How well the data determine each parameter."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrbd.sysid.parameters import Floats
+from torchrbd.sysid.solver import Solution
+
+# A parameter is determined once the data have cut its prior's spread to this share.
+_DETERMINED = 0.1
+# In units of χ²: what putting a link's unseen parameters back may cost.
+_HARMLESS = 9.0
+
+
+class Assessment(NamedTuple):
+    """The final natural parameters. `unseen` ones equal the prior's exactly."""
+
+    natural: Floats
+    errors: Floats
+    determined: NDArray[np.bool_]
+    unseen: NDArray[np.bool_]
+    rank: int
+
+
+def assess(solution: Solution) -> Assessment:
+    x, objective = solution.x, solution.objective
+    chart = objective.chart
+    natural, to_natural, slopes = chart.natural(x), chart.natural_slopes(x), chart.linear_slopes(x)
+    root = objective.covariance_root(slopes)
+    spread = to_natural @ root
+
+    # The model's variance assumes even, independent noise. The jackknife's assumes neither, but
+    # is itself noisy and knows nothing of the prior's share. The larger one is reported.
+    modelled = np.square(spread).sum(1)
+    from_prior = np.square(spread @ root.T).sum(1)
+    resampled = np.square(spread @ _jackknife(solution, slopes @ root).T).sum(1)
+    errors = np.sqrt(np.maximum(modelled, from_prior + resampled))
+
+    prior_spread = np.linalg.norm(to_natural, axis=1)
+    effect = np.linalg.norm(objective.slopes @ chart.linear_by_natural(natural), axis=0)
+    natural, unseen = _restored(solution, natural, chart.free & (effect * prior_spread < 1))
+    rank = int((np.linalg.svd(objective.slopes @ slopes, compute_uv=False) > 1).sum())
+    determined = chart.free & ~unseen & (errors < _DETERMINED * prior_spread)
+    errors[unseen] = np.linalg.norm(chart.natural_slopes(0 * x), axis=1)[unseen]
+    return Assessment(natural, errors, determined, unseen, rank)
+
+
+def _jackknife(solution: Solution, basis: Floats) -> Floats:
+    """How the fit moves without each block, scaled so that the squares add up to a variance.
+
+    `basis` holds changes of the linear parameters in which the whole fit's Hessian is the identity.
+    """
+    objective = solution.objective
+    change = objective.chart.change(objective.chart.natural(solution.x))
+    joints = [
+        (joint, basis[joint.columns] / scale, joint.scores(change) / scale)
+        for joint, scale in zip(objective.evidence, objective.scales, strict=True)
+    ]
+    moves = []
+    for block in range(len(objective.evidence[0].blocks)):
+        rows = np.concatenate([joint.blocks[block, :, :-2] @ own for joint, own, _ in joints])
+        pull = sum(scores[block] @ own for _, own, scores in joints)
+        # A block that alone shows some direction leaves almost nothing of the Hessian there.
+        hessian = (1 + 1e-9) * np.eye(basis.shape[1]) - rows.T @ rows
+        moves.append(np.linalg.solve(hessian, pull))
+    centred: Floats = (moves - np.mean(moves, axis=0)) * np.sqrt(1 - 1 / len(moves))
+    return centred
+
+
+def _restored(
+    solution: Solution, natural: Floats, faint: NDArray[np.bool_]
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Put the `faint` parameters back to the prior's values, where a link stays physical."""
+    objective, chart = solution.objective, solution.objective.chart
+    places = np.arange(len(natural))
+    owners = np.where(places < chart.split, places // 10, places)
+    rotational = (places < chart.split) & (places % 10 >= 4)
+    restored = np.zeros_like(faint)
+    for owner in np.unique(owners[faint]):
+        cost = np.square(objective.residual(natural)).sum()
+        own = faint & (owners == owner)
+        for group in (own, own & ~rotational):
+            trial = np.where(group, chart.prior, natural)
+            harmless = np.square(objective.residual(trial)).sum() < cost + _HARMLESS
+            emptied = owner < chart.split and not trial[10 * owner]
+            whole = not emptied or np.array_equal(group, chart.free & (owners == owner))
+            if harmless and whole and chart.is_physical(trial):
+                natural, restored = trial, restored | group
+                break
+    return natural, restored
