@@ -1,0 +1,71 @@
+"""A robot with its joints and links in bard's orders, which follow the file."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from torchrbd.api.load import load
+from torchrbd.compat.uncovered import not_covered
+from torchrbd.errors import RobotFileError
+from torchrbd.io import markup, xacro
+from torchrbd.io.source import fetch
+from torchrbd.model.exposed import Exposed
+from torchrbd.model.model import Model
+from torchrbd.model.options import with_joint_order
+from torchrbd.model.skeleton import skeleton_of
+
+
+class MissingFileError(RobotFileError, FileNotFoundError):
+    """What bard's users catch when a robot's file is absent."""
+
+
+class Node(NamedTuple):
+    """One of bard's frames: its `name`, the `link` that it coincides with, and its joint."""
+
+    name: str
+    link: str
+    joint: str
+    moves: bool
+    depth: int
+
+
+def read_tree(
+    path: str | os.PathLike[str], floating_base: bool, base_name: str
+) -> tuple[Model, list[Node]]:
+    """The robot, and its frames depth-first."""
+    try:
+        document = fetch(path)
+    except RobotFileError as error:
+        if os.path.lexists(path):
+            raise
+        raise MissingFileError(str(error)) from None
+    if xacro.is_named_xacro(document) or markup.top_tag(document.text) == "mujoco":
+        raise not_covered(f"{Path(path).name}, which is no plain URDF,", "Use torchrbd.load.")
+    robot = load(path, floating_base=floating_base, mimic=False)
+    description = robot._skeleton.description
+    elements = markup.parse(document.text, document.label).all("joint")
+    for element in elements:
+        if (kind := element.attribute("type").strip()) in ("floating", "planar"):
+            raise not_covered(
+                f"The {kind} joint {element.attribute('name')!r}",
+                "bard has no such joint; torchrbd.load has.",
+            )
+
+    links = description.links
+    carried = {link.joints[0].name: index for index, link in enumerate(links) if index}
+    children: list[list[int]] = [[] for _ in links]
+    for element in elements:
+        index = carried[element.attribute("name")]
+        children[links[index].parent].append(index)
+
+    root = links[0].name
+    nodes = [Node(base_name, root, f"{base_name}_joint", False, -1)] if floating_base else []
+    nodes.append(Node(root, root, "unnamed_joint", False, 0))
+    pending = [(index, 1) for index in reversed(children[0])]
+    while pending:
+        index, depth = pending.pop()
+        name, joint = links[index].name, links[index].joints[0]
+        nodes.append(Node(name, name, joint.name, joint.moves, depth))
+        pending += [(child, depth + 1) for child in reversed(children[index])]
+    skeleton = skeleton_of(with_joint_order(description, [n.joint for n in nodes if n.moves]))
+    return Model(skeleton, Exposed(skeleton), {}), nodes
