@@ -1,0 +1,144 @@
+"""The equation of motion, its terms and its derivatives.
+
+`fext` has a `Force` for each joint, the universe first, in that joint's own frame. Matrices have
+both triangles. Each function lists the fields of `Data` that Pinocchio's writes.
+"""
+
+from typing import Any
+
+from torchrbd.compat.pinocchio.arrays import Values
+from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall
+from torchrbd.compat.pinocchio.enums import Convention
+from torchrbd.compat.pinocchio.fields import derivative
+from torchrbd.compat.pinocchio.model import Model
+from torchrbd.compat.pinocchio.state import State
+from torchrbd.errors import ArgumentError, ArgumentTypeError
+
+Three = tuple[Values, Values, Values]
+
+
+def rnea(model: Model, data: Data, q: Values, v: Values, a: Values, fext: Any = None) -> Values:
+    """`data.tau (..., nv)`: the generalised forces that give `a`."""
+    call(model, data, "liMi v tau", q, fext, v=v, a=a)
+    return data._fresh("tau")
+
+
+def aba(
+    model: Model,
+    data: Data,
+    q: Values,
+    v: Values,
+    tau: Values,
+    fext: Any = None,
+    convention: Convention = Convention.LOCAL,
+) -> Values:
+    """`data.ddq (..., nv)`: the acceleration under `tau`."""
+    if isinstance(fext, Convention):
+        fext, convention = None, fext
+    writes = "liMi oMi J ddq" if _in_world(convention) else "liMi v a ddq"
+    call(model, data, writes, q, fext, v=v, tau=tau)
+    return data._fresh("ddq")
+
+
+def crba(model: Model, data: Data, q: Values, convention: Convention = Convention.LOCAL) -> Values:
+    """`data.M (..., nv, nv)`, armature included."""
+    call(model, data, "liMi oMi J M Ag com mass" if _in_world(convention) else "liMi M", q)
+    return data._fresh("M")
+
+
+def nonLinearEffects(model: Model, data: Data, q: Values, v: Values) -> Values:
+    """`data.nle (..., nv)`: `rnea` at zero acceleration."""
+    call(model, data, "liMi v nle", q, v=v)
+    return data._fresh("nle")
+
+
+def computeGeneralizedGravity(model: Model, data: Data, q: Values) -> Values:
+    """`data.g (..., nv)`: the forces that hold the robot still."""
+    call(model, data, "liMi g", q)
+    return data._fresh("g")
+
+
+def computeCoriolisMatrix(model: Model, data: Data, q: Values, v: Values) -> Values:
+    """`data.C (..., nv, nv)`."""
+    call(model, data, "oMi liMi v J dJ C", q, v=v)
+    return data._fresh("C")
+
+
+def computeMinverse(model: Model, data: Data, q: Values = None) -> Values:
+    """`data.Minv (..., nv, nv)`. Without `q`, it is at the last `aba`."""
+    if q is None:
+        data._write(_last_aba(model, data), "Minv")
+    else:
+        call(model, data, "oMi liMi J Minv", q)
+    return data._fresh("Minv")
+
+
+def computeRNEADerivatives(
+    model: Model, data: Data, q: Values, v: Values, a: Values, fext: Any = None
+) -> Three:
+    """`data.dtau_dq`, `data.dtau_dv` and `data.M`, with `fext` fixed in the joints' frames."""
+    writes = "oMi liMi v a J dJ M tau dtau_dq dtau_dv"
+    return _derivatives(call(model, data, writes, q, fext, v=v, a=a), "rnea")
+
+
+def computeABADerivatives(
+    model: Model,
+    data: Data,
+    q: Values = None,
+    v: Values = None,
+    tau: Values = None,
+    fext: Any = None,
+) -> Three:
+    """`data.ddq_dq`, `data.ddq_dv` and `data.Minv`. Without `q`, they are at the last `aba`."""
+    writes = "dJ Minv dtau_dq dtau_dv ddq_dq ddq_dv"
+    if v is None and tau is None:
+        state = _last_aba(model, data)
+        # One overload has `fext` in the place of `q`. It must repeat what `aba` was given.
+        if not state.has_forces(fext if q is None else q):
+            raise ArgumentError("Give q, v and tau, or else only the fext of the last aba.")
+        data._write(state, writes)
+    else:
+        state = call(model, data, f"oMi liMi J ddq {writes}", q, fext, v=v, tau=tau)
+    return _derivatives(state, "aba")
+
+
+def computeKineticEnergy(model: Model, data: Data, q: Values = None, v: Values = None) -> Values:
+    """`data.kinetic_energy (...)` in J. Without `q` and `v`, it is at the last kinematics."""
+    if q is None and v is None:
+        data._write(recall(model, data, "v"), "kinetic_energy")
+    else:
+        call(model, data, "oMi liMi v kinetic_energy", q, v=v)
+    return data._fresh("kinetic_energy")
+
+
+def computePotentialEnergy(model: Model, data: Data, q: Values = None) -> Values:
+    """`data.potential_energy (...)` in J. Without `q`, it is at the last kinematics."""
+    if q is None:
+        data._write(recall(model, data, "oMi"), "potential_energy")
+    else:
+        call(model, data, "oMi liMi potential_energy", q)
+    return data._fresh("potential_energy")
+
+
+def computeAllTerms(model: Model, data: Data, q: Values, v: Values) -> None:
+    """Kinematics at zero acceleration, and the terms of the dynamics. Only those read cost time."""
+    terms = "M nle g com vcom mass Jcom Ag hg Ig kinetic_energy potential_energy"
+    call(model, data, f"oMi liMi v a J dJ {terms}", q, v=v)
+
+
+def _in_world(convention: Any) -> bool:
+    if not isinstance(convention, Convention):
+        raise ArgumentTypeError(f"convention must be a Convention, not {convention!r}.")
+    return convention is Convention.WORLD
+
+
+def _last_aba(model: Model, data: Data) -> State:
+    check_pair(model, data)
+    if "ddq" not in data._states:
+        raise ArgumentError("Without q, this reuses the last call of aba, and there was none.")
+    return data._states["ddq"]
+
+
+def _derivatives(state: State, of: str) -> Three:
+    by_q, by_v, third = (state.medium.result(derivative(state, of, place)) for place in range(3))
+    return by_q, by_v, third

@@ -1,0 +1,307 @@
+"""Each script runs under Pinocchio and its stand-in, and yields what the two must agree on."""
+
+from itertools import zip_longest
+
+import numpy as np
+import pinocchio
+import pytest
+
+import torchrbd as rbd
+from torchrbd.compat import pinocchio as stand_in
+
+from support.robots import ARM, BRANCHED, EXAMPLE_ROBOTS, GEARED, urdf_tree
+
+LOOSE = urdf_tree([(0, "continuous"), (1, "floating"), (0, "fixed"), (3, "revolute")], seed=3)
+ROBOTS = {
+    "arm": lambda pin: pin.buildModelFromXML(ARM),
+    "branched": lambda pin: pin.buildModelFromXML(BRANCHED),
+    "flying": lambda pin: pin.buildModelFromXML(BRANCHED, pin.JointModelFreeFlyer(), "free"),
+    "loose": lambda pin: pin.buildModelFromXML(LOOSE),
+    "uncoupled": lambda pin: pin.buildModelFromXML(GEARED),
+    "geared": lambda pin: pin.buildModelFromXML(GEARED, True),
+    "kinova": lambda pin: pin.buildModelFromUrdf(
+        EXAMPLE_ROBOTS / "kinova_description/robots/kinova.urdf"
+    ),
+    "solo": lambda pin: pin.buildModelFromUrdf(
+        str(EXAMPLE_ROBOTS / "solo_description/robots/solo12.urdf"), pin.JointModelFreeFlyer()
+    ),
+}
+WITHOUT_MIMICS = [name for name in ROBOTS if name != "geared"]
+REFERENCES = ["WORLD", "LOCAL", "LOCAL_WORLD_ALIGNED"]
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchrbd.ModelWarning")
+
+
+@pytest.fixture(autouse=True)
+def without_compiling():
+    with rbd.backend("torch"):
+        yield
+
+
+def assert_same(script, robot):
+    runs = [
+        script(pin, ROBOTS[robot](pin), np.random.default_rng(0)) for pin in (stand_in, pinocchio)
+    ]
+    for (label, got), (_, expected) in zip_longest(*runs):
+        if isinstance(
+            expected, np.ndarray | float | pinocchio.SE3 | pinocchio.Motion | pinocchio.Force
+        ):
+            assert type(got).__name__ == type(expected).__name__ or isinstance(got, float), label
+            got, expected = np.array(got), np.array(expected)
+            scale = np.abs(expected[np.abs(expected) < 1e300]).max(initial=1)
+            np.testing.assert_allclose(got, expected, 0, 1e-10 * scale, err_msg=label, strict=True)
+        else:
+            assert got == expected, label
+
+
+def draw(pin, model, rng):
+    q = pin.integrate(model, pin.neutral(model), 2 * rng.normal(size=model.nv))
+    return q, *rng.normal(size=(2, model.nv))
+
+
+def structure(pin, model, rng):
+    for name in ("name", "nq", "nv", "njoints", "nbodies", "nframes"):
+        yield name, getattr(model, name)
+    for name in ("names", "parents", "idx_qs", "idx_vs", "nqs", "nvs"):
+        yield name, list(getattr(model, name))
+    for name in ("supports", "subtrees", "children"):
+        yield name, [list(row) for row in getattr(model, name)]
+    for name in ("lowerPositionLimit", "upperPositionLimit", "velocityLimit", "effortLimit"):
+        yield name, getattr(model, name)
+    for name in ("armature", "damping", "friction", "rotorInertia", "rotorGearRatio", "gravity"):
+        yield name, getattr(model, name)
+    yield "text", str(model)
+    for j, placement, body in zip(model.joints, model.jointPlacements, model.inertias, strict=True):
+        yield "joint", (j.id, j.idx_q, j.idx_v, j.nq, j.nv, j.shortname())
+        yield "placement", placement
+        yield "inertia", body.matrix()
+    for f in model.frames:
+        yield "frame", (f.name, int(f.type), f.parentJoint, f.parentFrame)
+        yield f.name, f.placement
+    for name in [*(frame.name for frame in model.frames), "absent"]:
+        yield name, (model.getFrameId(name), model.getFrameId(name, pin.JOINT))
+        yield name, (model.getJointId(name), model.getBodyId(name))
+        yield name, (model.existFrame(name), model.existJointName(name), model.existBodyName(name))
+
+
+def configurations(pin, model, rng):
+    yield "neutral", pin.neutral(model)
+    for _ in range(5):
+        (q, v, _), (other, _, _) = draw(pin, model, rng), draw(pin, model, rng)
+        yield "integrate", pin.integrate(model, q, 3 * v)
+        yield "difference", pin.difference(model, q, other)
+        yield "interpolate", pin.interpolate(model, q, other, 0.3)
+        yield "normalize", pin.normalize(model, 2 * q)
+
+
+def kinematics(pin, model, rng):
+    offset = pin.exp6(rng.normal(size=6))
+    for joint in (0, model.njoints - 1):
+        yield "added", model.addFrame(pin.Frame(f"tool{joint}", joint, 0, offset, pin.OP_FRAME))
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    yield "J", pin.computeJointJacobians(model, data, q)
+    pin.forwardKinematics(model, data, q, v, a)
+    pin.updateFramePlacements(model, data)
+    for field in ("oMi", "liMi", "oMf", "v", "a"):
+        for value in getattr(data, field):
+            yield field, value
+    for name in REFERENCES:
+        reference = getattr(pin.ReferenceFrame, name)
+        for kind in ("Jacobian", "Velocity", "Acceleration", "ClassicalAcceleration"):
+            of_frame = getattr(pin, f"getFrame{kind}")
+            of_joint = pin.getJointJacobian if kind == "Jacobian" else getattr(pin, f"get{kind}")
+            for frame in (0, 1, *range(model.nframes)[-3:]):
+                yield f"{kind} {name} {frame}", of_frame(model, data, frame, reference)
+            yield f"{kind} {name} offset", of_frame(model, data, 1, offset, reference)
+            yield f"{kind} {name} joint", of_joint(model, data, model.njoints - 1, reference)
+        yield name, pin.computeFrameJacobian(model, model.createData(), q, 5, reference)
+    yield "default", pin.getFrameVelocity(model, data, 5)
+    yield "default", pin.computeFrameJacobian(model, data, q, 5)
+    yield "of a joint", pin.computeJointJacobian(model, data, q, 2)
+
+
+def dynamics(pin, model, rng):
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    fext = pin.StdVec_Force()
+    for _ in range(model.njoints):
+        fext.append(pin.Force(rng.normal(size=6)))
+    for edited in (False, True):
+        for forces in ([], [fext]):
+            yield "rnea", pin.rnea(model, data, q, v, a, *forces)
+            yield "aba", pin.aba(model, data, q, v, a, *forces)
+            for function in (pin.computeRNEADerivatives, pin.computeABADerivatives):
+                for matrix in function(model, data, q, v, a, *forces):
+                    yield f"{function.__name__} {edited} {len(forces)}", matrix
+        for name in ("crba", "computeMinverse", "computeGeneralizedGravity"):
+            yield name, getattr(pin, name)(model, data, q)
+        yield "nonLinearEffects", pin.nonLinearEffects(model, data, q, v)
+        if edited and pin is pinocchio:
+            # Its own energy misses the armature of some revolute joints.
+            yield "kinetic", v @ pin.crba(model, data, q) @ v / 2
+        else:
+            yield "kinetic", pin.computeKineticEnergy(model, data, q, v)
+        yield "potential", pin.computePotentialEnergy(model, data, q)
+        model.gravity.linear[0] = 1.5
+        model.armature[-1] += 0.2
+
+
+def centre_of_mass(pin, model, rng):
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    yield "com", pin.centerOfMass(model, data, q, v, a, False)
+    for name in ("com", "vcom", "acom", "mass"):
+        yield name, getattr(data, name)[0]
+    yield "Jcom", pin.jacobianCenterOfMass(model, data, q)
+    yield "Ag", pin.ccrba(model, data, q, v)
+    yield "hg", data.hg
+    yield "Ig", data.Ig.matrix()
+    yield "mass", pin.computeTotalMass(model)
+    pin.forwardKinematics(model, data, *draw(pin, model, rng))
+    yield "com again", pin.centerOfMass(model, data)
+    yield "acom again", data.acom[0]
+    yield "Jcom again", pin.jacobianCenterOfMass(model, data)
+    yield "J again", pin.computeJointJacobians(model, data)
+    yield "hg again", pin.computeCentroidalMomentum(model, data)
+    yield "kinetic again", pin.computeKineticEnergy(model, data)
+    yield "potential again", pin.computePotentialEnergy(model, data)
+
+
+def geared_dynamics(pin, model, rng):
+    q, v, a = draw(pin, model, rng)
+    fext = [pin.Force(rng.normal(size=6)) for _ in model.joints]
+    yield "rnea", pin.rnea(model, model.createData(), q, v, a, fext)
+    yield "crba", pin.crba(model, model.createData(), q)
+
+
+def inverse_kinematics(pin, model, rng):
+    data, q, tip = model.createData(), pin.neutral(model), model.nframes - 1
+    pose = data.oMf[tip]
+    pin.framesForwardKinematics(model, data, draw(pin, model, rng)[0])
+    goal = pose.copy()
+    for _ in range(4):
+        pin.framesForwardKinematics(model, data, q)
+        error = pose.actInv(goal)
+        J = -pin.Jlog6(error.inverse()) @ pin.computeFrameJacobian(model, data, q, tip)
+        step = -J.T @ np.linalg.solve(J @ J.T + 0.1 * np.eye(6), pin.log(error).vector)
+        q = pin.integrate(model, q, 0.5 * step)
+        yield "q", q
+
+
+def algebra(pin, model, rng):
+    x, y, z = rng.normal(size=(3, 6))
+    M, N, m, f = pin.exp6(x), pin.exp(pin.Motion(y)), pin.Motion(y[:3], y[3:]), pin.Force(z)
+    for value in (N, m, f, z[:3]):
+        yield "act", M.act(value)
+        yield "actInv", M.actInv(value)
+        yield "product", M * value
+    for name in ("rotation", "translation", "homogeneous", "np", "action", "actionInverse"):
+        yield name, getattr(M, name)
+    yield "dualAction", M.dualAction
+    for w in (m, f):
+        for value in (w + w, w - w * 0.3, -w, w / 3, w.se3Action(M), m.cross(w), m ^ w, w.np):
+            yield "vectors", value
+        yield "zero", (w.isZero(), type(w).Zero().isZero(), w == w.copy(), w.isApprox(w * 1.1))
+    yield "power", m.dot(f)
+    yield "momentum", model.inertias[1] * m
+    yield "logarithms", pin.log3(M.rotation) + pin.exp3(x[:3]) @ pin.skew(y[:3]) @ z[:3]
+    yield "at the identity", pin.Jlog6(pin.SE3.Identity())
+    yield "tests", (M.isIdentity(), (M * M.inverse()).isIdentity(), M == N, pin.SE3(M.np) == M)
+    kept = M.copy()
+    M.translation[2] += 1
+    M.translation += x[:3]
+    M.rotation = N.rotation
+    f.linear = np.array([1, 2, 3])
+    f += f
+    for value in (M, kept, f, pin.SE3(np.eye(3), np.ones((3, 1)))):
+        yield "edited", value
+
+
+def any_order(pin, model, rng):
+    """Calls at unrelated states, so that getters and fields show which call wrote what."""
+    data, tip = model.createData(), model.getFrameId("link3")
+    calls = [
+        *(("forwardKinematics", count) for count in (1, 2, 3)),
+        *(("centerOfMass", count) for count in (1, 2, 3)),
+        *(("computeFrameJacobian", 1, tip, getattr(pin, name)) for name in REFERENCES),
+        *((name, 0, tip) for name in ("updateFramePlacement",)),
+        ("updateFramePlacements", 0),
+        ("computeJointJacobian", 1, 1),
+        ("getFrameJacobian", 0, tip, pin.LOCAL),
+        ("crba", 1, pin.Convention.WORLD),
+        ("aba", 3, pin.Convention.WORLD),
+        *((name, 1) for name in ("framesForwardKinematics", "computeJointJacobians", "crba")),
+        *((name, 1) for name in ("computeGeneralizedGravity", "computeMinverse")),
+        *((name, 1) for name in ("jacobianCenterOfMass", "computeCentroidalMap")),
+        *((name, 2) for name in ("nonLinearEffects", "ccrba", "computeAllTerms")),
+        *((name, 2) for name in ("computeCoriolisMatrix", "computeCentroidalMomentum")),
+        *((name, 2) for name in ("computeKineticEnergy", "computeJointJacobiansTimeVariation")),
+        *((name, 3) for name in ("rnea", "computeRNEADerivatives", "computeABADerivatives")),
+    ]
+    for index in rng.permutation(2 * len(calls)) // 2:
+        name, count, *rest = calls[index]
+        getattr(pin, name)(model, data, *draw(pin, model, rng)[:count], *rest)
+        name = f"{name} {count} {rest}"
+        for field in ("oMi", "liMi", "oMf", "v", "a"):
+            for place in (-1, tip if field == "oMf" else 1):
+                yield f"{field}[{place}] after {name}", getattr(data, field)[place]
+        for field in ("J", "M", "tau", "ddq", "nle", "g", "C", "ddq_dv", "dtau_dq"):
+            yield f"{field} after {name}", getattr(data, field)
+        reference = getattr(pin, rng.choice(REFERENCES))
+        yield name, pin.getFrameClassicalAcceleration(model, data, tip, reference)
+        yield name, pin.getJointJacobian(model, data, 2, reference)
+
+
+def reused_calls(pin, model, rng):
+    data, (q, v, tau) = model.createData(), draw(pin, model, rng)
+    pin.forwardKinematics(model, data, q)
+    pin.aba(model, data, q, v, tau)
+    yield "a after aba", data.a[2]
+    pin.aba(model, data, q, v, tau, pin.Convention.WORLD)
+    for matrix in pin.computeABADerivatives(model, data):
+        yield "derivatives at the last aba", matrix
+    fext = [pin.Force(rng.normal(size=6)) for _ in model.joints]
+    pin.aba(model, data, q, v, tau, fext, pin.Convention.WORLD)
+    yield "with its forces", pin.computeABADerivatives(model, data, fext)[0]
+    yield "inverse at the last aba", pin.computeMinverse(model, data)
+    yield "dJ", pin.computeJointJacobiansTimeVariation(model, data, q, v)
+    for name in REFERENCES:
+        yield name, pin.getFrameJacobianTimeVariation(model, data, 6, getattr(pin, name))
+    mass, before = pin.crba(model, data, q), data.copy()
+    pin.framesForwardKinematics(model, data, q)
+    pin.rnea(model, data, q, v, tau)
+    mass[:], q[:], v[:] = 0, pin.neutral(model), 0
+    model.gravity = pin.Motion.Zero()
+    for value in (data.M, data.oMf[6], before.oMf[6], data.tau, before.tau):
+        yield "unmoved by edits", value
+    yield "weightless", pin.rnea(model, data, q, v, v)
+
+
+@pytest.mark.parametrize("robot", ROBOTS)
+@pytest.mark.parametrize("script", [structure, configurations, kinematics])
+def test_on_every_robot(script, robot):
+    assert_same(script, robot)
+
+
+@pytest.mark.parametrize("robot", WITHOUT_MIMICS)
+@pytest.mark.parametrize("script", [dynamics, centre_of_mass])
+def test_where_pinocchio_has_the_algorithms(script, robot):
+    assert_same(script, robot)
+
+
+@pytest.mark.parametrize(
+    ("script", "robot"),
+    [
+        (geared_dynamics, "geared"),
+        (inverse_kinematics, "kinova"),
+        (algebra, "arm"),
+        (any_order, "flying"),
+        (reused_calls, "flying"),
+    ],
+)
+def test_on_one_robot(script, robot):
+    assert_same(script, robot)
+
+
+@pytest.mark.parametrize("script", [dynamics, centre_of_mass, inverse_kinematics])
+def test_on_the_fused_backend(script):
+    with rbd.backend("fused"):
+        assert_same(script, "arm")
