@@ -205,6 +205,22 @@ def test_bodies_must_be_all_there_and_distinct():
         bind(ROBOT, robot)
 
 
+def test_names_that_the_usd_converter_changed_can_be_mapped():
+    robot = StandIn(ROBOT)
+    ours = ROBOT.replace("joint1", "hip-pitch").replace("link3", "3.leg")
+    with pytest.raises(rbd.ArgumentError, match="pass names="):
+        bind(ours, robot)
+    bound = bind(ours, robot, names={"joint1": "hip-pitch", "link3": "3.leg"})
+    assert bound.model.joint_names[robot.joint_names.index("joint1")] == "hip-pitch"
+    assert_matches(bound.mass_matrix(armature=False), robot.truth["mass_matrix"], FLOAT32)
+    with pytest.raises(rbd.ArgumentError, match="no joint or body 'hip-pitch'"):
+        bind(ours, robot, names={"hip-pitch": "joint1"})
+    with pytest.raises(rbd.ArgumentTypeError, match="names maps"):
+        bind(ours, robot, names=["hip-pitch"])
+    with pytest.raises(rbd.ArgumentError, match="'joint3' moves another way|out of place"):
+        bind(ROBOT, robot, names={"joint3": "joint4", "joint4": "joint3"})
+
+
 def test_the_check_of_geometry_can_wait():
     bound = bind(_misplaced(0, 3, 0.1), StandIn(ROBOT), check=False)
     with pytest.raises(rbd.ArgumentError, match="out of place"):

@@ -1,5 +1,6 @@
 """`bind`, and what it returns."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ def bind(
     model: Model | RobotSource,
     articulation: Any,
     *,
+    names: Mapping[str, str] | None = None,
     copy_parameters: bool = True,
     check: bool = True,
 ) -> "BoundArticulation":
@@ -35,11 +37,14 @@ def bind(
         model: A `Model`, which keeps its convention and joint order, or anything that `load`
             takes, which gets the simulator's.
         articulation: Such as `scene["robot"]`.
+        names: The model's name for each joint or body that the simulator calls otherwise.
         copy_parameters: Whether each environment gets the simulator's masses, centres of mass,
             inertias, armature and gravity in place of the model's.
         check: Whether to compare the two robots' geometry. Names are always compared.
     """
     reader = reader_for(articulation)
+    if names is not None:
+        reader.rename(names)
     if isinstance(model, Model):
         matching.check_names(model, reader)
     else:

@@ -12,6 +12,7 @@ TOLERANCE = 1e-3
 """On positions in m, and on the entries of rotations and Jacobians."""
 
 _ROUNDINGS = 16
+_RENAMING = "Where only a name differs, pass names={the simulator's: the model's}."
 
 
 def mismatch(model: Model, cause: str) -> ArgumentError:
@@ -40,7 +41,7 @@ def _check_joints(model: Model, reader: Reader) -> None:
         elif first and first.locked:
             advice = "Load it without locked_joints."
         else:
-            advice = suggest(missing[0], ours)
+            advice = f"{suggest(missing[0], ours)} {_RENAMING}"
         raise mismatch(model, f"only the simulator moves {quoted(missing)}. {advice}")
     if extra := [name for name in ours if name not in theirs]:
         raise mismatch(model, f"only the model moves {quoted(extra)}. Pass them as locked_joints.")
@@ -52,7 +53,8 @@ def _check_bodies(model: Model, reader: Reader) -> None:
     """A link may be absent from the simulator only where it was merged into another."""
     links, assembly = model.link_names, model._skeleton.assembly
     if unknown := [name for name in reader.body_names if name not in links]:
-        raise mismatch(model, f"it has no link {quoted(unknown)}. {suggest(unknown[0], links)}")
+        hint = suggest(unknown[0], links)
+        raise mismatch(model, f"it has no link {quoted(unknown)}. {hint} {_RENAMING}")
     if len(set(reader.body_names)) != len(reader.body_names):
         raise mismatch(model, "the simulator gives two bodies the same name.")
     carrier = {name: assembly.mounts[assembly.frames[name]].body for name in links}

@@ -1,11 +1,12 @@
 """What each version of Isaac Lab calls an articulation's data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 
 
 class Reader(ABC):
@@ -20,6 +21,20 @@ class Reader(ABC):
         self.floating = not articulation.is_fixed_base
         self.gravity_is_unit = getattr(self.data, "__backend_name__", "physx") != "newton"
         """PhysX reports only the direction of gravity."""
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """From now on, call some joints and bodies as the model does."""
+        if not isinstance(names, Mapping) or not all(isinstance(x, str) for x in names.values()):
+            raise ArgumentTypeError(
+                f"names maps the simulator's names to the model's, and cannot be {names!r}."
+            )
+        known = [*self.joint_names, *self.body_names]
+        for name in names:
+            if name not in known:
+                hint = suggest(str(name), known)
+                raise ArgumentError(f"names: the simulator has no joint or body {name!r}. {hint}")
+        self.joint_names = [names.get(name, name) for name in self.joint_names]
+        self.body_names = [names.get(name, name) for name in self.body_names]
 
     @abstractmethod
     def field(self, name: str) -> Tensor:
