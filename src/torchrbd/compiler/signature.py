@@ -92,6 +92,8 @@ def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:
         return torch.zeros(shape, dtype=x.dtype, device=x.device), 0
     if x.numel() and not x.untyped_storage().nbytes():
         raise ArgumentError("A tensor's storage has been freed.")
+    if x.shape == shape and x.is_contiguous() and not x.is_neg():
+        return x, 0
     spread = x.detach().resolve_neg().expand((*batch, *shape))
     if not any(spread.stride(k) for k, size in enumerate(batch) if size > 1):
         return spread[(0,) * len(batch)].contiguous(), 0
