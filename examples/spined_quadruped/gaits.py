@@ -71,7 +71,8 @@ def reference_states(
 def states(model: rbd.Model, gait: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
     """`q` and `v` of the gaits numbered `gait (n,)` at `time (n,)`, above the origin, facing +x."""
     table = torch.tensor([(*g[:3], *g.phases) for g in GAITS.values()])[gait]
-    order, half = [_JOINTS.index(name) for name in model.joint_names], 1e-3
+    order, half = [_JOINTS.index(name) for name in model.joint_names], 1e-6
+    time = time.double()  # for the finite difference
     before, now, after = (_angles(table, time + shift)[:, order] for shift in (-half, 0, half))
     q, v = model.neutral(len(time)), torch.zeros(len(time), model.nv)
     q[:, 2], q[:, 7:] = _HEIGHT, now

@@ -1,7 +1,7 @@
 """One step of semi-implicit Euler: first the velocity, then the position at that new velocity.
 
-With the viscosities `C` of `compliance`, the step solves `(M + dt C) a = tau + f - bias`. A contact's
-`C` has the form of a body's inertia and a joint's that of armature, so ABA still solves it.
+With the viscosities `C` of `compliance`, the step solves `(M + dt C) a = tau + f - bias`.
+A contact's `C` has the form of a body's inertia and a joint's that of armature, so ABA solves it.
 """
 
 import numpy as np

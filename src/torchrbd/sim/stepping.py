@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrbd.algorithms import stepping
 from torchrbd.algorithms.compliance import Spheres
 from torchrbd.algorithms.tiers import Tiers
-from torchrbd.api.evaluate import Array, as_tensor, evaluate
+from torchrbd.api.evaluate import Array, as_tensor, evaluate_all
 from torchrbd.api.frames import select_frames
 from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
@@ -38,8 +38,8 @@ def step(
     for name, value in scalars.items():
         tensor = _as_input(value, like)
         inputs[name] = tensor.detach().numpy() if is_numpy else tensor
-    result: tuple[Array, Array] = evaluate(_sim_step, model, (frames,), inputs)
-    return result
+    q, v = evaluate_all(_sim_step, model, (frames,), inputs)
+    return q, v
 
 
 def _as_input(value: float | Tensor, like: Tensor) -> Tensor:

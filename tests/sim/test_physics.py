@@ -1,0 +1,226 @@
+import runpy
+
+import pytest
+import torch
+
+import torchrbd as rbd
+from torchrbd import sim
+
+from support.compare import assert_matches, random_state
+from support.robots import (
+    ARM,
+    BRANCHED,
+    CONVENTIONS,
+    EXAMPLE_ROBOTS,
+    GEARED,
+    ROOT,
+    load_in,
+    urdf_tree,
+)
+
+DT, G = 1e-3, 9.81
+BALL = rbd.load(
+    '<robot name="ball"><link name="ball"><inertial><mass value="1"/>'
+    '<inertia ixx="0.004" iyy="0.004" izz="0.004" ixy="0" ixz="0" iyz="0"/>'
+    "</inertial></link></robot>",
+    floating_base=True,
+)
+HINGE = urdf_tree([(0, "revolute")])
+TWO_BODIES = urdf_tree([(0, "floating"), (1, "revolute"), (0, "floating")], seed=3)
+
+
+def doubles(values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+def run(model, q, v, steps, ground=None, dt=DT, tau=None):
+    tau = torch.zeros_like(v) if tau is None else tau
+    for _ in range(steps):
+        q, v = sim.step(model, q, v, tau, dt, ground)
+    return q, v
+
+
+def balls(count, height, *velocity):
+    q = BALL.neutral(count, dtype=torch.float64)
+    q[:, 2] = height
+    return q, doubles([*velocity, *[0] * (6 - len(velocity))]).repeat(count, 1)
+
+
+def dense_step(model, q, v, tau, frames, radius, friction):
+    """The documented equations, with dense matrices, for a base velocity in world axes."""
+
+    def push(depth, rise, stiffness, damping):
+        depth = depth.relu()
+        viscosity, strength = damping + DT * stiffness, depth / (depth + 1e-4)
+        viscosity = torch.where(
+            rise > 0, (stiffness * depth / rise).clamp_max(viscosity), viscosity
+        )
+        return strength * (stiffness * depth - viscosity * rise), strength * viscosity
+
+    force = tau + rbd.passive_torque(model, q, v)
+    diagonal, hinges = -rbd.passive_torque(model, q, v) / v, slice(model.nq - model.nv, None)
+    for sign, limit in ((1, model.lower_limit), (-1, model.upper_limit)):
+        depth = (sign * (limit - q))[:, hinges].clamp_min(0)
+        spring, viscosity = push(depth, sign * v, 1e4, 1e2)
+        force, diagonal = force + sign * spring, diagonal + viscosity
+    matrix = diagonal.diag_embed()
+    for frame in frames:
+        linear, angular = rbd.jacobian(model, q, frame).split(3, 1)
+        lowest = linear + torch.linalg.cross(angular, doubles([[[0], [0], [-radius]]]), dim=1)
+        velocity = (lowest @ v[..., None])[..., 0]
+        depth = radius - rbd.forward_kinematics(model, q, frame)[:, 2, 3]
+        assert (depth > 0).any() and (depth < 0).any()
+        normal, viscosity = push(depth, velocity[:, 2], 2e4, 2e2)
+        speed = velocity[:, :2].norm(dim=1)
+        rub = friction * normal * (speed / rbd.FRICTION_SPEED).tanh() / speed
+        contact = torch.cat([-rub[:, None] * velocity[:, :2], normal[:, None]], 1)
+        force = force + (contact[:, None] @ lowest)[:, 0]
+        matrix = matrix + lowest.mT @ torch.stack([rub, rub, viscosity], 1).diag_embed() @ lowest
+    force = force - rbd.bias_forces(model, q, v)
+    v = v + DT * torch.linalg.solve(rbd.crba(model, q) + DT * matrix, force)
+    return rbd.integrate(model, q, DT * v), v
+
+
+@pytest.mark.parametrize("source", [BRANCHED, GEARED], ids=["branched", "geared"])
+def test_a_step_solves_the_documented_equations(backend, source):
+    model = rbd.load(source, floating_base=True, convention="mujoco")
+    q, v, tau = random_state(model, 64)
+    q[:, 7:] *= 1.3  # some beyond their limits
+    v = v * 10 ** torch.linspace(-5, 0.5, 64, dtype=torch.float64)[:, None]  # stuck to sliding
+    frames = ["link2", "link4"]
+    got = sim.step(model, q, v, tau, DT, sim.Ground(dict.fromkeys(frames, 0.1), friction=0.7))
+    for ours, expected in zip(got, dense_step(model, q, v, tau, frames, 0.1, 0.7), strict=True):
+        assert_matches(ours, expected, 1e-9)
+
+
+@pytest.mark.parametrize("convention", [c for c in CONVENTIONS if c != "mujoco"])
+def test_every_convention_takes_the_same_step(convention):
+    first, other = load_in("mujoco", TWO_BODIES), load_in(convention, TWO_BODIES)
+    ground, (q, v, tau) = sim.Ground({"link2": 0.3, "link3": 0.2}), random_state(first, 16)
+    with rbd.backend("torch"):
+        expected = rbd.convert(first, other, *sim.step(first, q, v, tau, 0.01, ground))
+        q, v, tau = rbd.convert(first, other, q, v, tau=tau)
+        got = sim.step(other, q, v, tau, 0.01, ground)
+        assert rbd.difference(other, got[0], expected[0]).abs().max() < 1e-11
+    assert_matches(got[1], expected[1], 1e-10)
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_a_short_step_is_forward_dynamics_with_armature_on_the_base_too(convention):
+    model = load_in(convention, ARM, floating_base=True)
+    model = model.replace(armature=torch.rand(8), damping=torch.rand(8), friction=torch.rand(8))
+    q, v, tau = random_state(model, 8)
+    with rbd.backend("torch"):
+        expected = rbd.aba(model, q, v, tau + rbd.passive_torque(model, q, v))
+        assert_matches((sim.step(model, q, v, tau, 1e-8)[1] - v) / 1e-8, expected, 1e-5)
+
+
+def test_a_ball_joint_steps_like_mujoco():
+    mujoco = pytest.importorskip("mujoco")
+    engine = mujoco.MjModel.from_xml_string(
+        '<mujoco><option timestep="0.001"/><worldbody><body><freejoint/><geom size="0.1"/>'
+        '<body pos="0.3 0 0"><joint type="ball" damping="0.2" armature="0.01"/>'
+        '<geom type="box" size="0.1 0.05 0.02" pos="0.1 0 0"/></body></body></worldbody></mujoco>'
+    )
+    model, data = rbd.load(engine), mujoco.MjData(engine)
+    q, v, tau = random_state(model)
+    data.qpos, data.qvel, data.qfrc_applied = q.numpy(), v.numpy(), tau.numpy()
+    mujoco.mj_step(engine, data, 10)
+    with rbd.backend("torch"):
+        q, v = run(model, q, v, 10, tau=tau)
+    assert_matches(q, data.qpos, 1e-10)
+    assert_matches(v, data.qvel, 1e-10)
+
+
+def test_free_flight_conserves_momentum_and_energy_to_first_order():
+    model = rbd.load(urdf_tree([(0, "continuous"), (1, "continuous")]), floating_base=True)
+    model = model.replace(gravity=[0, 0, 0], damping=[0] * 8, friction=[0] * 8)
+    q, v, _ = random_state(model, 8)
+
+    def conserved(q, v):
+        with rbd.backend("torch"):
+            return rbd.centroidal_momentum(model, q, v), rbd.kinetic_energy(model, q, v)
+
+    start = conserved(q, v)
+    coarse, fine = (conserved(*run(model, q, v, n, dt=0.25 / n)) for n in (250, 500))
+    for before, rough, close in zip(start, coarse, fine, strict=True):
+        assert_matches(rough, before, 2e-3)
+        assert (rough - before).norm() / (close - before).norm() == pytest.approx(2, abs=0.05)
+
+
+def test_a_spinning_body_keeps_its_speed():
+    q, v = run(BALL, *balls(1, 100, 1, 0, 0, 0, 0, 10), 1000, sim.Ground({"ball": 0.1}))
+    velocity = rbd.frame_velocity(BALL, q, v, "ball")
+    assert_matches(velocity[0], doubles([1, 0, -G, 0, 0, 10]))
+    assert q[0, 0].item() == pytest.approx(1, abs=1e-12)
+
+
+def test_a_sliding_ball_slows_by_its_friction_and_ends_up_rolling():
+    friction = doubles([0, 0.1, 0.2])
+    ground = sim.Ground({"ball": 0.1}, friction=friction)
+    q, _ = run(BALL, *balls(3, 0.1), 200, ground)
+    q, v = run(BALL, q, balls(3, 0.1, 2)[1], 200, ground)
+    assert_matches(rbd.frame_velocity(BALL, q, v, "ball")[:, 0], 2 - friction * G * 0.2, 2e-3)
+    q, v = run(BALL, q, v, 500, ground)
+    speed = rbd.frame_velocity(BALL, q, v, "ball")[:, 0]
+    assert_matches(speed, doubles([2, 2 * 5 / 7, 2 * 5 / 7]), 1e-6)
+
+
+def test_a_gram_and_ten_kilograms_both_come_to_rest_with_the_defaults():
+    mass = doubles([1e-3, 0.1, 1, 10])
+    model = BALL.replace(mass=mass[:, None], inertia=mass[:, None, None, None] * BALL.inertia)
+    q, v = run(model, *balls(4, 0.3, 0.5, 0, 0, 0, -12.5), 2000, sim.Ground({"ball": 0.1}))
+    depth = 0.1 - q[:, 2]  # its spin was just enough to stop it
+    assert v.abs().max() < 1e-5
+    assert_matches(2e4 * depth**2 / (depth + 1e-4) / mass, doubles([G] * 4), 1e-4)
+
+
+def test_limits_hold_and_friction_sticks_on_a_link_a_thousand_times_lighter():
+    model = rbd.load(HINGE)
+    scale = doubles([1, 1e-3]).reshape(2, 1, 1)
+    model = model.replace(
+        mass=model.mass * scale,
+        inertia=model.inertia * scale[..., None, None],
+        gravity=[0, 0, 0],
+        damping=[0],
+        friction=[2],
+    )
+    tau = doubles([[52], [-52], [1]])
+    q, v = run(model, torch.zeros_like(tau), torch.zeros_like(tau), 1500, tau=tau)
+    assert ((q[:, :2].abs() - 2.005).abs() < 1e-3).all() and (q[:, 1] < 0).all()
+    assert v[:, :2].abs().max() < 1e-4
+    assert_matches(v[:, 2, 0], rbd.FRICTION_SPEED * doubles([0.5, 0.5]).atanh(), 1e-9)
+
+
+def test_a_dropped_go2_comes_to_rest_at_mujocos_height():
+    pytest.importorskip("mujoco")
+    script = runpy.run_path(ROOT / "benchmarks" / "sim.py")
+    engine = script["mujoco_go2"](EXAMPLE_ROBOTS / "go2_description/urdf/go2.urdf")
+    q, v, data = script["drop"](engine, script["pd_step"](rbd.load(engine)))
+    assert data.ncon == 4 and v.abs().max() < 0.02
+    assert q[0, 2].item() == pytest.approx(data.qpos[2], abs=0.01)
+
+
+def test_gradients_through_100_steps_with_contact_match_finite_differences():
+    model = rbd.load(HINGE, floating_base=True)
+    q, v, tau = random_state(model)
+    q[7] = 1.99
+    q[2] += 0.105 - rbd.forward_kinematics(model, q, "link1")[2, 3]
+    v, v[6] = 0.1 * v, 1.0
+    inputs = [q, v, tau, model.mass.clone(), *doubles([DT, 0.1, 0.6, 2e4, 2e2]).unbind()]
+
+    def loss(q, v, tau, mass, dt, radius, *material):
+        names = ("friction", "stiffness", "damping")
+        ground = sim.Ground({"link1": radius}, **dict(zip(names, material, strict=True)))
+        q, v = run(model.replace(mass=mass), q, v, 100, ground, dt, tau)
+        return q.sin().sum(-1) + v.sin().sum(-1)
+
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    for k, gradient in enumerate(torch.autograd.grad(loss(*leaves), leaves)):
+        size = 1e-6 * inputs[k].abs().max()
+        steps = size * torch.eye(gradient.numel()).double().reshape(-1, *gradient.shape)
+        ahead, behind = loss(
+            *inputs[:k], inputs[k] + torch.stack([steps, -steps]), *inputs[k + 1 :]
+        )
+        assert gradient.abs().max() > 0
+        assert_matches(gradient.flatten(), (ahead - behind) / (2 * size), 1e-5)
