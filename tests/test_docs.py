@@ -25,7 +25,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / f"{page.name}.py").write_text(code_of(page))
     assert "torchrbd" in script.read_text()
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(str(script), run_name="__main__")
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

@@ -194,7 +194,7 @@ def test_limits_hold_and_friction_sticks_on_a_link_a_thousand_times_lighter():
 
 def test_a_dropped_go2_comes_to_rest_at_mujocos_height():
     pytest.importorskip("mujoco")
-    script = runpy.run_path(ROOT / "benchmarks" / "sim.py")
+    script = runpy.run_path(str(ROOT / "benchmarks" / "sim.py"))
     engine = script["mujoco_go2"](EXAMPLE_ROBOTS / "go2_description/urdf/go2.urdf")
     q, v, data = script["drop"](engine, script["pd_step"](rbd.load(engine)))
     assert data.ncon == 4 and v.abs().max() < 0.02
