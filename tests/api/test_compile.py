@@ -128,6 +128,13 @@ def test_a_fused_function_inside_compile():
     torch.testing.assert_close(got, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), gain) for y in (got, expected)))
 
+    class Arm(torch.nn.Module):
+        @rbd.fuse
+        def forward(self, q):
+            return rbd.crba(model, q) @ q
+
+    torch.testing.assert_close(compiled(Arm())(q), Arm()(q))
+
 
 TRAINING = """
 import sys, torch, torchrbd as rbd

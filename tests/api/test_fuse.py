@@ -1,4 +1,8 @@
+import copy
+import dataclasses
+import pickle
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -70,6 +74,8 @@ def test_a_per_environment_model_is_an_argument(backend):
     assert_matches(*(torch.autograd.grad(y.square().sum(), mass)[0] for y in (got, expected)))
     with pytest.raises(rbd.TraceError, match="per-environment mass.*argument"):
         rbd.fuse(lambda q: rbd.crba(varied, q))(q)
+    with pytest.raises(rbd.ArgumentError, match="per-environment mass but is not mapped"):
+        rbd.fuse(rbd.crba, (None, 0))(varied, q)
 
 
 def test_a_model_argument_shows_its_constants(backend):
@@ -149,6 +155,7 @@ def test_captured_numbers_arrays_indices_and_helpers_are_not_frozen(monkeypatch)
         lambda: table["k"].insert(0, 0.5),
         lambda: array.fill(9),
         lambda: order.copy_(torch.tensor([1, 0])),
+        lambda: order.data.zero_(),
     ]
     for change in changes:
         change()
@@ -168,6 +175,80 @@ def test_a_method_is_fused_and_its_object_watched(backend):
     torch.testing.assert_close((soft.force(x), stiff.force(x)), (-x, -5 * x))
     soft.stiffness, stiff.rest = 2.0, torch.ones(2)
     torch.testing.assert_close((soft.force(x), stiff.force(x)), (-2 * x, 5 - 5 * x))
+
+
+@dataclasses.dataclass
+class Reward:
+    sigma: float = 1.0
+
+    def _reward_track(self, x):
+        return x * self.sigma * GAIN
+
+    def total(self, x):
+        return self._reward_track(x)
+
+
+class Task(Reward):
+    def total(self, x):
+        return super().total(x)
+
+
+KEY = "track"
+INDIRECT = {
+    "super": lambda task: task.total,
+    "computed name": lambda task: lambda x: getattr(task, f"_reward_{KEY}")(x),
+    "vars": lambda task: lambda x: x * sum(vars(task).values()),
+    "asdict": lambda task: lambda x: x * sum(dataclasses.asdict(task).values()),
+    "weak reference": lambda task: lambda x, ref=weakref.ref(task): x * ref().sigma,  # noqa: B008
+    "weak proxy": lambda task: lambda x, proxy=weakref.proxy(task): x * proxy.sigma,  # noqa: B008
+    "inner fused function": lambda task: lambda x, inner=rbd.fuse(task.total): inner(x),  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("name", INDIRECT)
+def test_values_reached_indirectly_are_not_frozen(name, monkeypatch):
+    task, x = Task(), torch.randn(3, 2)
+    function = INDIRECT[name](task)
+    function(x)
+    fused = rbd.fuse(function)
+    for change in (
+        int,
+        lambda: setattr(task, "sigma", 3.0),
+        lambda: monkeypatch.setitem(globals(), "GAIN", 7.0),
+    ):
+        change()
+        torch.testing.assert_close(fused(x), function(x))
+    assert not {"getattr", "vars"} & globals().keys()
+
+
+def test_storing_a_tensor_outside_is_refused_and_undone():
+    holder = types.SimpleNamespace(previous=(previous := torch.zeros(2)), log={})
+
+    def rate(x):
+        holder.log["rate"], holder.previous = x - holder.previous, x
+        return holder.log["rate"]
+
+    with pytest.raises(rbd.TraceError, match="rate stores a tensor"):
+        rbd.fuse(rate)(torch.ones(3, 2))
+    assert holder.previous is previous and not holder.log
+
+
+class Policy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.act = torch.nn.Parameter(torch.ones(1)), rbd.fuse(self.act_once)
+
+    def act_once(self, x):
+        return self.weight * x
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_module_runs_its_own_parameters(clone):
+    original, x = Policy(), torch.ones(2, 1)
+    original.act(x)
+    other = clone(original)
+    other.weight.data.fill_(5)
+    assert (other.act(x).sum(), original.act(x).sum()) == (10, 2)
 
 
 def test_a_module_is_trained_through_a_fused_function():
@@ -220,6 +301,8 @@ def branch(x):
         (lambda x: torch.div(x, 2, rounding_mode="floor"), "rounding_mode"),
         (lambda x: x.max(0).values, "amax"),
         (lambda x: x.half(), "float16"),
+        (lambda x: x.double().sum(), "float64 arguments"),
+        (lambda x: torch.tensor([x[0, 0], x[0, 1]]), r"test_fuse.py, line \d+.*torch.stack"),
         (lambda x: x.mul_(2), "in place"),
         (lambda x: Doubled.apply(x), "autograd.Function"),
         (lambda x: torch.func.grad(torch.sum)(x), "not inside"),

@@ -86,6 +86,7 @@ BINARY = {
     "comparisons": lambda a, b: a * (a < b) + b * (a <= b) + (a == b) + 2 * (a != b) + 4 * (a >= b),
     "logic": lambda a, b: a * ((a > 0) & (b > 0) | ~(a < b) ^ (b == 1)).to(a.dtype),
     "count": lambda a, b: a * (torch.stack([a, b]) > 0).sum() + ((a > 0) + (b > 0)),
+    "copysign": lambda a, b: torch.copysign(a, -b),
     "lerp": lambda a, b: torch.lerp(a, b, 0.25),
     "addcmul": lambda a, b: (
         torch.addcmul(a, a, b, value=2) + torch.addcdiv(a, b, a * a + 1, value=3)
@@ -126,9 +127,11 @@ def masked(m, x):
 
 
 def without_gradient(m, x):
+    shifted = 2 * x
     with torch.no_grad():
         frozen = m @ x
-    return frozen * x
+        shifted.add_(m[0])
+    return frozen * x + shifted * x
 
 
 def definite(m):
@@ -149,6 +152,7 @@ STRUCTURED = {
     "norm": lambda m, x: x.norm() + torch.linalg.norm(m) + m.norm(dim=1) + torch.linalg.norm(x, 1),
     "other_norms": lambda m, x: torch.linalg.vector_norm(x, INF) + torch.linalg.vector_norm(x, 3),
     "normalize": lambda m, x: functional.normalize(m, dim=1),
+    "cosine": lambda m, x: functional.cosine_similarity(m + 1e-3, x + 2, dim=-1),
     "statistics": lambda m, x: m.var(0) + (m + torch.arange(3)).std(1) + x.softmax(0),
     "indexing": lambda m, x: (
         m[1:, [0, 2]].sum() + m[-1] + x[torch.tensor([2, 2, 0])] + m[..., None, 0]

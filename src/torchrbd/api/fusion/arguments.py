@@ -116,6 +116,11 @@ class Arguments:
                 value._exposed.check(value._replaced)
             for parameter, x in value._replaced.items():
                 is_shared = x.dim() == len(value._skeleton.shapes[parameter])
+                if dim is None and not is_shared:
+                    raise ArgumentError(
+                        f"{name} has a per-environment {parameter} but is not mapped, so each "
+                        "sample would see every environment's. Pass it by position, with in_dims 0."
+                    )
                 self._parameters.append(len(self.tensors))
                 self._take_tensor(parameter, x, None if is_shared else dim)
             return _GivenModel(Model(value._skeleton, value._exposed, {}), tuple(value._replaced))
@@ -153,11 +158,12 @@ def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
     ):
         return [dim for pair in zip(value, dims, strict=True) for dim in _dims_of_leaves(*pair)]
     raise ArgumentError(
-        f"in_dims has {dims!r}, which does not fit the structure of the positional arguments."
+        f"in_dims has {dims!r}, which does not fit the positional arguments. "
+        "It needs an entry for each, and None for a method's self."
     )
 
 
-def _leaf_key(leaf: Any) -> Hashable:
+def _leaf_key(leaf: Any) -> object:
     if isinstance(leaf, _GivenModel):
         return leaf.bare._skeleton, leaf.replaced
     return (type(leaf), leaf) if isinstance(leaf, _CONSTANTS) else id(leaf)

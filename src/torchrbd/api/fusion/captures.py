@@ -2,6 +2,7 @@
 
 The search starts at the function's closure, defaults and the globals that its code names. It
 follows containers whole, and those attributes of other objects that any code found so far names.
+A witness of the trace adds the code and the names that the search alone would miss.
 """
 
 import functools
@@ -9,6 +10,7 @@ import inspect
 import operator
 import sys
 import types
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +21,8 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.fusion.holder import ScalarHolder
+from torchrbd.api.fusion.witness import Witness
+from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
 
@@ -41,15 +45,25 @@ class _Step(NamedTuple):
     holds: Callable[[Any, list[Any]], bool]
 
 
+class _Ran:
+    """Code that ran during a trace, whose function may be out of reach."""
+
+    def __init__(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        self.__code__, self.__globals__ = code, namespace
+
+
 class Captures:
     """What `function` can reach now, itself or through `objects`, and a way to read it again."""
 
-    def __init__(self, function: Callable[..., Any], objects: tuple[Any, ...]) -> None:
-        self._roots = (function, *objects)
+    def __init__(
+        self, function: Callable[..., Any], objects: tuple[Any, ...], witness: Witness | None = None
+    ) -> None:
+        witness = witness or Witness()
+        self._roots = (function, *objects, *map(_Ran, witness.ran, witness.ran.values()))
         self._steps: list[_Step] = []
         self._values: list[Any] = [self._roots]
         self._places = {id(self._roots): 0}
-        self._names, self._followed = set(_ALWAYS_READ), set[tuple[int, str]]()
+        self._names, self._followed = _ALWAYS_READ | witness.names, set[tuple[int, str]]()
         # Code found late may name attributes of objects found early, so repeat until none is new.
         known = None
         while known != (known := (len(self._steps), len(self._names))):
@@ -59,6 +73,26 @@ class Captures:
 
     def models(self) -> list[Model | ScalarHolder]:
         return [value for value in self._values if isinstance(value, Model | ScalarHolder)]
+
+    def holds_traced_values(self) -> bool:
+        return any(isinstance(value, Symbolic) for value in self._values)
+
+    def undo_later(self) -> Callable[[], None]:
+        """A function that puts the dicts, lists and attributes found here back as they are now."""
+        objects = [
+            value
+            for value in self._values
+            if not isinstance(value, type | types.ModuleType | Tensor)
+        ]
+        parts = [x if isinstance(x, dict | list) else _attribute("__dict__", x) for x in objects]
+        copies = [(part, part.copy()) for part in parts if isinstance(part, dict | list)]
+
+        def undo() -> None:
+            for part, copy in copies:
+                part.clear()
+                (part.update if isinstance(part, dict) else part.extend)(copy)
+
+        return undo
 
     def place_of(self, tensor: Tensor) -> int:
         """Where a tensor that the function used comes in the result of `read`."""
@@ -73,7 +107,8 @@ class Captures:
     def freeze(self, tensor: Tensor) -> None:
         """Make `read` fail once the values of a tensor change."""
         place, copy = self.place_of(tensor), tensor.clone()
-        version = None if tensor.is_inference() else tensor._version
+        # Comparing values would wait for a GPU, so there the version counter has to do.
+        version = None if tensor.is_cpu or tensor.is_inference() else tensor._version
 
         def holds(value: Any, _: list[Any]) -> bool:
             if version is not None and value is tensor and value._version == version:
@@ -116,6 +151,16 @@ class Captures:
             self._places.setdefault(id(value), len(self._values) - 1)
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Read]]:
+        if type(value) in weakref.ProxyTypes:
+            yield "", lambda proxy: proxy.__repr__.__self__
+            return
+        if isinstance(value, weakref.ref):
+            yield "", operator.call
+            return
+        if isinstance(value, _Ran):
+            self._names |= set(value.__code__.co_names)
+            yield from _globals_of(value)
+            return
         if isinstance(value, ScalarHolder):
             yield "", operator.attrgetter("_replaced")
             return
@@ -141,20 +186,22 @@ class Captures:
                     yield f".{name}", functools.partial(_stored, name)
 
     def _function_parts(self, function: types.FunctionType) -> Iterator[tuple[str, Read]]:
-        names = _names_in(function.__code__)
         if function.__name__ == "forward" or not _is_library_code(function):
-            self._names |= names
+            self._names |= _names_in(function.__code__)
         if hasattr(function, "__wrapped__"):
             yield "", operator.attrgetter("__wrapped__")
         if not _is_library_code(function):
             for place, name in enumerate(function.__code__.co_freevars):
                 yield f".{name}", functools.partial(_cell, place)
-            for name in sorted(
-                names & function.__globals__.keys() - {*function.__code__.co_freevars}
-            ):
-                yield f".{name}", functools.partial(_global, name)
+            yield from _globals_of(function)
             for name in ("__defaults__", "__kwdefaults__"):
                 yield f".{name}", operator.attrgetter(name)
+
+
+def _globals_of(function: types.FunctionType | _Ran) -> Iterator[tuple[str, Read]]:
+    code = function.__code__
+    for name in sorted(_names_in(code) & function.__globals__.keys() - {*code.co_freevars}):
+        yield f".{name}", functools.partial(_global, name)
 
 
 def _unchanged(then: Any) -> Callable[[Any, list[Any]], bool]:
@@ -213,7 +260,10 @@ def _is_builtin_member(value: Any) -> bool:
 def _stored(name: str, owner: Any) -> Any:
     """An attribute as it is stored, without running a property."""
     with suppress(AttributeError, KeyError):
-        return object.__getattribute__(owner, "__dict__")[name]
+        attributes = object.__getattribute__(owner, "__dict__")
+        return (
+            attributes if name == "__dict__" and isinstance(attributes, dict) else attributes[name]
+        )
     value = inspect.getattr_static(owner, name, _MISSING)
     return (
         getattr(owner, name, _MISSING) if isinstance(value, types.MemberDescriptorType) else value
@@ -224,7 +274,7 @@ def _attribute(name: str, owner: Any) -> Any:
     return getattr(owner, name, None)
 
 
-def _global(name: str, function: types.FunctionType) -> Any:
+def _global(name: str, function: types.FunctionType | _Ran) -> Any:
     return function.__globals__.get(name, _MISSING)
 
 

@@ -1,6 +1,8 @@
 """The `fuse` decorator."""
 
 import functools
+import sys
+import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, overload
 
@@ -42,21 +44,46 @@ def fuse(function: Any = None, in_dims: Any = 0) -> Any:
         return functools.partial(fuse, in_dims=in_dims)
     if not callable(function):
         raise ArgumentTypeError(f"fuse takes a function, not {function!r}.")
-    fusion = _Fusion(function)
+    return FusedFunction(function, in_dims)
 
-    @functools.wraps(function, updated=())
-    def fused(*args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs, in_dims)
+
+class FusedFunction:
+    """What `fuse` returns. Pickles name this class, so it must stay here.
+
+    Unlike a closure, it is copied along with the object whose method it wraps.
+    """
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], in_dims: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__in_dims, self.__fusion = in_dims, _Fusion(function)
+
+        @functools.wraps(function, updated=())
+        def method(*args: Any, **kwargs: Any) -> Any:  # Dynamo takes methods for true functions
+            return self(*args, **kwargs)
+
+        self.__method = method
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(args, kwargs, self.__in_dims)
         if torch.compiler.is_dynamo_compiling():
             # Dynamo then watches what the function captures, and Inductor fuses what it can.
             mapped = [given.mapped for given in arguments.structure.inputs]
-            return vmapped(function, arguments.structure, arguments.tensors, mapped)
+            return vmapped(self.__wrapped__, arguments.structure, arguments.tensors, mapped)
         if not arguments.is_numpy:
-            return fusion.run(arguments)
+            return self.__fusion.run(arguments)
         with torch.no_grad():
-            return tree_map_only(Tensor, lambda y: y.numpy(), fusion.run(arguments))
+            return tree_map_only(Tensor, lambda y: y.numpy(), self.__fusion.run(arguments))
 
-    return fused
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self.__method, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name  # a decorated function: its name no longer leads to the original
+        return FusedFunction, (self.__wrapped__, self.__in_dims)
 
 
 class _Fusion:
@@ -73,6 +100,7 @@ class _Fusion:
         if chosen == "torch" or (chosen == "auto" and arguments.like.device.type not in TARGETS):
             return self._unfused(arguments)
         traced, outside = self._find(arguments)
+        traced.witness.pass_on()
         if not can_fuse(traced.program, arguments.like, chosen == "fused"):
             return self._unfused(arguments)
         return traced.results(execute(traced.program, traced.inputs(arguments, outside), chosen))
@@ -96,10 +124,8 @@ class _Fusion:
         )
 
     def _find(self, arguments: Arguments) -> tuple[Traced, list[Any]]:
-        key, cause = (
-            (arguments.structure.key(), arguments.like.dtype),
-            "a shape or a plain argument",
-        )
+        key = (arguments.structure.key(), arguments.like.dtype)
+        cause = "a shape or a plain argument"
         known = self._traces.get(key, [])
         for traced in known:
             if not isinstance(outside := traced.captures.read(), str):

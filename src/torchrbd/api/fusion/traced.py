@@ -12,6 +12,7 @@ from torchrbd.api.backend import backend
 from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
+from torchrbd.api.fusion.witness import Witness
 from torchrbd.compiler.graph import GraphTooLarge, Listing
 from torchrbd.compiler.operation import is_transformed
 from torchrbd.compiler.program import Program, random_examples
@@ -29,15 +30,21 @@ class Traced:
     def __init__(self, function: Callable[..., Any], name: str, arguments: Arguments) -> None:
         self._function, self._structure = function, arguments.structure
         objects = self._structure.objects()
-        recording = ForeignRecording(
-            arguments.like.dtype, per_environment_check(Captures(function, objects).models())
-        )
+        before, self.witness = Captures(function, objects), Witness()
+        recording = ForeignRecording(arguments.like.dtype, per_environment_check(before.models()))
+        undo = before.undo_later()
         try:
             self._listing: Listing | None = isolated(lambda: self._trace(recording))
         except GraphTooLarge:
             self._listing = None
-        # Only now, since running the function may itself have changed what it captures.
-        self.captures = Captures(function, objects)
+        # Again, since running the function may itself have changed what it captures.
+        self.captures = Captures(function, objects, self.witness)
+        if self.captures.holds_traced_values():
+            undo()
+            raise TraceError(
+                f"{name} stores a tensor outside itself, in an attribute, a container or a "
+                "variable, which a kernel cannot. Return the tensor, and store it afterwards."
+            )
         self._places = [self.captures.place_of(x) for x in recording.captured]
         for x in recording.constants:
             self.captures.freeze(x)
@@ -74,7 +81,7 @@ class Traced:
         )
         for constant in self._structure.model_constants():
             recording.fold(constant)
-        with recording.tracing():
+        with recording.tracing(), self.witness.observing():
             leaves, self._result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
         if not leaves or not all(isinstance(y, Tensor) for y in leaves):
             kinds = ", ".join(type(y).__name__ for y in leaves) or "nothing"

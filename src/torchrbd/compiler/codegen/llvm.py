@@ -3,6 +3,8 @@
 import itertools
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -41,22 +43,12 @@ def host() -> Target:
 
 
 def object_code(module: str, target: Target) -> bytes:
-    with (
-        _lock,
-        _machine(target) as machine,
-        binding.create_context() as context,
-        _parse(module, context, machine) as parsed,
-    ):
+    with _parsed(module, target) as (machine, parsed):
         return bytes(machine.emit_object(parsed))
 
 
 def assembly(module: str, target: Target) -> str:
-    with (
-        _lock,
-        _machine(target) as machine,
-        binding.create_context() as context,
-        _parse(module, context, machine) as parsed,
-    ):
+    with _parsed(module, target) as (machine, parsed):
         return str(machine.emit_assembly(parsed))
 
 
@@ -90,8 +82,15 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _parse(module: str, context: Any, machine: Any) -> Any:
-    parsed = binding.parse_assembly(module, context)
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    parsed.verify()
-    return parsed
+@contextmanager
+def _parsed(module: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    """In a context of its own, since LLVM frees a module's constants only with its context."""
+    with (
+        _lock,
+        _machine(target) as machine,
+        binding.create_context() as context,
+        binding.parse_assembly(module, context) as parsed,
+    ):
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        yield machine, parsed

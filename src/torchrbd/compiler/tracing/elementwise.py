@@ -77,6 +77,11 @@ def power(g: Graph, base: int, exponent: int) -> int:
     return result
 
 
+def _copysign(g: Graph, a: int, b: int) -> int:
+    size, negative = g.apply("abs", a), g.add(less(g, b, ZERO), less(g, g.div(ONE, b), ZERO))
+    return g.select(negative, g.neg(size), size)
+
+
 def _sigmoid(g: Graph, a: int) -> int:
     # The exponent is never positive, so neither value nor gradient overflows.
     negative = less(g, a, ZERO)
@@ -135,6 +140,7 @@ REAL: dict[str, Rule] = {
     "div": _div,
     "reciprocal": lambda g, a: g.div(ONE, a),
     "addcdiv": lambda g, a, b, c, value=ONE: g.add(a, g.mul(value, g.div(b, c))),
+    "copysign": _copysign,
     "lerp": lambda g, a, b, weight: g.add(a, g.mul(weight, g.sub(b, a))),
     "rsqrt": lambda g, a: g.div(ONE, g.apply("sqrt", a)),
     "tan": lambda g, a: g.div(g.apply("sin", a), g.apply("cos", a)),

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic, record
-from torchrbd.compiler.tracing.values import Unsupported
+from torchrbd.compiler.tracing.values import Unsupported, each
 from torchrbd.errors import TraceError
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
@@ -76,7 +78,12 @@ class ForeignRecording(Recording):
             with self.active(), Swapping(self.adopt, _check_call), _Dispatch(self):
                 yield
         except Unsupported as error:
-            raise TraceError(_explain(error)) from None
+            raise TraceError(_explain(error, error.operation, str(error))) from None
+        except RuntimeError as error:
+            if "data is not allocated" not in str(error):
+                raise
+            reason = "it reads a tensor's memory; to build one from elements, use torch.stack"
+            raise TraceError(_explain(error, "the call", reason)) from None
         if not all(torch.equal(x.ids, before) for x, before in self._outside):
             raise TraceError(
                 "The function changes an argument or a captured tensor in place, which a kernel "
@@ -154,12 +161,18 @@ class _Dispatch(TorchDispatchMode):
 
 
 def _without_gradient(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
-    if func._schema.is_mutable:
-        raise Unsupported("in place under no_grad, PyTorch keeps the old gradient; use detach")
-    return tree_map_only(Symbolic, recording.detached, record(recording, func, args, kwargs))
+    if not func._schema.is_mutable or not isinstance(target := args[0], Symbolic):
+        return tree_map_only(Symbolic, recording.detached, record(recording, func, args, kwargs))
+    # A write that autograd does not see changes the value, and leaves the gradient as it was.
+    before = recording.nodes(target).copy()
+    record(recording, func, args, kwargs)
+    if torch.Tag.inplace_view not in func.tags:
+        after = each(partial(with_gradient_of, recording.graph), recording.nodes(target), before)
+        target.ids.copy_(torch.from_numpy(after))
+    return target
 
 
-def _explain(error: Unsupported) -> str:
+def _explain(error: Exception, operation: str, reason: str) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [
         f
@@ -169,4 +182,4 @@ def _explain(error: Unsupported) -> str:
     ]
     place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
     source = f"\n    {theirs[-1].line}" if theirs and theirs[-1].line else ""
-    return f"Cannot fuse {error.operation}{place}: {error}.{source}"
+    return f"Cannot fuse {operation}{place}: {reason}.{source}"

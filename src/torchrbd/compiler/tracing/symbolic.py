@@ -256,6 +256,9 @@ def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 4):
         raise Unsupported(f"a kernel has no {dtype}")
     nodes = r.nodes(value)
+    widens = dtype == torch.float64 and getattr(value, "dtype", None) == r.dtype == torch.float32
+    if widens and any(r.graph.values[node] is None for node in nodes.flat):
+        raise Unsupported("this kernel computes in float32; pass float64 arguments")
     if not dtype.is_floating_point:
         cast = elementwise.truth if dtype == torch.bool else elementwise.trunc
         nodes = each(partial(cast, r.graph), nodes)
