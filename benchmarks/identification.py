@@ -1,6 +1,7 @@
 """Recover an arm's link masses from noisy torques: the paper's experiment, with our protocol.
 
     python benchmarks/identification.py xarm7.urdf                  # the experiment
+    python benchmarks/identification.py xarm7.urdf --coverage       # are the errors honest?
     python benchmarks/identification.py xarm7.urdf --scale 1000000  # time and memory of a long log
 
 Each seed draws positions uniformly within the limits, and speeds and accelerations from normal
@@ -22,7 +23,8 @@ import torchrbd as rbd
 from torchrbd import sysid
 
 SPEED, ACCELERATION, NOISE, START = 1.0, 5.0, 0.05, 0.3
-ADAM_STEPS, ADAM_RATE = 300, 0.05
+DRIVES = {"armature": 0.05, "damping": 0.5, "friction": 0.3}
+ADAM_STEPS, ADAM_RATE = 500, 0.05
 
 
 def recording(path, model, samples, seed):
@@ -45,7 +47,9 @@ def plain_adam(model, start, q, v, a, tau):
     """Adam on the unweighted mean squared error, through `rnea`, with no prior."""
     mass = start.clone().requires_grad_()
     learner, optimiser = model.replace(mass=mass), torch.optim.Adam([mass], lr=ADAM_RATE)
-    for _ in range(ADAM_STEPS):
+    for step in range(ADAM_STEPS):
+        # At a constant rate the lightest link's mass never settles.
+        optimiser.param_groups[0]["lr"] = ADAM_RATE * (1 - step / ADAM_STEPS)
         optimiser.zero_grad()
         (rbd.rnea(learner, q, v, a) - tau).square().mean().backward()
         optimiser.step()
@@ -76,6 +80,28 @@ def experiment(path, model, samples, seeds):
     print("Status:", ", ".join(f"{each.owner} {each.status}" for each in result.estimates))
 
 
+def coverage(path, model, samples, seeds):
+    """How often the truth lies within 1.96 standard errors, with every parameter fitted."""
+    truth = model.replace(**{name: np.full(model.nv, value) for name, value in DRIVES.items()})
+    expected = {name: getattr(truth, name) for name in sysid.PARAMETERS if name != "offset"}
+    hits, counts = np.zeros((2, 2), dtype=int)
+    for seed in range(seeds):
+        (q, v, a, tau), start = recording(path, model, samples, seed)
+        tau = tau + truth.armature * a - rbd.passive_torque(truth, q, v)
+        result = sysid.identify(model.replace(mass=start), q, v, a, tau)
+        for name, error in result.standard_errors.items():
+            miss = (
+                result.offset if name == "offset" else getattr(result.model, name) - expected[name]
+            )
+            once = torch.ones(3, 3).tril().bool() if name == "inertia" else True
+            known = result.determined[name]
+            for k, chosen in enumerate((known & once, ~known & (error > 0) & once)):
+                hits[k] += int((miss.abs() <= 1.96 * error)[chosen].sum())
+                counts[k] += int(chosen.sum())
+    for label, hit, count in zip(("determined", "the others"), hits, counts, strict=True):
+        print(f"Within 1.96 standard errors, {label}: {hit} of {count}, {hit / max(count, 1):.1%}")
+
+
 def scale(path, model, samples):
     log, start = recording(path, model, samples, 0)
     wall, cpu = time.perf_counter(), time.process_time()
@@ -97,12 +123,15 @@ def main():
     parser.add_argument("--samples", type=int, default=10_000)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--scale", type=int, metavar="SAMPLES", help="time one fit of everything")
+    parser.add_argument("--coverage", action="store_true", help="test the standard errors")
     options = parser.parse_args()
     model = rbd.load(options.urdf)
     # Pinocchio's inverse dynamics leave these out.
     model = model.replace(damping=np.zeros(model.nv), friction=np.zeros(model.nv))
     if options.scale:
         scale(options.urdf, model, options.scale)
+    elif options.coverage:
+        coverage(options.urdf, model, options.samples, options.seeds)
     else:
         experiment(options.urdf, model, options.samples, options.seeds)
 

@@ -63,7 +63,7 @@ def identify(
     time_unit: Annotated[TimeUnit | None, _option("For a heading without a unit.")] = None,
     cutoff: Annotated[float | None, _option("The filter's, in Hz. Default: up to 30.")] = None,
     rest_speed: Annotated[
-        float | None, _option("Leave out slower joints' torques. Default: 0.01, or the noise.")
+        float | None, _option("Leave out slower joints' torques. Default: from the log.")
     ] = None,
     prior_width: Annotated[float, typer.Option(help="Above 1, trust the file less.")] = 1.0,
     holdout: Annotated[bool, typer.Option(help="Keep a quarter of the log for testing.")] = True,
@@ -107,7 +107,7 @@ def identify(
                 links=chosen[1],
                 joints=chosen[2],
                 prior_width=prior_width,
-                rest_speed=motion.rest_speed,
+                rest_speed=motion.slowest_to_fit() if rest_speed is None else rest_speed,
                 progress=lambda share: bar.update(task, completed=share),
             )
 

@@ -110,7 +110,7 @@ class Chart:
             factor = np.linalg.solve(self._root, root)[:, ROWS, COLUMNS]
             x[:, 4:] = np.where(_DIAGONAL, np.log(np.where(_DIAGONAL, factor, 1)), factor)
         scaled = np.concatenate([x.ravel(), linear[self.split :] - self._terms]) / self._spread
-        return np.maximum(scaled[self.free], self.lower)
+        return np.asarray(np.maximum(scaled[self.free], self.lower))
 
     def is_physical(self, natural: Floats) -> bool:
         """Whether every fitted inertia, of a link with mass, is clear of the physical limits."""
@@ -148,7 +148,8 @@ class Chart:
         return torch.where(torch.from_numpy(self._fitted), moved, given)
 
     def _slopes(self, function: Callable[[Tensor], Tensor], x: Floats) -> Floats:
-        return (self._jacobian(function, self._unpack(x)[0]) * self._spread)[:, self.free]
+        slopes: Floats = self._jacobian(function, self._unpack(x)[0]) * self._spread
+        return slopes[:, self.free]
 
     def _jacobian(self, function: Callable[[Tensor], Tensor], links: Floats) -> Floats:
         # Links do not affect each other, so ten copies give every derivative in one backward pass.

@@ -28,6 +28,11 @@ _EXTRA = 2
 """After the parameters' columns come the prior's passive torque and its residual."""
 
 
+def triangular(matrix: Floats) -> Floats:
+    """The `R` of a QR factorisation: `R x` is as long as `matrix x`, for every `x`."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 @dataclass
 class JointEvidence:
     """What one column of `tau` says about the linear parameters `columns`."""
@@ -41,7 +46,7 @@ class JointEvidence:
 
     def __post_init__(self) -> None:
         stacked = self.blocks.reshape(-1, self.blocks.shape[-1])
-        self.factor = np.linalg.qr(stacked, mode="r")
+        self.factor = triangular(stacked)
         self.slopes, self.passive = self.factor[:, :-_EXTRA], self.factor[:, -2]
         _, sizes, directions = np.linalg.svd(self.slopes, full_matrices=False)
         seen = sizes > _RANK_TOLERANCE * sizes.max(initial=0)
@@ -112,7 +117,7 @@ def gather(
                 ]
                 if moving.any():
                     stacked = np.concatenate([running[j], np.column_stack(columns)[moving]])
-                    running[j] = np.linalg.qr(stacked, mode="r")
+                    running[j] = triangular(stacked)
                 counts[j] += moving.sum()
                 squares[j] += np.square(tau[moving, j]).sum()
             progress(rows.stop / samples.count)

@@ -68,8 +68,8 @@ def read_log(
     derived = any(f"{kind}_{j.name}" not in signals for j in joints for kind in "va")
     if derived and step > 0.2:
         raise LogFileError(
-            f"{path}, column {table.columns[TIME].heading!r}: samples are {step:g} s apart, too far "
-            "to differentiate. If the times are not in seconds, pass --time-unit."
+            f"{path}, column {table.columns[TIME].heading!r}: samples are {step:g} s apart, too "
+            "far to differentiate. If the times are not in seconds, pass --time-unit."
         )
     for joint in joints:
         if not (angle_unit and joint.kind != "prismatic"):

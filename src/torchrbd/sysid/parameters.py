@@ -48,7 +48,10 @@ def predict_torque(model: Model, q: Array, v: Array, a: Array) -> Array:
     """The torques `(..., nv)` that a log would show: `rnea - passive_torque + torque_offset`."""
     tau = rnea(model, q, v, a) - passive_torque(model, q, v)
     offset = torque_offset(model)
-    return tau + (offset.to(tau) if isinstance(tau, Tensor) else offset.numpy().astype(tau.dtype))
+    sensed: Array = tau + (
+        offset.to(tau) if isinstance(tau, Tensor) else offset.numpy().astype(tau.dtype)
+    )
+    return sensed
 
 
 def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) -> None:

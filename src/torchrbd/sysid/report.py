@@ -72,7 +72,7 @@ def _plot(summary: Summary, joint: int, shown: slice) -> str:
     rows = slice(shown.start, shown.stop, -(-(shown.stop - shown.start) // _MOST_POINTS))
     time = summary.motion.time[rows]
     steps = np.diff(time)
-    gaps = np.flatnonzero(steps > 10 * np.median(steps)) + 1 if len(steps) else []
+    gaps = np.flatnonzero(steps > 10 * np.median(steps if len(steps) else 0)) + 1
 
     def broken(x: Floats) -> Floats:
         return np.insert(x, gaps, np.nan)

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.api.evaluate import Array
 from torchrbd.model.model import Model
 from torchrbd.sysid.chart import COLUMNS, KINDS, ROWS
 from torchrbd.sysid.parameters import PARAMETERS, Values, torque_offset
@@ -55,7 +54,7 @@ class Identification:
     """For every parameter, in its shape. Entries that were not fitted are zero."""
     determined: dict[str, Tensor] = field(repr=False)
     """For every parameter, in its shape: whether an entry was fitted and is determined."""
-    residuals: Array = field(repr=False)
+    residuals: Any = field(repr=False)
     """Measured less predicted torques `(..., nv)`, with the type, dtype and device of `tau`."""
 
     @property

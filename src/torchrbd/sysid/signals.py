@@ -37,10 +37,20 @@ class Motion:
     cutoff: float | None = None
     stretches: int = 1
 
+    def slowest_to_fit(self) -> Floats:
+        """`rest_speed`, raised to clear the reversals, where filtering smears friction's step."""
+        speeds = self.rest_speed.copy()
+        for j, (v, a) in enumerate(zip(self.v.T, self.a.T, strict=True)):
+            moving = np.abs(v) >= speeds[j]
+            if self.cutoff and moving.any():
+                smeared = np.sqrt(np.square(a[moving]).mean()) * 0.5 / self.cutoff
+                speeds[j] = max(speeds[j], min(smeared, np.quantile(np.abs(v[moving]), 0.25)))
+        return speeds
+
     def held_out(self) -> NDArray[np.bool_]:
         """Every fourth half second, or every fourth eighth of a log shorter than 4 s."""
         block = min(_BLOCK_SECONDS, self.time[-1] / 8)
-        held = np.floor(self.time / block + 1e-6) % 4 == 3
+        held: NDArray[np.bool_] = np.floor(self.time / block + 1e-6) % 4 == 3
         if not 0.1 < held.mean() < 0.4:  # sparse samples can keep step with the blocks
             held = np.arange(len(held)) * 8 // len(held) % 4 == 3
         return held

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 from torchrbd.sysid.chart import Chart
-from torchrbd.sysid.evidence import JointEvidence
+from torchrbd.sysid.evidence import JointEvidence, triangular
 from torchrbd.sysid.parameters import Floats
 
 # Exact data would get infinite weights. This is relative to the largest joint's torque.
@@ -31,7 +31,7 @@ class Objective:
             parts.append(np.zeros((len(joint.factor), len(chart.free) + 1)))
             parts[-1][:, joint.columns] = joint.slopes / scale
             parts[-1][:, -1] = joint.factor[:, -1] / scale
-        factor = np.linalg.qr(np.concatenate(parts), mode="r")[: len(chart.free)]
+        factor = triangular(np.concatenate(parts))[: len(chart.free)]
         self.slopes, self._target = factor[:, :-1], factor[:, -1]
 
     def residual(self, natural: Floats) -> Floats:
@@ -47,7 +47,7 @@ class Objective:
     def covariance_root(self, slopes: Floats) -> Floats:
         """`S`, with `S Sᵀ` the covariance of `x`, given the chart's `linear_slopes` there."""
         identity = np.eye(slopes.shape[1])
-        factor = np.linalg.qr(np.concatenate([self.slopes @ slopes, identity]), mode="r")
+        factor = triangular(np.concatenate([self.slopes @ slopes, identity]))
         root: Floats = solve_triangular(factor, identity)
         return root
 
@@ -108,7 +108,7 @@ def _leverages(objective: Objective, x: Floats) -> Floats:
     slopes = objective.chart.linear_slopes(x)
     spread = slopes @ objective.covariance_root(slopes)
     squares = [np.square(each.slopes @ spread[each.columns]).sum() for each in objective.evidence]
-    return np.array(squares) / objective.scales**2
+    return np.asarray(squares / objective.scales**2)
 
 
 class _Step:
@@ -128,7 +128,7 @@ class _Step:
         size, free = len(order), int(np.isinf(self._lower).sum())
         system = np.column_stack([self._matrix[:, order], self._target])
         brake = np.sqrt(damping) * np.eye(size, size + 1)
-        factor = np.linalg.qr(np.concatenate([system, brake]), mode="r")[:size]
+        factor = triangular(np.concatenate([system, brake]))[:size]
         step, lower = np.zeros(size), self._lower[order[free:]]
         if free < size:
             corner = factor[free:, free:-1]

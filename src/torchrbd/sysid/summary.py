@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 STATUS_KEY = (
     "determined: known from the data. partial: shown only faintly or in combination with others, "
-    "so it leans on the file's value. unseen: the data say nothing, and the file's value is kept."
+    "so it leans on the file's value. unseen: the data say too little, so that value is kept."
 )
 
 

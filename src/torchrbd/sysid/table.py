@@ -92,7 +92,8 @@ def _columns(
         known = [cell.strip()[:80] for cell in cells if cell.strip()]
         raise LogFileError(
             f"{where}: there is no column for {quoted(names)}. {suggest(names[0], known)} Name one "
-            f"with --column {missing[0]}=HEADING, or hold an unlogged joint with --lock JOINT=POSITION."
+            f"with --column {missing[0]}=HEADING, or hold a joint that was not logged "
+            "with --lock JOINT=POSITION."
         )
     columns: dict[str, Column] = {}
     for role, options in found.items():

@@ -10,6 +10,9 @@ from torchrbd.sysid.solver import Solution
 
 # A parameter is determined once the data have cut its prior's spread to this share.
 _DETERMINED = 0.1
+# A parameter is faint if a change by its prior's spread is fewer standard errors than this,
+# even with all the others known.
+_FAINT = 3.0
 # In units of χ²: what putting a link's unseen parameters back may cost.
 _HARMLESS = 9.0
 
@@ -40,7 +43,7 @@ def assess(solution: Solution) -> Assessment:
 
     prior_spread = np.linalg.norm(to_natural, axis=1)
     effect = np.linalg.norm(objective.slopes @ chart.linear_by_natural(natural), axis=0)
-    natural, unseen = _restored(solution, natural, chart.free & (effect * prior_spread < 1))
+    natural, unseen = _restored(solution, natural, chart.free & (effect * prior_spread < _FAINT))
     rank = int((np.linalg.svd(objective.slopes @ slopes, compute_uv=False) > 1).sum())
     determined = chart.free & ~unseen & (errors < _DETERMINED * prior_spread)
     errors[unseen] = np.linalg.norm(chart.natural_slopes(0 * x), axis=1)[unseen]

@@ -1,0 +1,108 @@
+import re
+import sys
+
+import numpy as np
+import pinocchio as pin
+import pytest
+import torch
+from scipy.signal import butter, filtfilt
+
+import torchrbd as rbd
+from torchrbd import sysid
+from torchrbd.cli import main
+
+from support.logs import as_csv, smooth_log
+from support.robots import ARM, ROOT
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    start = re.sub("<dynamics[^>]*>", "", ARM).replace("tree0", "&lt;b&gt;arm")
+    (tmp_path / "arm.urdf").write_text(start)
+    (tmp_path / "log.csv").write_text(as_csv(smooth_log(ARM, np.arange(1500) / 300)))
+    return tmp_path
+
+
+def test_from_a_log_to_a_urdf_and_a_report(folder, capsys):
+    assert main(["identify", "arm.urdf", "log.csv", "--out", "fit.urdf", "--report", "r.html"]) == 0
+    fitted, truth = rbd.load("fit.urdf"), rbd.load(ARM)
+    torch.testing.assert_close(fitted.damping, truth.damping, rtol=0.05, atol=0)
+    torch.testing.assert_close(fitted.friction, truth.friction, rtol=0.05, atol=0)
+    assert float(re.search(r"held-out data: ([\d.]+)%", capsys.readouterr().out)[1]) < 2
+    page = (folder / "r.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;arm" in page and "<b>" not in page
+    assert [source[:15] for source in re.findall('(?:src|href)="(.*?)"', page)] == [
+        "data:image/png;"
+    ] * 2
+
+
+def test_held_out_samples_do_not_reach_the_fit(folder):
+    columns = smooth_log(ARM, np.arange(500) / 100, ("q", "v", "a", "tau"))
+    columns["tau_joint1"] = columns["tau_joint1"] + 5 * (columns["time"] % 2 >= 1.5)
+    (folder / "log.csv").write_text(as_csv(columns))
+    words = [
+        "identify",
+        "arm.urdf",
+        "log.csv",
+        "--out",
+        "fit.urdf",
+        "--fit",
+        "damping,friction,offset",
+    ]
+    for extra, offset in (([], 0), (["--no-holdout"], 1.0)):
+        assert main(words + extra) == 0
+        found = float(sysid.torque_offset(rbd.load("fit.urdf"))[0])
+        assert found == pytest.approx(offset, rel=0.3, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--out", "log.csv"], "overwrite the log"),
+        (["--report", "arm.urdf"], "overwrite the robot's file"),
+        (["--out", "none/fit.urdf"], "no folder"),
+        (["--fit", "mas"], "'mass'"),
+        (["--floating-base"], "--fixed-base"),
+        (["--cutoff", "500"], "half the sampling rate"),
+        (["--cutoff", "0.1"], "too short"),
+        (["--column", "q_joint1=encoder"], "no column for 'encoder'"),
+        (["--lock", "joint1=x"], "JOINT=NUMBER"),
+    ],
+)
+def test_mistakes_get_one_line(folder, capsys, words, message):
+    assert main(["identify", "arm.urdf", "log.csv", *words]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_extra_is_named(folder, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    assert main(["identify", "arm.urdf", "log.csv"]) == 1
+    assert "torchrbd[sysid]" in capsys.readouterr().err
+
+
+def test_a_real_arm_as_pinocchio_scores_it(tmp_path):
+    urdf, log = (ROOT.parent / "shared/logs" / name for name in ("tx40.urdf", "tx40.csv"))
+    if not log.exists():
+        pytest.skip(f"the TX40's recording is not in {log.parent}")
+    out = tmp_path / "fitted.urdf"
+    assert main(["identify", str(urdf), str(log), "--out", str(out)]) == 0
+    model, peer = rbd.load(out), pin.buildModelFromUrdf(str(out))
+    np.testing.assert_allclose(peer.damping[:4], [8.05, 5.53, 1.97, 1.11], rtol=0.2)
+    np.testing.assert_allclose(peer.friction[:4], [7.14, 8.26, 6.34, 2.48], rtol=0.2)
+    least, middle, most = np.linalg.eigvalsh(model.inertia[1:7]).T
+    assert (least > 0).all() and (least + middle > most).all()
+
+    table = np.loadtxt(log, delimiter=",", skiprows=1)
+    q, tau = np.hsplit(filtfilt(*butter(4, 30, fs=1000), table[:, 1:], axis=0), 2)
+    v = np.gradient(q, 0.001, axis=0)
+    a = np.gradient(v, 0.001, axis=0)
+    q, v, a, tau = (x[table[:, 0] % 2 >= 1.5] for x in (q, v, a, tau))
+    data = peer.createData()
+    predicted = np.array(
+        [pin.rnea(peer, data, *state).copy() for state in zip(q, v, a, strict=True)]
+    )
+    predicted += model.armature.numpy() * a + peer.damping * v + peer.friction * np.sign(v)
+    predicted += sysid.torque_offset(model).numpy()
+    moving = np.abs(v) > 0.01
+    assert np.linalg.norm((predicted - tau)[moving]) < 0.12 * np.linalg.norm(tau[moving])
