@@ -48,7 +48,6 @@ def plain_adam(model, start, q, v, a, tau):
     mass = start.clone().requires_grad_()
     learner, optimiser = model.replace(mass=mass), torch.optim.Adam([mass], lr=ADAM_RATE)
     for step in range(ADAM_STEPS):
-        # At a constant rate the lightest link's mass never settles.
         optimiser.param_groups[0]["lr"] = ADAM_RATE * (1 - step / ADAM_STEPS)
         optimiser.zero_grad()
         (rbd.rnea(learner, q, v, a) - tau).square().mean().backward()

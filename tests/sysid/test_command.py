@@ -11,7 +11,7 @@ import torchrbd as rbd
 from torchrbd import sysid
 from torchrbd.cli import main
 
-from support.logs import as_csv, smooth_log
+from support.logs import as_csv, measured, smooth_log, waves
 from support.robots import ARM, ROOT
 
 
@@ -106,3 +106,17 @@ def test_a_real_arm_as_pinocchio_scores_it(tmp_path):
     predicted += sysid.torque_offset(model).numpy()
     moving = np.abs(v) > 0.01
     assert np.linalg.norm((predicted - tau)[moving]) < 0.12 * np.linalg.norm(tau[moving])
+
+
+def test_a_locked_joint_needs_no_columns(folder):
+    model, time = rbd.load(ARM, locked_joints={"joint2": 0.4}), np.arange(100) / 20
+    q, v, a = waves(time, 1)
+    full = [torch.tensor(np.c_[x, np.full(100, held)]) for x, held in ((q, 0.4), (v, 0), (a, 0))]
+    tau = measured(ARM, rbd.load(ARM), *full).numpy()
+    signals = zip(("q", "v", "a", "tau"), (q, v, a, tau), strict=True)
+    columns = {"time": time} | {f"{kind}_joint1": x[:, 0] for kind, x in signals}
+    (folder / "log.csv").write_text(as_csv(columns))
+    options = ["--lock", "joint2=0.4", "--fit", "damping", "--fit", "friction", "--out", "arm.urdf"]
+    assert main(["identify", "arm.urdf", "log.csv", *options]) == 0
+    expected = [float(model.damping[0]), 0]
+    np.testing.assert_allclose(rbd.load("arm.urdf").damping, expected, atol=1e-5)
