@@ -7,8 +7,7 @@ from typing import Any
 from torchrbd.errors import RobotFileError
 from torchrbd.model.description import Description, Joint, Link, Mimic, Site
 
-FORMAT_VERSION = 2
-"""Format 1 lacks the joints' `torque_offset`, which then reads as zero."""
+FORMAT_VERSION = 1
 
 
 def to_json(description: Description) -> str:

@@ -77,7 +77,10 @@ class FusedFunction:
             return tree_map_only(Tensor, lambda y: y.numpy(), self.__fusion.run(arguments))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self.__method, instance)
+        if instance is None:
+            return self
+        bind = functools.partial if torch.compiler.is_dynamo_compiling() else types.MethodType
+        return bind(self.__method, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = getattr(self, "__qualname__", "")
