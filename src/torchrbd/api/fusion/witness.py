@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_UNSEEN = (sys.stdlib_module_names - {"dataclasses"}) | {"torch", "numpy", "torchrbd"}
+# The last two run when a trace builds a kernel. Watching them would cost milliseconds per call.
+_OURS = {"torchrbd", "torch", "numpy", "llvmlite", "platformdirs"}
+_UNSEEN = (sys.stdlib_module_names - {"dataclasses"}) | _OURS
 _thread = threading.local()
 
 
