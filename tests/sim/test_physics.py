@@ -77,7 +77,15 @@ def dense_step(model, q, v, tau, frames, radius, friction):
         force = force + (contact[:, None] @ lowest)[:, 0]
         matrix = matrix + lowest.mT @ torch.stack([rub, rub, viscosity], 1).diag_embed() @ lowest
     force = force - rbd.bias_forces(model, q, v)
-    v = v + DT * torch.linalg.solve(rbd.crba(model, q) + DT * matrix, force)
+    matrix = rbd.crba(model, q) + DT * matrix
+    predicted = v + DT * torch.linalg.solve(matrix, force)
+
+    rubbing = model.friction * (v / rbd.FRICTION_SPEED).tanh() / v
+    capped = (rubbing * predicted).clamp(-model.friction, model.friction)
+    kept = rubbing * (1 - 100 * ((rubbing * predicted / capped).nan_to_num(1) - 1)).relu()
+    assert (kept < rubbing).any()
+    force = force + rubbing * v - capped - kept * (v - predicted)
+    v = v + DT * torch.linalg.solve(matrix + DT * (kept - rubbing).diag_embed(), force)
     return rbd.integrate(model, q, DT * v), v
 
 
@@ -173,6 +181,20 @@ def test_a_gram_and_ten_kilograms_both_come_to_rest_with_the_defaults():
     depth = 0.1 - q[:, 2]  # its spin was just enough to stop it
     assert v.abs().max() < 1e-5
     assert_matches(2e4 * depth**2 / (depth + 1e-4) / mass, doubles([G] * 4), 1e-4)
+
+
+def test_a_light_joint_breaks_away_against_no_more_than_its_friction():
+    model = rbd.load(HINGE)
+    model = model.replace(
+        mass=model.mass / 1e3,
+        inertia=model.inertia / 1e3,
+        gravity=[0, 0, 0],
+        damping=[0],
+        friction=[1],
+    )
+    tau, rest = doubles([[1.05], [1.2], [-2]]), doubles([[0]] * 3)
+    expected = 20 * DT * (tau - tau.sign()) / rbd.crba(model, rest)[..., 0]
+    assert_matches(run(model, rest, rest, 20, tau=tau)[1] / expected, torch.ones(3, 1), 1e-9)
 
 
 def test_limits_hold_and_friction_sticks_on_a_link_a_thousand_times_lighter():

@@ -24,6 +24,7 @@ LIMIT_STIFFNESS, LIMIT_DAMPING = 1e4, 1e2
 """Of a joint beyond a limit: in N m/rad and N m s/rad, or in N/m and N s/m."""
 
 _TINY_FORCE = 1e-12
+_RELEASE = 0.01  # the excess over which the viscosity fades out, so that the step stays continuous
 _SERIES_LIMIT = 1e-3  # of x², below which four terms of tanh(x) / x are right to 3e-14
 
 
@@ -87,6 +88,24 @@ def joint_resistance(tiers: Tiers, v: Tensor, dt: Tensor) -> tuple[Tensor, Tenso
         force + tables.add_up(inwards * push, columns, nv),
         viscosity + tables.add_up(stop, columns, nv),
     )
+
+
+def has_joint_friction(tiers: Tiers) -> bool:
+    rig = tiers.rig
+    return "friction" in rig.replaced or bool(rig.skeleton.parameters["friction"].any())
+
+
+def friction_relief(tiers: Tiers, v: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+    """Changes to the force and the viscosity `(nv, B)` that cap friction at Coulomb's bound.
+
+    As a viscosity, friction grows with the end velocity without limit, so a joint that should
+    break away would crawl. Where the `predicted` velocity shows that, it becomes a constant force.
+    """
+    friction, per_speed = tiers.rig.parameter("friction"), _friction_per_speed(v * v)
+    share = per_speed * predicted
+    excess = share - share.clamp(-1, 1)
+    released = per_speed * (excess.abs() / _RELEASE).clamp(max=1)
+    return friction * (excess + released * (v - predicted)), -friction * released
 
 
 def resisted_columns(tiers: Tiers) -> NDArray[np.bool_]:

@@ -55,7 +55,11 @@ def step(
         )
         bias = bias - pushes
     added = AddedInertia(bodies, dt * viscosity, compliance.resisted_columns(tiers))
-    v = v + dt * _solve(tiers, added, tau, bias)
+    a = _solve(tiers, added, tau, bias)
+    if compliance.has_joint_friction(tiers):
+        relief, thinning = compliance.friction_relief(tiers, v, v + dt * a)
+        a = _solve(tiers, added._replace(joints=dt * (viscosity + thinning)), tau + relief, bias)
+    v = v + dt * a
 
     q = integrate(tiers, tiers.q, dt * v, straight=True)
     if coasting is not None:

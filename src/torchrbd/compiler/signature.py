@@ -82,8 +82,9 @@ _PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 
 
 def is_concrete(tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors are of no subclass, and no dispatch mode, fake or other, is active."""
-    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not torch._C._len_torch_dispatch_stack()
+    """Whether the tensors are of no subclass, and no tracer or dispatch mode is watching."""
+    watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    return not watched and _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
 def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:
