@@ -37,6 +37,16 @@ def test_from_a_log_to_a_urdf_and_a_report(folder, capsys):
     ] * 2
 
 
+def test_a_wild_sample_is_named_by_its_time(folder, capsys):
+    columns = smooth_log(ARM, np.arange(1500) / 300)
+    columns["tau_joint2"][780] = 9999
+    (folder / "log.csv").write_text(as_csv(columns))
+    assert main(["identify", "arm.urdf", "log.csv"]) == 0
+    out, err = capsys.readouterr()
+    assert "2.600 s into the log, where the torque of 'joint2'" in err and "signs" not in err
+    assert re.search(r"unit +rms torque.*\njoint1 +N m ", out)
+
+
 def test_held_out_samples_do_not_reach_the_fit(folder):
     columns = smooth_log(ARM, np.arange(500) / 100, ("q", "v", "a", "tau"))
     columns["tau_joint1"] = columns["tau_joint1"] + 5 * (columns["time"] % 2 >= 1.5)

@@ -64,6 +64,10 @@ SAVED = {
     "other columns": "\n".join([f"note,{HEADER},", *(f"ok,{row}," for row in ROWS)]),
     "stated degrees": scaled("q_", 180 / np.pi, " [deg]"),
     "stated milliseconds": scaled("time", 1000, " (ms)"),
+    "units as suffixes": re.sub(r"tau_(\w+)", r"\1_torque_Nm", scaled("q_", 180 / np.pi, "_deg")),
+    "time_ms": scaled("time", 1000, "_ms"),
+    "millinewton metres": scaled("tau_", 1000, " [mNm]"),
+    "a suffix beside the plain name": as_csv(COLUMNS | {"t_ms": COLUMNS["time"] * 0}),
     "a row of units": scaled("time", 1000).replace("\n", "\nms,rad,rad,Nm,N·m\n", 1),
     "dates": re.sub(r"(?m)^0\.", "2024-03-01T10:00:00.", TEXT),
 }
@@ -80,10 +84,29 @@ def test_options_name_columns_and_units(read):
     assert_same(read(TEXT.replace("q_joint1", "Enc 1"), columns={"q_joint1": "enc 1"}))
     assert_same(read(scaled("q_", 180 / np.pi), angle_unit="deg"))
     assert_same(read(scaled("time", 1000), time_unit="ms"))
+    assert_same(read(scaled("time", 1000, "r_ms"), columns={"time": "timer_ms"}))
+    assert (
+        not read(scaled("tau_joint1", 0), columns={"tau_joint1": "tau_joint1"})
+        .signals["tau_joint1"]
+        .any()
+    )
+
+
+@pytest.mark.parametrize("heading", ["v_joint1_deg_s", "joint1_vel_degps", "a_joint1_deg_per_s2"])
+def test_rates_with_a_unit_as_suffix(read, heading):
+    kind = "a" if heading[0] == "a" else "v"
+    rate = waves(COLUMNS["time"], 1)["qva".index(kind)][:, 0]
+    log = read(as_csv(COLUMNS | {heading: np.degrees(rate)}))
+    np.testing.assert_allclose(log.signals[f"{kind}_joint1"], rate, atol=1e-6)
 
 
 FAULTY = {
     "row 1: there is no column for 'tau_joint2'": TEXT.replace("tau_joint2", "current"),
+    "not recognised: 'current'. Name": TEXT.replace("tau_joint2", "current"),
+    "'tau_joint1': it never changes": scaled("tau_", 0),
+    "'q_joint1': it never changes": as_csv(
+        smooth_log(ARM, COLUMNS["time"], ("q", "v", "tau")) | {"q_joint1": np.zeros(100)}
+    ),
     "row 6, column 'q_joint2': expected a number, not 'oops'": with_cell(6, 2, "oops"),
     "row 7, column 'q_joint2': expected a number": with_cell(7, 2, "inf"),
     "row 2, column 'q_joint1'.*look like degrees": scaled("q_", 180 / np.pi),

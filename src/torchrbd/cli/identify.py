@@ -16,10 +16,11 @@ from rich.progress import Progress
 from torchrbd import sysid
 from torchrbd.api.load import load
 from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
-from torchrbd.errors import ArgumentError, IdentificationWarning
+from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.extras import require
 from torchrbd.io.urdf.rewrite import rewritten
+from torchrbd.sysid.doubts import with_times
 from torchrbd.sysid.log import read_log
 from torchrbd.sysid.parameters import values_of
 from torchrbd.sysid.selection import select
@@ -110,6 +111,7 @@ def identify(
                 rest_speed=motion.slowest_to_fit() if rest_speed is None else rest_speed,
                 progress=lambda share: bar.update(task, completed=share),
             )
+        notes[:] = [with_times(note, motion.time[~held]) for note in notes]
 
     summary = Summary(model, result, motion, held)
     if out:
@@ -137,7 +139,7 @@ def _collected() -> Iterator[list[str]]:
             yield notes
     finally:
         for note in notes:
-            warnings.warn(printable(note), IdentificationWarning, stacklevel=1)
+            warn(printable(note), IdentificationWarning)
 
 
 def _check_outputs(robot: Path, log: Path, out: Path | None, report: Path | None) -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from torchrbd.errors import ArgumentError, suggest
@@ -21,9 +22,18 @@ _LENGTHS = {
     "revolute": {"rad": 1.0, "radians": 1.0, "deg": _DEGREE, "degrees": _DEGREE, "°": _DEGREE},
     "prismatic": {"m": 1.0, "cm": 1e-2, "mm": 1e-3},
 }
-_EFFORTS = {"revolute": {"nm": 1.0, "nmm": 1e-3}, "prismatic": {"n": 1.0, "kn": 1e3}}
+_EFFORTS = {
+    "revolute": {"nm": 1.0, "mnm": 1e-3, "nmm": 1e-3, "ncm": 1e-2, "knm": 1e3},
+    "prismatic": {"n": 1.0, "kn": 1e3},
+}
 _RATES = {"q": ("",), "v": ("/s",), "a": ("/s2", "/s²", "/s/s")}
 _UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*)[\])]")
+_SUFFIX = re.compile(
+    r"(?P<name>.+?)[\s_./-]+(?P<unit>{})(?P<rate>(?:[_/]|_per_|p)s\^?(?P<squared>[2²])?)?".format(
+        "|".join(chain(SECONDS, *_LENGTHS.values(), *_EFFORTS.values()))
+    ),
+    re.IGNORECASE,
+)
 
 
 class Column(NamedTuple):
@@ -57,16 +67,23 @@ class Headings:
     def match(self, cells: Sequence[str]) -> dict[str, list[Column]]:
         """For each role, the cells of a row that could head its column."""
         found: dict[str, list[Column]] = {}
+        suffixed: dict[str, list[Column]] = {}
         for place, cell in enumerate(cells):
             heading = cell.strip()
             split = _UNIT.fullmatch(heading[:500])
             readings = [(split[1], split[2]), (heading, "")] if split else [(heading, "")]
+            stem, suffix = _without_suffix(heading)
+            if len(suffix) > 1 and not split and _folded(heading) in self._named:
+                readings = [(heading, suffix)]  # one letter, as in enc_m, may well be no unit
             for name, unit in readings:
                 if roles := self._roles_of(name, heading):
                     for role in roles:
                         found.setdefault(role, []).append(Column(place, heading, unit))
                     break
-        return found
+            else:
+                for role in self._roles_of(stem, heading) if suffix else ():
+                    suffixed.setdefault(role, []).append(Column(place, heading, suffix))
+        return suffixed | found
 
     def _roles_of(self, name: str, heading: str) -> set[str]:
         for key in (_folded(heading), _folded(name)):
@@ -91,6 +108,14 @@ def units_of(quantity: str, kind: str) -> dict[str, float]:
 
 def plain_unit(unit: str) -> str:
     return re.sub(r"[\s.*·^\[\]()-]", "", unit).casefold()
+
+
+def _without_suffix(heading: str) -> tuple[str, str]:
+    """A heading such as `j1_vel_deg_s` as its name and its unit, `deg/s`; or with no unit."""
+    found = _SUFFIX.fullmatch(heading[:500])
+    if not found:
+        return heading, ""
+    return found["name"], found["unit"] + (f"/s{found['squared'] or ''}" if found["rate"] else "")
 
 
 def _folded(heading: str) -> str:

@@ -126,8 +126,9 @@ def gather(
 
     if not counts.any():
         raise ArgumentError(
-            "No joint moves in any sample, and at rest friction can take any value up to its "
-            "limit. To fit static poses regardless, set the rest speed to 0."
+            "No joint moves in any sample, according to v. If the robot did move, check v. At "
+            "rest friction can take any value up to its limit; to fit static poses regardless, "
+            "set the rest speed to 0."
         )
     torques = np.sqrt(squares / np.maximum(counts, 1))
     return [

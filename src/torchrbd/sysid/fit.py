@@ -1,32 +1,27 @@
 """Identify a model's parameters from samples of its motion and torques."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.api.evaluate import Array, check_model
-from torchrbd.errors import ArgumentError, IdentificationWarning, suggest
+from torchrbd.errors import ArgumentError, IdentificationWarning, suggest, warn
 from torchrbd.io.extras import require
 from torchrbd.model.model import Model
 from torchrbd.sysid.chart import Chart
+from torchrbd.sysid.doubts import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.evidence import gather
 from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
 from torchrbd.sysid.result import Estimate, Identification, by_parameter, labels, scattered
 from torchrbd.sysid.samples import Samples
 from torchrbd.sysid.selection import Names, Selection, select
 
-if TYPE_CHECKING:
-    from torchrbd.sysid.solver import Solution
-
 METHODS = ("gauss-newton", "adam")
-_FEWEST_SPARE_SAMPLES = 5
-_POOR_FIT = 0.5
 
 
 def identify(
@@ -83,8 +78,12 @@ def identify(
         found = assess(solution)
         fitted = with_values(model, scattered(found.natural, selection, values))
         residuals = _residuals(fitted, samples)
-    for doubt in _doubts(solution, selection, method):
-        warnings.warn(doubt, IdentificationWarning, stacklevel=2)
+    # Wild samples cause a misfit of their own, for which signs and units are not to blame.
+    poor = wild_samples(model, samples, residuals, slowest) or misfit(model, solution, selection)
+    for doubt in filter(
+        None, [*dead_columns(model, samples), poor, *weak_search(solution, method)]
+    ):
+        warn(doubt, IdentificationWarning)
 
     estimates = tuple(
         Estimate(
@@ -131,32 +130,3 @@ def _residuals(model: Model, samples: Samples) -> torch.Tensor:
     for rows, (q, v, a, tau) in samples.pieces(0, samples.count):
         residuals[rows] = tau - predict_torque(model, q, v, a)
     return residuals.reshape(*samples.shape, -1)
-
-
-def _doubts(solution: "Solution", selection: Selection, method: str) -> list[str]:
-    """Reasons not to trust a fit that its numbers alone would not give away."""
-    chart, evidence = solution.objective.chart, solution.objective.evidence
-    change = chart.change(chart.natural(solution.x))
-    residuals = [joint.residual(change) for joint in evidence]
-    squares = sum(r @ r for r in residuals)
-    without = sum(np.square(r + j.passive).sum() for r, j in zip(residuals, evidence, strict=True))
-    measured = sum(joint.torque**2 * joint.count for joint in evidence)
-    doubts = []
-    fitted = {term.parameter for term in selection.terms}
-    if without < squares / 2 and not fitted >= {"damping", "friction"}:
-        doubts.append(
-            "The torques fit far better without the model's damping and friction, which bias this "
-            "fit. If they come from inverse dynamics alone, replace both by zeros, or fit them."
-        )
-    elif squares > _POOR_FIT**2 * measured > 0:
-        doubts.append(
-            f"The fit still misses the torques by {math.sqrt(squares / measured):.0%}. Check their "
-            "signs and units, the order of the joints, and that the right parameters are fitted."
-        )
-    used = np.array([joint.count > 0 for joint in evidence])
-    if (solution.freedom[used] < _FEWEST_SPARE_SAMPLES).any():
-        doubts.append("Some joints move in too few samples for reliable standard errors.")
-    if not solution.converged:
-        advice = " Gauss-Newton copes better with many parameters." * (method == "adam")
-        doubts.append(f"The fit stopped before it converged.{advice}")
-    return doubts

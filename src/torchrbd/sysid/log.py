@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from torchrbd.errors import LogFileError, quoted
 from torchrbd.model.description import Joint
 from torchrbd.model.model import Model
+from torchrbd.sysid import faults
 from torchrbd.sysid.columns import SECONDS, TIME, Headings, plain_unit, units_of
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.samples import MIN_SAMPLES
@@ -45,6 +47,7 @@ def read_log(
         )
     required = [TIME, *(f"{kind}_{joint.name}" for joint in joints for kind in ("q", "tau"))]
     table = read_table(path, Headings(model.joint_names, columns or {}), required, notes)
+    table = _without_empty_columns(path, table, required, notes)
     table = _in_order(path, _complete(path, table, notes), notes)
     signals = dict(zip(table.columns, table.numbers.T, strict=True))
 
@@ -64,6 +67,10 @@ def read_log(
                 degrees = angle_unit == "deg" and kind != "tau" and joint.kind != "prismatic"
                 convert(role, units_of(kind, joint.kind), np.pi / 180 if degrees else 1.0)
     log = Log(str(path), joints, signals.pop(TIME), signals)
+    for joint in joints:
+        _drop_dead_rates(log, table, joint, notes)
+        if f"tau_{joint.name}" not in (columns or {}):
+            _check_torque(log, table, joint)
     step = float(np.median(np.diff(log.time)))
     derived = any(f"{kind}_{j.name}" not in signals for j in joints for kind in "va")
     if derived and step > 0.2:
@@ -77,7 +84,104 @@ def read_log(
         if joint.kind != "prismatic" and derived:
             signals[f"q_{joint.name}"] = np.unwrap(signals[f"q_{joint.name}"])
         _check_rates(log, table, joint)
+    log = _without_freezes(log, table, notes)
+    _check_lags(log, table, notes)
     return log
+
+
+def _without_empty_columns(
+    path: Path, table: Table, required: list[str], notes: list[str]
+) -> Table:
+    """Without the optional columns that would cost most of the rows."""
+    absent, needed = np.isnan(table.numbers), np.isin(list(table.columns), required)
+    usable = ~absent[:, needed].any(1)
+    kept = needed | (absent[usable].sum(0) <= usable.sum() / 2)
+    if kept.all():
+        return table
+    columns = dict(compress(table.columns.items(), kept))
+    names = quoted(column.heading for column in compress(table.columns.values(), ~kept))
+    notes.append(f"{path}: ignoring {names}, empty in most rows. The positions are used instead.")
+    return Table(columns, table.numbers[:, kept], table.rows)
+
+
+def _drop_dead_rates(log: Log, table: Table, joint: Joint, notes: list[str]) -> None:
+    """Drivers fill what they do not measure with zeros."""
+    q = log.signals[f"q_{joint.name}"]
+    for order, kind in enumerate("va", 1):
+        rate = log.signals.get(role := f"{kind}_{joint.name}")
+        if order == 1 and rate is not None and faults.is_constant(q):
+            _check_rest(log, table, joint, rate)
+        if rate is None or not faults.traces_motion(q, joint):
+            continue
+        if faults.is_dead(log.time, faults.unwrapped(q, joint), rate, order):
+            del log.signals[role]
+            notes.append(
+                f"{log.label}, column {table.columns[role].heading!r}: it never changes, although "
+                "the joint moves. It is ignored, and derived from the motion."
+            )
+
+
+def _check_rest(log: Log, table: Table, joint: Joint, v: Floats) -> None:
+    """Refuse a constant position whose velocity swings. A mere bias is no motion."""
+    travel = np.cumsum(v - v.mean()) * np.median(np.diff(log.time))
+    if faults.travels(travel, joint) and faults.traces_motion(v, joint):
+        names = [table.columns[f"{kind}_{joint.name}"].heading for kind in "qv"]
+        raise LogFileError(
+            f"{log.label}, column {names[0]!r}: it never changes, but {names[1]!r} shows motion."
+        )
+
+
+def _check_torque(log: Log, table: Table, joint: Joint) -> None:
+    role = f"tau_{joint.name}"
+    q, heading = log.signals[f"q_{joint.name}"], table.columns[role].heading
+    if faults.is_constant(log.signals[role]) and faults.travels(q, joint):
+        raise LogFileError(
+            f"{log.label}, column {heading!r}: it never changes, although the joint moves. A "
+            "torque that was not measured would spoil the other joints too. If it is true, as for "
+            f"a joint without a motor, confirm it with --column {role}={heading}."
+        )
+
+
+def _without_freezes(log: Log, table: Table, notes: list[str]) -> Log:
+    frozen, first = np.zeros(len(log.time), dtype=bool), ""
+    for joint in log.joints:
+        q = log.signals[role := f"q_{joint.name}"]
+        if faults.traces_motion(q, joint):
+            frozen |= faults.frozen_rows(log.time, faults.unwrapped(q, joint))
+        if frozen.any() and not first:
+            first = f"row {table.rows[frozen.argmax()]}, column {table.columns[role].heading!r}"
+    if not first:
+        return log
+    notes.append(
+        f"{log.label}, {first}: the position freezes, and later jumps. {frozen.sum():,} such rows "
+        "are left out."
+    )
+    signals = {role: signal[~frozen] for role, signal in log.signals.items()}
+    return Log(log.label, log.joints, log.time[~frozen], signals)
+
+
+def _check_lags(log: Log, table: Table, notes: list[str]) -> None:
+    """Name the logged derivatives that are out of step with what they derive from."""
+    lags = {}
+    for joint in log.joints:
+        q = log.signals[f"q_{joint.name}"]
+        v, a = (log.signals.get(f"{kind}_{joint.name}") for kind in "va")
+        if (v is None and a is None) or not faults.traces_motion(q, joint):
+            continue
+        q = faults.unwrapped(q, joint)
+        if v is not None and (lag := faults.lag_of(log.time, q, v)):
+            lags[table.columns[f"v_{joint.name}"].heading] = lag
+            v = None  # against a late v, a punctual a would seem early
+        speed = np.gradient(q, log.time) if v is None else v
+        if a is not None and (lag := faults.lag_of(log.time, speed, a)):
+            lags[table.columns[f"a_{joint.name}"].heading] = lag
+    if lags:
+        worst = max(lags.values(), key=abs)
+        notes.append(
+            f"{log.label}: out of step with the motion, by up to {1e3 * abs(worst):.2g} ms "
+            f"{'late' if worst > 0 else 'early'}: {quoted(lags)}. That biases damping and inertias "
+            "beyond their standard errors. Shift or remove such columns."
+        )
 
 
 def _complete(path: Path, table: Table, notes: list[str]) -> Table:

@@ -25,8 +25,9 @@ _SLIDING_UNITS = {"armature": "kg", "damping": "N s/m", "friction": "N", "offset
 class Estimate:
     """One fitted number, such as the `component` `"xy"` of the `"inertia"` of the link `owner`.
 
-    `status` is `"determined"`; `"partial"` if the data show it only faintly or in combination
-    with others, so that it leans on the prior; or `"unseen"`, and then `after` equals `before`.
+    `status` is `"determined"` if the standard error is under a tenth of the prior's, which can
+    still exceed `after`; `"partial"` if the data show it only faintly or in combination with
+    others, so that it leans on the prior; or `"unseen"`, and then `after` equals `before`.
     """
 
     owner: str

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
+from torchrbd.sysid.parameters import Floats
 
 MIN_SAMPLES = 10
 _MOST_REGRESSOR_ENTRIES = 2**21
@@ -38,6 +39,14 @@ class Samples:
         self.tau = self._tensors["tau"]
         self._step = max(64, _MOST_REGRESSOR_ENTRIES // (10 * len(model.link_names) * model.nv))
 
+    def column(self, name: str, column: int) -> Floats:
+        """One column of `q`, `v`, `a` or `tau`, `(count,)`."""
+        return self._tensors[name][:, column].to("cpu", torch.float64).numpy()
+
+    def place(self, row: int) -> str:
+        """The index of a flattened row in the leading dimensions."""
+        return ", ".join(map(str, np.unravel_index(row, self.shape)))
+
     def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, list[Tensor]]]:
         """Runs of rows, with their `q`, `v`, `a` and `tau` in float64 on the CPU."""
         for first in range(start, stop, self._step):
@@ -46,9 +55,8 @@ class Samples:
             for name, x in zip(self._tensors, piece, strict=True):
                 if not x.isfinite().all():
                     row, column = (~x.isfinite()).nonzero()[0].tolist()
-                    place = ", ".join(map(str, np.unravel_index(first + row, self.shape)))
                     raise ArgumentError(
-                        f"{name}[{place}, {column}] is {float(x[row, column])}. "
+                        f"{name}[{self.place(first + row)}, {column}] is {float(x[row, column])}. "
                         "Leave out the samples that are not finite."
                     )
             yield rows, piece

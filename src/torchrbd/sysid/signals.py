@@ -10,6 +10,7 @@ from scipy.signal import butter, sosfiltfilt
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.errors import ArgumentError, LogFileError
+from torchrbd.sysid.faults import traces_motion, unwrapped
 from torchrbd.sysid.log import Log
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.samples import MIN_SAMPLES
@@ -21,6 +22,7 @@ _GAP = 5.0  # usual steps
 _SETTLING = 2.0  # periods of the cutoff
 # Noise in the accelerations shrinks the fitted inertias by about the square of this share.
 _TOLERABLE_NOISE = 0.05
+_NEGLIGIBLE_NOISE = 0.01
 _BLOCK_SECONDS = 0.5
 
 
@@ -57,13 +59,43 @@ class Motion:
 
 
 def motion_of(log: Log, cutoff: float | None, notes: list[str]) -> Motion:
-    """The samples as logged, if they are complete and no `cutoff` is given; otherwise filtered."""
+    """The samples as logged, if complete and clean and no `cutoff` is given; else filtered."""
     names = [joint.name for joint in log.joints]
     roles = [[f"{kind}_{name}" for name in names] for kind in ("q", "v", "a", "tau")]
-    if cutoff is None and all(role in log.signals for row in roles for role in row):
-        q, v, a, tau = (np.column_stack([log.signals[role] for role in row]) for row in roles)
-        return Motion(log.time, q, v, a, tau, np.full(len(names), FRICTION_SPEED))
+    if cutoff is not None or not all(role in log.signals for row in roles for role in row):
+        return _smooth_motion(log, cutoff, notes)
+    if (noise := _logged_noise(log)) > _TOLERABLE_NOISE:
+        try:
+            return _smooth_motion(log, None, notes)
+        except LogFileError:
+            notes.append(
+                f"About {noise:.0%} of a logged acceleration is noise, which makes inertias come "
+                "out too small, and the log is too short to filter."
+            )
+    q, v, a, tau = (np.column_stack([log.signals[role] for role in row]) for row in roles)
+    return Motion(log.time, q, v, a, tau, np.full(len(names), FRICTION_SPEED))
 
+
+def _logged_noise(log: Log) -> float:
+    """The largest share of noise in a moving joint's logged `v` or `a`."""
+    moving = [j.name for j in log.joints if traces_motion(log.signals[f"q_{j.name}"], j)]
+    stretches = [rows for rows in _Grid(log.time).rows if len(rows) > 4] if moving else []
+    signals = [log.signals[f"{kind}_{name}"] for name in moving for kind in "va"]
+    shares = [
+        _noise_in([signal[rows] for rows in stretches]) / np.sqrt(np.square(signal).mean())
+        for signal in signals
+        if stretches and signal.any()
+    ]
+    return float(max(shares, default=0))
+
+
+def _noise_in(stretches: list[Floats]) -> float:
+    # A fourth difference holds almost no motion, and 70 times white noise's variance.
+    roughness = np.concatenate([np.diff(each, 4) for each in stretches])
+    return float(np.sqrt(np.square(roughness).mean() / 70))
+
+
+def _smooth_motion(log: Log, cutoff: float | None, notes: list[str]) -> Motion:
     grid = _Grid(log.time)
     if cutoff is not None and not 1e-4 / grid.step <= cutoff < 0.5 / grid.step:
         raise ArgumentError(
@@ -129,14 +161,10 @@ class _Filter:
 
     def apply(self, signal: Floats) -> tuple[list[Floats], float]:
         """A signal and its two derivatives at `time`, and the noise in the raw signal."""
-        parts, roughness = [], []
-        for rows, times in self.stretches:
-            even = CubicSpline(self.grid.logged[rows], signal[rows])(times)
-            parts.append(self._smoothed(even))
-            roughness.append(np.diff(even, 4))
-        # A fourth difference holds almost no motion, and 70 times white noise's variance.
-        noise = float(np.sqrt(np.square(np.concatenate(roughness)).mean() / 70))
-        return [np.concatenate(each) for each in zip(*parts, strict=True)], noise
+        logged = self.grid.logged
+        even = [CubicSpline(logged[rows], signal[rows])(times) for rows, times in self.stretches]
+        parts = map(self._smoothed, even)
+        return [np.concatenate(each) for each in zip(*parts, strict=True)], _noise_in(even)
 
     def _smoothed(self, even: Floats) -> list[Floats]:
         x = sosfiltfilt(self._sections, even, padlen=min(len(even) - 1, 3 * self._margin))
@@ -161,7 +189,12 @@ def _filtered(log: Log, smoother: _Filter) -> tuple[Motion, float]:
         # A logged derivative replaces the derived one, and those above it.
         for order, kind in enumerate("qva"):
             if (signal := log.signals.get(f"{kind}_{joint.name}")) is not None:
-                derivatives, level = smoother.apply(signal)
+                derivatives, level = smoother.apply(signal if order else unwrapped(signal, joint))
+                # Differences of an encoder's readings are noisier than our own derivatives.
+                if order and level * smoother.gains[2 - order] > max(
+                    levels[2], _NEGLIGIBLE_NOISE * a[:, j].std()
+                ):
+                    continue
                 for target, derivative in zip((q, v, a)[order:], derivatives, strict=False):
                     target[:, j] = derivative
                 levels[order:] = level * np.array(smoother.gains[: 3 - order])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.model.model import Model
+from torchrbd.sysid.doubts import column_joints
 from torchrbd.sysid.parameters import Floats, predict_torque
 from torchrbd.sysid.result import Identification
 
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from torchrbd.sysid.signals import Motion
 
 STATUS_KEY = (
-    "determined: known from the data. partial: shown only faintly or in combination with others, "
+    "determined: the data cut the starting uncertainty at least tenfold; the standard error may "
+    "still exceed a small value. partial: shown only faintly or in combination with others, "
     "so it leans on the file's value. unseen: the data say too little, so that value is kept."
 )
 
@@ -78,8 +80,11 @@ class Summary:
         return Grid(headings, rows, 4)
 
     def torque_errors(self) -> Grid:
-        rows = [[name, *self._errors(j)] for j, name in enumerate(self.prior.joint_names)]
-        return Grid(["joint", "rms torque", "error before", "error after"], rows, 1)
+        rows = [
+            [joint.name, "N" if joint.kind == "prismatic" else "N m", *self._errors(j)]
+            for j, joint in enumerate(column_joints(self.prior))
+        ]
+        return Grid(["joint", "unit", "rms torque", "error before", "error after"], rows, 2)
 
     def _errors(self, joints: int | slice) -> list[str]:
         scored = self._scored[:, joints]

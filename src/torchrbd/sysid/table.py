@@ -1,6 +1,7 @@
 """Read the numbers of a log from a CSV file, as people and spreadsheets save them."""
 
 import csv
+import difflib
 import itertools
 import math
 import re
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.errors import LogFileError, quoted, suggest
+from torchrbd.errors import LogFileError, quoted
 from torchrbd.io.source import encoding_of
 from torchrbd.sysid.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
@@ -90,8 +91,12 @@ def _columns(
     if missing := [r for r in dict.fromkeys([*headings.chosen, *required]) if r not in found]:
         names = [headings.chosen.get(role, role) for role in missing]
         known = [cell.strip()[:80] for cell in cells if cell.strip()]
+        taken = {column.heading for options in found.values() for column in options}
+        unknown = [heading for heading in known if heading not in taken]
+        nearest = difflib.get_close_matches(names[0], unknown, n=len(unknown) + 1, cutoff=0)
+        hint = f" Headings that were not recognised: {quoted(nearest)}." if nearest else ""
         raise LogFileError(
-            f"{where}: there is no column for {quoted(names)}. {suggest(names[0], known)} Name one "
+            f"{where}: there is no column for {quoted(names)}.{hint} Name one "
             f"with --column {missing[0]}=HEADING, or hold a joint that was not logged "
             "with --lock JOINT=POSITION."
         )
