@@ -76,6 +76,16 @@ def test_folders_given_to_xacrodoc_are_searched(tmp_path, request):
     assert rbd.load(text, xacro_args={}).mass.tolist() == [0, 2]
 
 
+def test_ros_package_path_is_read_at_each_load(tmp_path, monkeypatch):
+    for mass in (2, 5):
+        text = ARM.replace("parts/", f"{package(tmp_path / f'{mass}/arm', mass).parent}/parts/")
+        monkeypatch.setenv("ROS_PACKAGE_PATH", str(tmp_path / str(mass)))
+        assert rbd.load(text, xacro_args={}).mass.tolist() == [0, mass]
+    monkeypatch.delenv("ROS_PACKAGE_PATH")
+    with pytest.raises(rbd.RobotFileError, match="it: the package 'arm_description' was not found"):
+        rbd.load(text, xacro_args={})
+
+
 def test_nothing_is_expanded_unasked(tmp_path):
     path = package(tmp_path)
     renamed = path.rename(path.with_name("arm.xacro.urdf"))

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,8 +20,8 @@ from torchrbd.io.source import Document, as_document
 # xacro keeps its arguments and its stack of files in globals.
 _EXPANDING = threading.Lock()
 _FINDING_PACKAGES = (
-    " Packages are looked for in the folders above the file and on ROS_PACKAGE_PATH; "
-    "add others with xacrodoc.packages.look_in([folder])."
+    " Only a package that holds the file is found unaided. For another, add its workspace to "
+    "ROS_PACKAGE_PATH, or call xacrodoc.packages.look_in([folder])."
 )
 
 
@@ -40,8 +41,9 @@ def expand(
             expanded = xacrodoc.XacroDoc.from_string(text, given, resolve_packages=False)
         except Exception as error:  # an expression can raise anything
             reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            hint = _FINDING_PACKAGES if "Package not found" in reason else ""
-            hint = " Pass it in xacro_args." if "substitution argument" in reason else hint
+            hint = " Pass it in xacro_args." if "substitution argument" in reason else ""
+            if missing := re.findall(r"Package not found: (\S+)", reason):
+                reason, hint = f"the package {missing[-1]!r} was not found", _FINDING_PACKAGES
             raise RobotFileError(
                 f"{document.label}: xacro cannot expand it: {reason}.{hint}"
             ) from error
@@ -88,7 +90,9 @@ def _rooted_at(xacrodoc: Any, path: Path | None, packages: Mapping[str, str]) ->
     """
     xacro, users = xacrodoc.xacrodoc.xacro, xacrodoc.packages._finder
     ours = copy.copy(users)
-    ours.finder_funcs, ours.package_cache = list(users.finder_funcs), dict(users.package_cache)
+    # The last finder is the default one, which read ROS_PACKAGE_PATH once, on import.
+    ours.finder_funcs = users.finder_funcs[:-1] + type(users)().finder_funcs
+    ours.package_cache = dict(users.package_cache)
     ours.update_package_cache(packages)
     if path is not None:
         ours.walk_up_from(path)
