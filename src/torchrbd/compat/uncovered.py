@@ -1,9 +1,10 @@
 """The error for whatever the original library has and its stand-in has not."""
 
+import difflib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from torchrbd.errors import Error, suggest
+from torchrbd.errors import Error, quoted
 
 
 class NotCoveredError(Error, AttributeError):
@@ -18,8 +19,11 @@ def missing_name(owner: str, name: str, covered: Iterable[str]) -> AttributeErro
     # Python probes for such names all the time, to copy, pickle and print.
     if name.startswith("__"):
         return AttributeError(name)
-    public = (other for other in covered if not other.startswith("_"))
-    return not_covered(f"{owner}.{name}", suggest(name, public))
+    public = [other for other in covered if not other.startswith("_")]
+    # Most such names are spelt right and just not covered, so only a near miss is worth offering.
+    close = [other for other in public if other.casefold() == name.casefold()]
+    close = close or difflib.get_close_matches(name[:200], public, cutoff=0.8)
+    return not_covered(f"{owner}.{name}", f"Similar names: {quoted(close)}." if close else "")
 
 
 class _StandInType(type):
