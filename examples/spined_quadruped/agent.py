@@ -27,6 +27,9 @@ def join_ranks() -> tuple[int, int]:
     """This process's rank and the number of ranks. skrl then averages gradients over them."""
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
     if ranks > 1:
+        # The first optimiser imports modules that keep any open group alive for good. Its threads
+        # then outlive `destroy_process_group`, and now and then abort the process as it exits.
+        torch.optim.Adam([torch.zeros(1, requires_grad=True)])
         torch.distributed.init_process_group("gloo")
         config.torch._world_size, config.torch._is_distributed = ranks, True
     return config.torch.rank, ranks
