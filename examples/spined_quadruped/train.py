@@ -1,6 +1,6 @@
 """Teach the spined quadruped to run, with skrl's AMP on generated reference gaits.
 
-    pip install "torchrbd[rl,mujoco]"
+    pip install ".[rl,mujoco]"
     python examples/spined_quadruped/train.py runs/quadruped
 
 The folder gets a checkpoint, a learning curve, an animation and the final test's figures. The same

@@ -1,6 +1,8 @@
 import ctypes
 import math
 import mmap
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -112,6 +114,15 @@ def test_code_compiles_for_other_processors_at_their_width_without_gathers(targe
             simd_module(program.graph(), program.signature.widths, bits, target.vector_bits), target
         )
         assert register in text and "gather" not in text and "scatter" not in text
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs THP")
+def test_a_large_result_asks_for_huge_pages():
+    result = rbd.fuse(lambda x: 2 * x)(torch.ones(2**20, 2))
+    assert (result == 2).all()
+    middle, maps = result[2**19].data_ptr(), Path("/proc/self/smaps").read_text()
+    regions = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps, re.MULTILINE | re.DOTALL)
+    assert "hg" in next(flags for a, b, flags in regions if int(a, 16) <= middle < int(b, 16))
 
 
 def test_code_that_cannot_be_loaded_falls_back(monkeypatch):

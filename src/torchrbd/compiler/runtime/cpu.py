@@ -11,6 +11,7 @@ from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
 from torchrbd.compiler.graph import Listing
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.kernel import Unavailable
+from torchrbd.compiler.runtime.pages import prefer_huge_pages
 from torchrbd.compiler.runtime.threads import run_on_threads
 
 _WORK_PER_THREAD = 20_000
@@ -35,7 +36,7 @@ class CpuKernel:
         except RuntimeError as error:  # as where the system forbids executable memory
             raise Unavailable(f"its machine code could not be loaded: {error}") from error
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address)
-        self._lanes = width // bits
+        self._lanes, self._first_result = width // bits, 2 * len(widths)
         words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
         self._buffer, self._pack = ctypes.c_int64 * words, struct.Struct(f"{words}q").pack_into
         work = 1 + len(listing.nodes) + 4 * sum(map(len, listing.outputs))
@@ -45,6 +46,9 @@ class CpuKernel:
         """Run `count` samples. `rows` holds each tensor's address and row stride in bytes."""
         arguments = self._buffer()
         threads = count // self._samples_per_thread
+        if threads:  # smaller batches have no large results
+            for k in range(self._first_result, len(rows), 2):
+                prefer_huge_pages(rows[k], rows[k + 1] * count)
         if threads > 1 and (threads := min(threads, torch.get_num_threads())) > 1:
             grain = self._lanes * -(-count // (self._lanes * threads * _CLAIMS_PER_THREAD))
             self._pack(arguments, 0, 0, count, grain, *rows)
