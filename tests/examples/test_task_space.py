@@ -7,7 +7,7 @@ from support.robots import ROOT
 
 def run(name, folder, *arguments):
     plot = folder / "plot.png"
-    result = runpy.run_path(ROOT / "examples" / name)["main"]([str(plot), *arguments])
+    result = runpy.run_path(str(ROOT / "examples" / name))["main"]([str(plot), *arguments])
     assert plot.read_bytes().startswith(b"\x89PNG")
     return result
 

@@ -38,8 +38,8 @@ def evaluate(
     out: Array | None = None,
 ) -> Array:
     """`evaluate_all` for an operation that has one result, which may go into `out`."""
-    results: Any = evaluate_all(name, model, options, inputs, out)
-    result: Array = results[0] if len(results) == 1 else results
+    result: Array
+    (result,) = evaluate_all(name, model, options, inputs, out)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import evaluate
+from torchrbd.api.evaluate import evaluate_all
 from torchrbd.ik.kernels import Layout, ik_errors
 from torchrbd.model.model import Model
 
@@ -56,9 +56,11 @@ class Problems:
         return self.map(lambda x: x.index_select(0, rows))
 
     def run(self, kernel: str, q: Tensor, **more: Tensor) -> Any:
+        """A kernel's result, or a tuple where it has several."""
         targets = {str(place): target for place, target in enumerate(self.targets)}
         inputs = {"q": q, "weights": self.weights, **targets, **more}
-        return evaluate(kernel, self.model, (self.layout,), inputs)
+        results = evaluate_all(kernel, self.model, (self.layout,), inputs)
+        return results[0] if len(results) == 1 else results
 
     def judge(self, q: Tensor) -> Verdict:
         residual, squares = self.run(ik_errors, q)
