@@ -1,6 +1,7 @@
 """Train the spined quadruped in Isaac Lab with skrl's AMP, on generated reference gaits."""
 
 import argparse
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -68,13 +69,19 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/isaaclab"))
+    parser.add_argument("--resume", type=Path, help="a final.pt or a checkpoint to start from")
     args = parser.parse_args()
+    if args.resume and not args.resume.is_file():
+        parser.error(f"--resume: {args.resume} is not a file")
 
     with tempfile.TemporaryDirectory() as assets:
         env = task.SpinedQuadruped(task.configuration(args.envs, assets, args.device, args.seed))
         try:
             runner = runner_for(env, args.updates, args.out, args.seed)
-            runner.run("train")
+            if args.resume:
+                runner.agent.load(str(args.resume))
+            with contextlib.suppress(KeyboardInterrupt):  # what was learned is still saved
+                runner.run("train")
             runner.agent.save(str(Path(runner.agent.experiment_dir, "final.pt")))
         finally:
             env.close()

@@ -83,6 +83,8 @@ class RunningEnv(gymnasium.vector.VectorEnv):
         moving_starts: float = 0.0,
         dynamics: BatchedDynamics | None = None,
     ) -> None:
+        if torch.get_default_dtype() != torch.float32:
+            raise ValueError("This environment needs PyTorch's default dtype to be float32.")
         self.num_envs, self._moving_starts, self._dynamics = num_envs, moving_starts, dynamics
         limit = controller.ACTION_LIMIT
         self.single_action_space = Box(-limit, limit, (controller.ACTIONS,))
@@ -98,19 +100,28 @@ class RunningEnv(gymnasium.vector.VectorEnv):
         self.age = torch.zeros(num_envs, dtype=torch.int64)
         self._action = torch.zeros(num_envs, controller.ACTIONS)
         self._features = torch.zeros(num_envs, gaits.FEATURES)
-        self._generator = torch.Generator()
+        self._generator, self._has_started = torch.Generator(), False
 
+    @torch.inference_mode(False)  # the state outlives the call, and is later edited in place
     def reset(self, *, seed=None, options=None):
+        if options:
+            raise ValueError(f"reset takes no options, and got {list(options)}.")
         super().reset(seed=seed)
         self._generator.manual_seed(int(self.np_random.integers(2**63)))
+        self._has_started = True
         return self._restart(torch.arange(self.num_envs)).numpy(), {}
 
+    @torch.inference_mode(False)
     def step(self, actions):
+        if not self._has_started:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
         action = torch.as_tensor(actions, dtype=torch.float32).detach()
         if action.shape != self._action.shape:
             raise ValueError(
                 f"actions has shape {tuple(action.shape)}; expected {self.action_space.shape}."
             )
+        if action.isnan().any():
+            raise ValueError("actions has a NaN.")
         action = action.clamp(-controller.ACTION_LIMIT, controller.ACTION_LIMIT)
         for _ in range(SUBSTEPS):
             self._advance(action)

@@ -15,6 +15,7 @@ import sys
 import time
 from pathlib import Path
 
+import checkpoint
 import torch
 from agent import MINI_BATCHES, ROLLOUT, improve, join_ranks, make_agent
 from environment import EPISODE_STEPS, RunningEnv
@@ -25,11 +26,10 @@ from tqdm import tqdm
 
 CHECK_EVERY, CHECK_EPISODES = 10, 256
 STOP_SHARE, STOP_SPEED = 0.99, 0.8  # well beyond what the final test requires
-STOP_UPDATES = (
-    80  # a shuffle passes much sooner, but the style reward needs this long to make a trot
-)
+STOP_UPDATES = 80  # a shuffle passes much sooner, but the style reward takes this long to trot
 CHECK_SEED, TEST_SEED = 2**32, 2**33  # out of reach of --seed
 MOVING_STARTS = 0.5
+RESULTS = ("report.json", "learning.png", "running.gif")
 
 
 def parse(arguments):
@@ -54,23 +54,6 @@ def count(text):
     return int(text)
 
 
-def save(agent, history, path):
-    """Replace the checkpoint in one step, so that an interruption leaves the last one whole."""
-    modules = {name: module.state_dict() for name, module in agent.checkpoint_modules.items()}
-    torch.save({"modules": modules, "history": history}, partial := path.with_suffix(".partial"))
-    partial.replace(path)
-
-
-def resume(agent, path):
-    """The history so far. Episodes and the discriminator's replay buffer start afresh."""
-    if not path.exists():
-        return []
-    checkpoint = torch.load(path, weights_only=True)
-    for name, module in agent.checkpoint_modules.items():
-        module.load_state_dict(checkpoint["modules"][name])
-    return checkpoint["history"]
-
-
 def mean_over_ranks(values, ranks):
     totals = torch.tensor(list(values.values()), dtype=torch.float64)
     if ranks > 1:
@@ -88,14 +71,18 @@ def train(options, rank, ranks):
     dynamics = PEERS[options.dynamics]() if options.dynamics in PEERS else None
     env = RunningEnv(options.envs // ranks, MOVING_STARTS, dynamics)
     torch.manual_seed(options.seed * ranks + rank)
-    agent, checkpoint = make_agent(env), options.folder / "checkpoint.pt"
-    history = resume(agent, checkpoint)
+    agent = make_agent(env)
+    history = checkpoint.resume(agent, options)
+    if history and rank == 0:
+        is_over = len(history) >= options.updates or has_learned(history)
+        print(f"Resuming at update {len(history)}{': nothing is left to train' * is_over}.")
     observation = torch.from_numpy(env.reset(seed=int(torch.randint(2**31, ())) + len(history))[0])
     env.age.random_(EPISODE_STEPS)  # so that episodes do not all time out together
 
     planned = min(options.updates, max(STOP_UPDATES, len(history)))
     with tqdm(total=planned, initial=len(history), unit="update", disable=rank > 0) as bar:
         while len(history) < options.updates and not has_learned(history):
+            start = time.perf_counter()
             observation, record = improve(agent, env, observation)
             is_check = (len(history) + 1) % CHECK_EVERY == 0
             if is_check:
@@ -103,9 +90,12 @@ def train(options, rank, ranks):
                 result = evaluate(agent.policy.net, check_env, CHECK_SEED + rank)
                 record |= {"success": result.success, "check_speed": result.speed}
             steps = ROLLOUT * options.envs + (history[-1]["steps"] if history else 0)
+            record["seconds"] = time.perf_counter() - start
             history.append(mean_over_ranks(record, ranks) | {"steps": steps})
             if rank == 0 and (is_check or len(history) == options.updates):
-                save(agent, history, checkpoint)
+                checkpoint.save(agent, history, options)
+                for name in RESULTS:  # they show an earlier policy
+                    (options.folder / name).unlink(missing_ok=True)
             passed = next((r["success"] for r in reversed(history) if "success" in r), 0)
             bar.set_postfix_str(f"{history[-1]['speed']:.2f} m/s, {passed:.0%} succeed", False)
             bar.total = max(bar.total, len(history))
@@ -117,7 +107,7 @@ def final_test(policy, options):
     """Figures for episodes that neither training nor the checks have seen."""
     results = {"torchrbd": evaluate(policy, RunningEnv(options.episodes), TEST_SEED)}
     if options.mujoco_episodes and importlib.util.find_spec("mujoco") is None:
-        print('MuJoCo is skipped. For it, pip install "torchrbd[mujoco]".')
+        print('MuJoCo is skipped. For it, pip install ".[mujoco]".')
     elif options.mujoco_episodes:
         results["MuJoCo"] = evaluate(policy, MujocoEnv(options.mujoco_episodes), TEST_SEED)
     draw_animation(results["torchrbd"].motion, options.folder / "running.gif")
@@ -138,11 +128,15 @@ def main(arguments=None):
     parser, options = parse(arguments)
     start, (rank, ranks) = time.perf_counter(), join_ranks()
     if options.envs % ranks or options.envs < MINI_BATCHES * ranks:
-        parser.error(
-            f"--envs must give each of {ranks} ranks an equal share of {MINI_BATCHES} or more"
-        )
-    options.folder.mkdir(parents=True, exist_ok=True)
-    agent, history = train(options, rank, ranks)
+        least = MINI_BATCHES * ranks
+        parser.error(f"--envs must be at least {least}, and divide evenly among the ranks")
+    try:
+        options.folder.mkdir(parents=True, exist_ok=True)
+        agent, history = train(options, rank, ranks)
+    except (OSError, checkpoint.CannotResume) as error:
+        parser.exit(2, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, f"Interrupted. Rerun to resume; it saves every {CHECK_EVERY} updates.\n")
     if ranks > 1:
         weights = torch.cat([p.flatten() for m in agent.models.values() for p in m.parameters()])
         digest = hashlib.sha256(weights.detach().numpy().tobytes()).hexdigest()[:16]
@@ -151,15 +145,15 @@ def main(arguments=None):
     if rank > 0:
         return None
 
-    report = {"updates": len(history), "training_seconds": time.perf_counter() - start}
+    report = {"updates": len(history), "training_seconds": sum(r["seconds"] for r in history)}
+    report |= checkpoint.settings(options)
     if options.episodes:
         draw_curve(history, options.folder / "learning.png")
         report |= final_test(agent.policy.net, options)
-    report |= {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time()}
-    (options.folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+        (options.folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     print(
-        f"{len(history)} updates. This run took {report['seconds']:.0f} s, of which training took "
-        f"{report['training_seconds']:.0f} s, and {report['cpu_seconds']:.0f} CPU seconds."
+        f"{len(history)} updates took {report['training_seconds']:.0f} s in all. "
+        f"This command took {time.perf_counter() - start:.0f} s."
     )
     return report
 

@@ -115,7 +115,7 @@ def test_standing_still_fails_the_test_and_stands_as_high_in_mujoco(example):
     assert theirs.q[0, 2].item() == pytest.approx(result.motion[50, 2].item(), abs=0.005)
 
 
-def test_a_run_resumes_and_reports(example, tmp_path, monkeypatch):
+def test_a_run_resumes_and_reports(example, tmp_path, monkeypatch, capsys):
     train = example("train")
     monkeypatch.setattr(example("pictures"), "ANIMATED_SECONDS", 0.1)
     monkeypatch.setattr(example("evaluation"), "EPISODE_STEPS", 5)
@@ -130,6 +130,36 @@ def test_a_run_resumes_and_reports(example, tmp_path, monkeypatch):
     assert json.loads((tmp_path / "report.json").read_text())["passed"] is False
     assert (tmp_path / "learning.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "running.gif").read_bytes().startswith(b"GIF")
+
+    report = (tmp_path / "report.json").read_text()
+    train.main([*arguments, "--updates", "2", "--episodes", "0"])
+    assert (tmp_path / "report.json").read_text() == report
+    policy = example("checkpoint").load_policy(tmp_path)
+    assert torch.equal(policy[0].weight, after["modules"]["policy"]["net.0.weight"])
+    train.main([*arguments, "--updates", "3", "--episodes", "0"])
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint.pt"]
+
+    with pytest.raises(SystemExit, match="2"):
+        train.main([*arguments, "--seed", "7"])
+    (tmp_path / "checkpoint.pt").write_bytes(b"cut short")
+    with pytest.raises(SystemExit, match="2"):
+        train.main(arguments)
+    errors = capsys.readouterr().err
+    assert "--seed 0, not 7" in errors and "not a readable checkpoint" in errors
+
+
+def test_the_environment_refuses_misuse_and_survives_inference_mode(example):
+    env, still = example("environment").RunningEnv(2), np.zeros((2, 11))
+    with pytest.raises(Exception, match="reset before step"):
+        env.step(still)
+    with pytest.raises(ValueError, match="reset_mask"):
+        env.reset(options={"reset_mask": np.ones(2, bool)})
+    first, _ = env.reset(seed=0)
+    with pytest.raises(ValueError, match="NaN"):
+        env.step(still * np.nan)
+    with torch.inference_mode():
+        env.step(torch.zeros(2, 11))
+    assert np.array_equal(env.reset(seed=0)[0], first)
 
 
 def test_two_ranks_end_with_equal_weights_and_share_a_cold_cache(tmp_path):

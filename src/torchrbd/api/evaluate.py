@@ -38,8 +38,8 @@ def evaluate(
     out: Array | None = None,
 ) -> Array:
     """`evaluate_all` for an operation that has one result, which may go into `out`."""
-    result: Array
-    (result,) = evaluate_all(name, model, options, inputs, out)
+    (only,) = evaluate_all(name, model, options, inputs, out)
+    result: Array = only
     return result
 
 
