@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from cuda.bindings import driver as real_driver
 
 import torchrbd as rbd
+from torchrbd.cli.ptxas import assemble
 from torchrbd.compiler import launch, program
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simt import simt_module
@@ -28,10 +30,10 @@ UNUSED_NAMES = (f"frame{n}" for n in itertools.count())
 
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
-    driver, assemble = SimulatedDriver(), llvm.assembly
+    driver, emit = SimulatedDriver(), llvm.assembly
 
     def assembly(module, target):
-        driver.sources[ptx := assemble(module, target)] = module
+        driver.sources[ptx := emit(module, target)] = module
         return ptx
 
     def on_the_card(listing, widths, bits, device, check):
@@ -79,6 +81,22 @@ def test_the_other_functions_pass_their_first_use_check(call, gpu):
         expected = call(model, *(x.double() for x in state))
     with rbd.backend("fused"):
         assert_matches(call(model, *state), expected, 1e-4)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the path")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_other_functions_and_every_instruction_assemble(dtype, gpu):
+    @rbd.fuse
+    def instructions(x):
+        names = ("asin", "acos", "exp", "expm1", "log", "log1p", "tanh", "floor", "round", "abs")
+        return x**x + sum(getattr(x, name)() for name in names)
+
+    model = unseen(chain_urdf(1), floating_base=True)
+    state = random_state(model, 2, dtype=dtype)
+    instructions(torch.rand(2, dtype=dtype, requires_grad=True)).sum().backward()
+    for call in TOOLBOX.values() if dtype == torch.float32 else ():
+        call(model, *state)
+    assert gpu.sources and all(assemble(ptx, "sm_90").registers for ptx in gpu.sources)
 
 
 def test_derivative_and_fuse_kernels_are_checked_and_right(gpu):
