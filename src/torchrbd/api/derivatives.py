@@ -9,7 +9,7 @@ from torchrbd.algorithms import derivatives
 from torchrbd.algorithms.regressor import inertial_parameters as parameters_of
 from torchrbd.algorithms.regressor import regressor as regressor_of
 from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
-from torchrbd.api.frames import WrenchSlots, wrench_inputs
+from torchrbd.api.frames import wrench_binding, wrench_inputs
 from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.signature import Signature
@@ -31,13 +31,7 @@ def rnea_derivatives(
 
 @operation
 def _rnea_derivatives(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
-    return Binding(
-        {"v": joint, "a": joint, **slots.arguments},
-        lambda tiers, v, a, *external: derivatives.rnea_derivatives(
-            tiers, v, a, slots.gather(external)
-        ),
-    )
+    return wrench_binding(skeleton, frames, "a", derivatives.rnea_derivatives)
 
 
 def aba_derivatives(
@@ -56,14 +50,8 @@ def aba_derivatives(
 
 @operation
 def _aba_derivatives(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
-    return Binding(
-        {"v": joint, "tau": joint, **slots.arguments},
-        lambda tiers, v, tau, *external: derivatives.aba_derivatives(
-            tiers, v, tau, slots.gather(external)
-        ),
-        check_invertible,
-    )
+    binding = wrench_binding(skeleton, frames, "tau", derivatives.aba_derivatives)
+    return binding._replace(check=check_invertible)
 
 
 def regressor(model: Model, q: Array, v: Array, a: Array, *, out: Array | None = None) -> Array:

@@ -6,7 +6,7 @@ from torchrbd.algorithms.aba import aba as accelerations_of
 from torchrbd.algorithms.crba import crba as mass_matrix_of
 from torchrbd.algorithms.rnea import rnea as forces_of
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.frames import WrenchSlots, wrench_inputs
+from torchrbd.api.frames import wrench_binding, wrench_inputs
 from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
 from torchrbd.model.model import Model
@@ -34,11 +34,7 @@ def rnea(
 
 @operation
 def _rnea(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
-    return Binding(
-        {"v": joint, "a": joint, **slots.arguments},
-        lambda tiers, v, a, *external: forces_of(tiers, v, a, slots.gather(external)),
-    )
+    return wrench_binding(skeleton, frames, "a", forces_of)
 
 
 def aba(
@@ -60,12 +56,8 @@ def aba(
 
 @operation
 def _aba(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
-    return Binding(
-        {"v": joint, "tau": joint, **slots.arguments},
-        lambda tiers, v, tau, *external: accelerations_of(tiers, v, tau, slots.gather(external)),
-        check_invertible,
-    )
+    binding = wrench_binding(skeleton, frames, "tau", accelerations_of)
+    return binding._replace(check=check_invertible)
 
 
 def crba(model: Model, q: Array, *, out: Array | None = None) -> Array:

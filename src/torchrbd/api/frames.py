@@ -1,12 +1,14 @@
 """Frame names and wrenches, from arguments to what the algorithms take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from torchrbd.algorithms.jacobian import REFERENCES
 from torchrbd.algorithms.rnea import Wrenches
+from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.plan import Binding
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.model.skeleton import Skeleton
@@ -70,3 +72,17 @@ class WrenchSlots:
 
     def gather(self, values: Sequence[Tensor]) -> Wrenches | None:
         return Wrenches(self._mounts, join([x[None] for x in values], 0)) if values else None
+
+
+def wrench_binding(
+    skeleton: Skeleton,
+    frames: tuple[str, ...],
+    third: str,
+    algorithm: Callable[[Tiers, Tensor, Tensor, Wrenches | None], Tensor | Sequence[Tensor]],
+) -> Binding:
+    """For an algorithm of `v`, a `third` vector of that size, and wrenches at `frames`."""
+    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
+    return Binding(
+        {"v": joint, third: joint, **slots.arguments},
+        lambda tiers, v, x, *external: algorithm(tiers, v, x, slots.gather(external)),
+    )
