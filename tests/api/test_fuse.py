@@ -233,6 +233,18 @@ def test_storing_a_tensor_outside_is_refused_and_undone():
     assert holder.previous is previous and not holder.log
 
 
+def test_a_trace_that_fails_leaves_no_traced_tensor_behind():
+    holder = types.SimpleNamespace(previous=(previous := torch.zeros(2)))
+
+    def remembering(x):
+        holder.previous = x
+        return branch(x)
+
+    with pytest.raises(rbd.TraceError, match="branch"):
+        rbd.fuse(remembering)(torch.ones(3, 2))
+    assert holder.previous is previous
+
+
 class Policy(torch.nn.Module):
     def __init__(self):
         super().__init__()

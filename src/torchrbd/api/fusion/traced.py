@@ -37,10 +37,12 @@ class Traced:
             self._listing: Listing | None = isolated(lambda: self._trace(recording))
         except GraphTooLarge:
             self._listing = None
-        # Again, since running the function may itself have changed what it captures.
-        self.captures = Captures(function, objects, self.witness)
-        if self.captures.holds_traced_values():
-            undo()
+        finally:
+            # Again, since running the function may itself have changed what it captures.
+            self.captures = Captures(function, objects, self.witness)
+            if leaked := self.captures.holds_traced_values():
+                undo()
+        if leaked:
             raise TraceError(
                 f"{name} stores a tensor outside itself, in an attribute, a container or a "
                 "variable, which a kernel cannot. Return the tensor, and store it afterwards."
