@@ -1,5 +1,6 @@
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pinocchio as pin
@@ -83,6 +84,12 @@ def test_held_out_samples_do_not_reach_the_fit(folder):
 def test_mistakes_get_one_line(folder, capsys, words, message):
     assert main(["identify", "arm.urdf", "log.csv", *words]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_report_spares_a_robot_that_is_named_from_home(folder, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    assert main(["identify", "~/arm.urdf", "log.csv", "--report", "arm.urdf"]) == 1
+    assert "overwrite the robot's file" in capsys.readouterr().err
 
 
 def test_the_extra_is_named(folder, capsys, monkeypatch):

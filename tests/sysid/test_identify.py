@@ -230,7 +230,7 @@ def test_doubtful_fits_warn():
         ({"rest_speed": [1, 2, 3]}, "rest_speed"),
         ({"tau": torch.ones(20, 3)}, r"tau has shape \(20, 3\)"),
         ({"tau": torch.ones(19, 2)}, "numbers of samples differ"),
-        ({"v": torch.ones(20, 2).long()}, "v must be"),
+        ({"v": torch.ones(20, 2).long()}, "v has dtype torch.int64"),
         ({"a": torch.ones(20, 2).index_fill(0, torch.tensor(7), torch.nan)}, r"a\[7, 0\] is nan"),
         (dict.fromkeys(("q", "v", "a", "tau"), torch.ones(3, 2)), "10 samples"),
     ],

@@ -5,8 +5,8 @@ import pytest
 
 import torchrbd as rbd
 from torchrbd.sysid import LogFileError
-from torchrbd.sysid.log import read_log
-from torchrbd.sysid.signals import motion_of
+from torchrbd.sysid.logs.reader import read_log
+from torchrbd.sysid.logs.signals import motion_of
 
 from support.logs import as_csv, smooth_log, waves
 from support.robots import ARM

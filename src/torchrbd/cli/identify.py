@@ -20,11 +20,11 @@ from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.extras import require
 from torchrbd.io.urdf.rewrite import rewritten
-from torchrbd.sysid.doubts import with_times
-from torchrbd.sysid.log import read_log
+from torchrbd.sysid.fitting.doubts import with_times
+from torchrbd.sysid.fitting.selection import select
+from torchrbd.sysid.logs.reader import read_log
 from torchrbd.sysid.parameters import values_of
-from torchrbd.sysid.selection import select
-from torchrbd.sysid.summary import STATUS_KEY, Summary
+from torchrbd.sysid.reporting.summary import STATUS_KEY, Summary
 
 
 class AngleUnit(StrEnum):
@@ -73,7 +73,7 @@ def identify(
 ) -> None:
     """Fit a robot's inertias and friction to a log of its motion and torques."""
     require("scipy", "sysid", "Identification")
-    from torchrbd.sysid.signals import motion_of
+    from torchrbd.sysid.logs.signals import motion_of
 
     if report:
         require("matplotlib", "sysid", "The report")
@@ -118,7 +118,7 @@ def identify(
         sysid.write_urdf(result.model, robot, out)
         _step(f"Wrote {out}")
     if report:
-        from torchrbd.sysid.report import report as page
+        from torchrbd.sysid.reporting.report import report as page
 
         write_atomically(report, page(summary, log.name, notes).encode(errors="replace"))
         _step(f"Wrote {report}")
@@ -150,7 +150,7 @@ def _check_outputs(robot: Path, log: Path, out: Path | None, report: Path | None
             if (target := check_destination(path)) in taken:
                 raise ArgumentError(f"{option} {path} would overwrite {taken[target]}.")
             taken[target] = "the fitted URDF"
-        taken.setdefault(robot.resolve(), "the robot's file")
+        taken.setdefault(robot.expanduser().resolve(), "the robot's file")
 
 
 def _names(given: list[str] | None, known: list[str]) -> list[str] | None:

@@ -15,6 +15,16 @@ _HARMFUL_LAG = 0.01  # rad of the motion's phase
 _SHORTEST_FREEZE = 5  # usual waits between two changes
 
 
+def usual_step(time: Floats) -> float:
+    """In s. Loggers that write in bursts have many tiny steps, so the median is no guide."""
+    return float(np.quantile(np.diff(time), 0.9))
+
+
+def gaps_in(time: Floats) -> NDArray[np.bool_]:
+    """For each step between two samples, whether the recording was interrupted there."""
+    return np.diff(time) > _GAP * usual_step(time)
+
+
 def unwrapped(q: Floats, joint: Joint) -> Floats:
     return q if joint.kind == "prismatic" else np.unwrap(q)
 
@@ -52,10 +62,9 @@ def lag_of(time: Floats, signal: Floats, rate: Floats) -> float:
     Over any window, the integral of a late rate falls short by the lag times the rate's change.
     """
     steps = np.diff(time)
-    usual = np.quantile(steps, 0.9)
-    width = int(np.clip(_LAG_WINDOW / usual, 1, max(1, len(time) // 10)))
+    width = int(np.clip(_LAG_WINDOW / usual_step(time), 1, max(1, len(time) // 10)))
     area = np.concatenate([[0], np.cumsum((rate[1:] + rate[:-1]) / 2 * steps)])
-    gaps = np.concatenate([[0], np.cumsum(steps > _GAP * usual)])
+    gaps = np.concatenate([[0], np.cumsum(gaps_in(time))])
     whole = gaps[width:] == gaps[:-width]
     travel, integral, change = ((x[width:] - x[:-width])[whole] for x in (signal, area, rate))
     shortfall = travel - integral
@@ -67,13 +76,13 @@ def lag_of(time: Floats, signal: Floats, rate: Floats) -> float:
 def frozen_rows(time: Floats, q: Floats) -> NDArray[np.bool_]:
     """Where `q` repeats a stale value. Unlike a true rest, that ends with a jump."""
     frozen = np.zeros(len(q), dtype=bool)
-    steps, intervals = np.abs(np.diff(q)), np.diff(time)
+    steps = np.abs(np.diff(q))
     changes = np.flatnonzero(steps)
     if len(changes) < 2:
         return frozen
     waits = np.diff(changes, prepend=-1)
     suspect = (waits > _SHORTEST_FREEZE * np.median(waits)) & (steps[changes] > 0.01 * np.ptp(q))
-    suspect &= intervals[changes] <= _GAP * np.quantile(intervals, 0.9)
+    suspect &= ~gaps_in(time)[changes]
     for k in np.flatnonzero(suspect):
         if steps[changes[k]] > 3 * steps[changes[k + 1 : k + 4]].max(initial=0):
             frozen[changes[k] - waits[k] + 2 : changes[k] + 1] = True

@@ -28,12 +28,13 @@ Values = dict[str, Floats]
 LINK_PARAMETERS = ("mass", "com", "inertia")
 JOINT_PARAMETERS = ("armature", "damping", "friction", "offset")
 PARAMETERS = (*LINK_PARAMETERS, *JOINT_PARAMETERS)
+"""The names that `identify` can fit: three for each link, and four for each joint."""
 
 
 def torque_offset(model: Model) -> Tensor:
-    """What each joint's torque sensor reads in excess of the true torque: `(nv,)`, float64.
+    """What each joint's sensor reads in excess of the true torque: `(nv,)` in N m or N.
 
-    It is zero unless the model came from `identify`, or from a file that `write_urdf` wrote.
+    It is float64, and zero unless the model came from `identify` or from a file of `write_urdf`'s.
     """
     check_model(model)
     coordinates, offset = model._skeleton.coordinates, np.zeros(model.nv)
@@ -45,7 +46,10 @@ def torque_offset(model: Model) -> Tensor:
 
 
 def predict_torque(model: Model, q: Array, v: Array, a: Array) -> Array:
-    """The torques `(..., nv)` that a log would show: `rnea - passive_torque + torque_offset`."""
+    """The torques `(..., nv)` that a log would show: `rnea - passive_torque + torque_offset`.
+
+    They are in N m and N. `q (..., nq)`, `v` and `a (..., nv)` are in the model's convention.
+    """
     tau = rnea(model, q, v, a) - passive_torque(model, q, v)
     offset = torque_offset(model)
     sensed: Array = tau + (
@@ -64,6 +68,12 @@ def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) 
     if unwritable := [name for name in constant._replaced if name != "gravity"]:
         raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
     write_atomically(Path(path), rewritten(source, constant._skeleton.description))
+
+
+def column_joints(model: Model) -> list[Joint]:
+    """The joint of each column of `v`."""
+    slots = model._skeleton.coordinates.slots.values()
+    return [slot.joint for slot in slots for _ in range(slot.joint.nv)]
 
 
 def values_of(model: Model) -> Values:

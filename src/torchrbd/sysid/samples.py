@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.api.evaluate import as_tensor
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
 from torchrbd.sysid.parameters import Floats
@@ -20,8 +21,10 @@ class Samples:
     """`q`, `v`, `a` and `tau`, with their leading dimensions broadcast and flattened."""
 
     def __init__(self, model: Model, **arrays: Any) -> None:
-        tensors = {name: _tensor(name, array) for name, array in arrays.items()}
+        tensors = {name: as_tensor(name, array).detach() for name, array in arrays.items()}
         for name, x in tensors.items():
+            if x.dtype not in (torch.float32, torch.float64):
+                raise ArgumentTypeError(f"{name} has dtype {x.dtype}; expected float32 or float64.")
             width = model.nq if name == "q" else model.nv
             if x.shape[-1:] != (width,):
                 raise ArgumentError(f"{name} has shape {tuple(x.shape)}; expected (..., {width}).")
@@ -60,15 +63,3 @@ class Samples:
                         "Leave out the samples that are not finite."
                     )
             yield rows, piece
-
-
-def _tensor(name: str, array: Any) -> Tensor:
-    if isinstance(array, np.ndarray) and array.dtype in (np.float32, np.float64):
-        shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-        array = torch.from_numpy(array if shareable else array.copy())
-    if not isinstance(array, Tensor) or array.dtype not in (torch.float32, torch.float64):
-        found = getattr(array, "dtype", type(array).__name__)
-        raise ArgumentTypeError(
-            f"{name} must be a tensor or a NumPy array of float32 or float64, not {found}."
-        )
-    return array.detach()

@@ -7,8 +7,8 @@ import torch
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
-from torchrbd.sysid.chart import Chart
-from torchrbd.sysid.evidence import JointEvidence, triangular
+from torchrbd.sysid.fitting.chart import Chart
+from torchrbd.sysid.fitting.evidence import JointEvidence, triangular
 from torchrbd.sysid.parameters import Floats
 
 # Exact data would get infinite weights. This is relative to the largest joint's torque.

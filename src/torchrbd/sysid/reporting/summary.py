@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.model.model import Model
-from torchrbd.sysid.doubts import column_joints
-from torchrbd.sysid.parameters import Floats, predict_torque
+from torchrbd.sysid.parameters import Floats, column_joints, predict_torque
 from torchrbd.sysid.result import Identification
 
 if TYPE_CHECKING:
-    from torchrbd.sysid.signals import Motion
+    from torchrbd.sysid.logs.signals import Motion
 
 STATUS_KEY = (
     "determined: the data cut the starting uncertainty at least tenfold; the standard error may "

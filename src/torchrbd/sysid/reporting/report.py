@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchrbd.sysid.parameters import Floats
-from torchrbd.sysid.summary import STATUS_KEY, Grid, Summary
+from torchrbd.sysid.reporting.summary import STATUS_KEY, Grid, Summary
 
 _MOST_SECONDS = 30.0
 _MOST_POINTS = 3000

@@ -18,9 +18,9 @@ from torchrbd.algorithms.passive import friction_direction
 from torchrbd.api.derivatives import inertial_parameters, regressor
 from torchrbd.errors import ArgumentError
 from torchrbd.model.model import Model
+from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, Values
 from torchrbd.sysid.samples import Samples
-from torchrbd.sysid.selection import Selection
 
 BLOCKS = 32
 _RANK_TOLERANCE = 1e-9

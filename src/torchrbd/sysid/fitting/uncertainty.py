@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchrbd.sysid.fitting.solver import Solution
 from torchrbd.sysid.parameters import Floats
-from torchrbd.sysid.solver import Solution
 
 # A parameter is determined once the data have cut its prior's spread to this share.
 _DETERMINED = 0.1

@@ -13,13 +13,14 @@ from torchrbd.api.evaluate import Array, check_model
 from torchrbd.errors import ArgumentError, IdentificationWarning, suggest, warn
 from torchrbd.io.extras import require
 from torchrbd.model.model import Model
-from torchrbd.sysid.chart import Chart
-from torchrbd.sysid.doubts import dead_columns, misfit, weak_search, wild_samples
-from torchrbd.sysid.evidence import gather
+from torchrbd.sysid.fitting.chart import Chart
+from torchrbd.sysid.fitting.doubts import dead_columns, misfit, weak_search, wild_samples
+from torchrbd.sysid.fitting.evidence import gather
+from torchrbd.sysid.fitting.layout import by_parameter, labels, scattered
+from torchrbd.sysid.fitting.selection import Names, Selection, select
 from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
-from torchrbd.sysid.result import Estimate, Identification, by_parameter, labels, scattered
+from torchrbd.sysid.result import Estimate, Identification
 from torchrbd.sysid.samples import Samples
-from torchrbd.sysid.selection import Names, Selection, select
 
 METHODS = ("gauss-newton", "adam")
 
@@ -45,7 +46,8 @@ def identify(
 
     Args:
         q, v, a, tau: `(..., nq)` and `(..., nv)` in the model's convention, in order of time if
-            they have one. `tau` is the whole generalised force, on a floating base too.
+            they have one. `tau` is the whole generalised force in N m and N, on a floating base
+            too.
         fit: Any of `mass`, `com`, `inertia`, `armature`, `damping`, `friction` and `offset`.
             The default is all of them.
         links: The links to fit, such as a payload. The default is every moving link with mass.
@@ -55,10 +57,14 @@ def identify(
         rest_speed: In rad/s or m/s; one number or `(nv,)`. Where a joint with friction is
             slower, its torque is left out. 0 keeps every sample.
         progress: Called with the share of the samples read so far.
+
+    Returns:
+        The fitted model, with each estimate's standard error. Doubts about the data come as
+        `IdentificationWarning`s.
     """
     require("scipy", "sysid", "Identification")
-    from torchrbd.sysid.solver import solve
-    from torchrbd.sysid.uncertainty import assess
+    from torchrbd.sysid.fitting.solver import solve
+    from torchrbd.sysid.fitting.uncertainty import assess
 
     check_model(model)
     if method not in METHODS:

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from torchrbd.algorithms.regressor import inertial_parameters
-from torchrbd.sysid.evidence import JointEvidence
+from torchrbd.sysid.fitting.evidence import JointEvidence
+from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, Values
-from torchrbd.sysid.selection import Selection
 
 KINDS = ("mass", *["com"] * 3, *["inertia"] * 6)
 ROWS, COLUMNS = np.tril_indices(3)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from torchrbd.errors import LogFileError, quoted
 from torchrbd.io.source import encoding_of
-from torchrbd.sysid.columns import TIME, Column, Headings
+from torchrbd.sysid.logs.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
 
 MAX_CELLS = 200_000_000

@@ -10,15 +10,14 @@ from scipy.signal import butter, sosfiltfilt
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.errors import ArgumentError, LogFileError
-from torchrbd.sysid.faults import traces_motion, unwrapped
-from torchrbd.sysid.log import Log
+from torchrbd.sysid.faults import gaps_in, traces_motion, unwrapped
+from torchrbd.sysid.logs.log import Log
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.samples import MIN_SAMPLES
 
 CUTOFFS = (30.0, 20.0, 15.0, 10.0, 7.0, 5.0)
 """In Hz. The first that leaves little noise in the accelerations is used."""
 _ORDER = 4
-_GAP = 5.0  # usual steps
 _SETTLING = 2.0  # periods of the cutoff
 # Noise in the accelerations shrinks the fitted inertias by about the square of this share.
 _TOLERABLE_NOISE = 0.05
@@ -125,9 +124,7 @@ class _Grid:
     """Evenly spaced times over each stretch of a log that has no gap."""
 
     def __init__(self, time: Floats) -> None:
-        steps = np.diff(time)
-        # Loggers that write in bursts have many tiny steps, so the median is no guide.
-        gaps = steps > _GAP * np.quantile(steps, 0.9)
+        steps, gaps = np.diff(time), gaps_in(time)
         self.step = float(steps[~gaps].mean())
         if np.quantile(np.abs(steps / np.median(steps) - 1), 0.9) < 1e-3:
             self.step = float(steps[np.abs(steps / np.median(steps) - 1) < 1e-3].mean())

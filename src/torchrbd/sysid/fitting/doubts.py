@@ -9,27 +9,20 @@ import numpy as np
 from torch import Tensor
 
 from torchrbd.errors import quoted
-from torchrbd.model.description import Joint
 from torchrbd.model.model import Model
 from torchrbd.sysid.faults import is_constant, traces_motion, travels
-from torchrbd.sysid.parameters import Floats
+from torchrbd.sysid.fitting.selection import Selection
+from torchrbd.sysid.parameters import Floats, column_joints
 from torchrbd.sysid.samples import Samples
-from torchrbd.sysid.selection import Selection
 
 if TYPE_CHECKING:
-    from torchrbd.sysid.solver import Solution
+    from torchrbd.sysid.fitting.solver import Solution
 
 _FEWEST_SPARE_SAMPLES = 5
 _POOR_FIT = 0.5
 _POOR_JOINT = 0.7  # a real wrist can miss by half; a flipped sign misses by about the whole
 _NOTABLE_MISFIT = 0.05
 _FEW = 0.01  # of the samples; with normal noise, the worst of them hold 8% of the squared error
-
-
-def column_joints(model: Model) -> list[Joint]:
-    """The joint of each column of `v`."""
-    slots = model._skeleton.coordinates.slots.values()
-    return [slot.joint for slot in slots for _ in range(slot.joint.nv)]
 
 
 def dead_columns(model: Model, samples: Samples) -> Iterator[str]:

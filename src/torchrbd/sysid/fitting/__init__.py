@@ -1,0 +1,1 @@
+"""From samples to parameters and their uncertainty. `fit` calls the rest in order."""

@@ -1,0 +1,1 @@
+"""From a CSV file to samples: `reader` gives a checked log, and `signals` filters it."""
