@@ -3,14 +3,13 @@
 from numbers import Real
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from torchrbd.algorithms import configuration
-from torchrbd.api.evaluate import Array, as_tensor, evaluate
+from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import check_reference
 from torchrbd.api.plan import Binding, operation
+from torchrbd.api.scalars import scalar_input
 from torchrbd.model.description import Description, Link
 from torchrbd.model.exposed import Exposed
 from torchrbd.model.model import Model
@@ -25,8 +24,9 @@ _NO_ROBOT = Model(_NO_JOINTS, Exposed(_NO_JOINTS), {})
 def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
     """The configuration `(..., nq)` after moving from `q` at `v (..., nv)` for unit time.
 
-    For a time step, pass `v * dt`. A floating joint moves on SE(3) in the `"pinocchio"` convention
-    and on R³×SO(3) in the others. Quaternions come back normalised; limits are not applied.
+    `v` is in rad and m: for a time step, pass `v * dt`. A floating joint moves on SE(3) in the
+    `"pinocchio"` convention and on R³×SO(3) in the others. Quaternions come back normalised; limits
+    are not applied.
     """
     return evaluate(_integrate, model, (), {"q": q, "v": v}, out)
 
@@ -41,7 +41,8 @@ def _integrate(skeleton: Skeleton) -> Binding:
 def difference(model: Model, q0: Array, q1: Array, *, out: Array | None = None) -> Array:
     """The velocity `(..., nv)` with which `integrate` goes from `q0` to `q1`, both `(..., nq)`.
 
-    Ball and floating joints turn the short way, by at most π. Other angles are not wrapped.
+    It is in rad and m, in the axes of the model's convention. Ball and floating joints turn the
+    short way, by at most π. Other angles are not wrapped.
     """
     return evaluate(_difference, model, (), {"q0": q0, "q1": q1}, out)
 
@@ -60,14 +61,12 @@ def interpolate(
 ) -> Array:
     """`integrate(model, q0, t * difference(model, q0, q1))`, as `(..., nq)`.
 
-    `t` is a number, or `(...)` with one value per sample. Outside 0 to 1 it extrapolates.
+    `q0` and `q1` are `(..., nq)`. `t` is a number, or `(...)` with one value per sample. Outside 0
+    to 1 it extrapolates.
     """
     fraction: Any = t
     if not isinstance(t, Tensor) and isinstance(t, Real):
-        if isinstance(q0, Tensor):
-            fraction = torch.ones((), dtype=q0.dtype, device=q0.device) * float(t)
-        else:
-            fraction = np.array(t, as_tensor("q0", q0).numpy().dtype)
+        fraction = scalar_input(float(t), "q0", q0)
     return evaluate(_interpolate, model, (), {"q0": q0, "q1": q1, "t": fraction}, out)
 
 

@@ -1,33 +1,36 @@
 """Rigid contacts and impacts, and the inertia that a frame presents to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrbd.algorithms import contacts
 from torchrbd.algorithms.jacobian import supports
 from torchrbd.algorithms.tiers import Tiers
-from torchrbd.api.evaluate import Array, as_tensor, evaluate, evaluate_all
+from torchrbd.api.contact_sets import (
+    ContactSlots,
+    Names,
+    contact_options,
+    mask_input,
+    select_some,
+    width_of,
+)
+from torchrbd.api.evaluate import Array, evaluate, evaluate_all
 from torchrbd.api.frames import (
-    Selection,
     WrenchSlots,
     check_reference,
     frame_option,
-    select_frames,
     wrench_inputs,
 )
 from torchrbd.api.plan import Binding, operation
+from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.graph import Shape
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.errors import ArgumentError
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton
-
-Names = str | Sequence[str]
-WIDTHS = {"point": 3, "6d": 6}
 
 
 def constrained_dynamics(
@@ -48,11 +51,12 @@ def constrained_dynamics(
     hold is NaN.
 
     Args:
+        q, v, tau: `(..., nq)` and `(..., nv)`, as for `aba`.
         frames: One name, or a list. With one name, nothing below has an axis of frames.
         kind: `"point"` holds a frame's origin and `"6d"` its orientation too; or one per frame.
         active: Booleans `(..., frames)`: which contacts hold. The default is all.
         acceleration: `(..., frames, 6)`: the classical acceleration, in world axes, to give the
-            frames in place of zero. A point contact reads only the linear part.
+            frames in place of zero, in m/s² and rad/s². A point contact reads only the linear part.
         wrenches: Known external wrenches, as for `aba`.
 
     Returns:
@@ -60,10 +64,10 @@ def constrained_dynamics(
         robot, `(..., frames, 6)` in N and N m, in world axes at the frame's origin.
     """
     pushed, external = wrench_inputs(wrenches)
-    inputs = {"q": q, "v": v, "tau": tau, **_mask_input(active, q), **external}
+    inputs = {"q": q, "v": v, "tau": tau, **mask_input(active, q), **external}
     if acceleration is not None:
         inputs["acceleration"] = acceleration
-    options = (*_contact_options(frames, kind, active), pushed, acceleration is not None)
+    options = (*contact_options(frames, kind, active), pushed, acceleration is not None)
     return evaluate_all(_constrained_dynamics, model, options, inputs)
 
 
@@ -76,7 +80,7 @@ def _constrained_dynamics(
     pushed: tuple[str, ...],
     steered: bool,
 ) -> Binding:
-    held, slots = _ContactSlots(skeleton, frames, kind, masked), WrenchSlots(skeleton, pushed)
+    held, slots = ContactSlots(skeleton, frames, kind, masked), WrenchSlots(skeleton, pushed)
     arguments = {"v": (skeleton.nv,), "tau": (skeleton.nv,), **held.arguments, **slots.arguments}
     if steered:
         arguments["acceleration"] = (*held.shape, 6)
@@ -105,21 +109,21 @@ def impulse_dynamics(
 ) -> tuple[Array, Array]:
     """An impact, after which the active frames move at `-restitution` times their velocity.
 
-    `frames`, `kind` and `active` are as for `constrained_dynamics`. `restitution` is a number from
-    0 to 1, or one per sample `(...)`.
+    `q (..., nq)` and `v (..., nv)` are the state just before. `frames`, `kind` and `active` are as
+    for `constrained_dynamics`. `restitution` is a number from 0 to 1, or one per sample `(...)`.
 
     Returns:
         The velocity `(..., nv)` just after, and the impulse that each contact applies to the
         robot, `(..., frames, 6)` in N s and N m s, in world axes at the frame's origin.
     """
-    inputs = {"q": q, "v": v, "restitution": _restitution(restitution, q), **_mask_input(active, q)}
-    options = _contact_options(frames, kind, active)
+    inputs = {"q": q, "v": v, "restitution": _restitution(restitution, q), **mask_input(active, q)}
+    options = contact_options(frames, kind, active)
     return evaluate_all(_impulse_dynamics, model, options, inputs)
 
 
 @operation
 def _impulse_dynamics(skeleton: Skeleton, frames: Names, kind: Names, masked: bool) -> Binding:
-    held = _ContactSlots(skeleton, frames, kind, masked)
+    held = ContactSlots(skeleton, frames, kind, masked)
 
     def compute(
         tiers: Tiers, v: Tensor, restitution: Tensor, active: Tensor | None = None
@@ -142,9 +146,10 @@ def operational_space_inertia(
 ) -> Array:
     """`(J M⁻¹ Jᵀ)⁻¹`: the inertia that each frame presents while every joint is free.
 
-    The result is `(..., 6, 6)` for one name, else `(..., frames, 6, 6)`. With `kind="point"`, `J`
-    has only its linear rows and the matrices are 3×3. `reference` is as for `jacobian`. At a
-    singular configuration the inertia is infinite, and that frame's matrix is NaN.
+    `q` is `(..., nq)`. The result is `(..., 6, 6)` for one name, else `(..., frames, 6, 6)`, with
+    kg in its linear block and kg m² in its angular one. With `kind="point"`, `J` has only its
+    linear rows and the matrices are 3×3. `reference` is as for `jacobian`. At a singular
+    configuration the inertia is infinite, and that frame's matrix is NaN.
     """
     options = (frame_option(frames), reference, kind)
     return evaluate(_operational_space_inertia, model, options, {"q": q}, out)
@@ -154,7 +159,7 @@ def operational_space_inertia(
 def _operational_space_inertia(
     skeleton: Skeleton, frames: Names, reference: str, kind: str
 ) -> Binding:
-    chosen, width, tree = _select_some(skeleton, frames), _width(kind), skeleton.tree
+    chosen, width, tree = select_some(skeleton, frames), width_of(kind), skeleton.tree
     check_reference(reference)
     for name, mount in zip(
         [frames] if isinstance(frames, str) else frames, chosen.mounts, strict=True
@@ -175,64 +180,9 @@ def _operational_space_inertia(
     )
 
 
-class _ContactSlots:
-    """The options that `_contact_options` made, on the side of the binding."""
-
-    def __init__(self, skeleton: Skeleton, frames: Names, kind: Names, masked: bool) -> None:
-        self.chosen = _select_some(skeleton, frames)
-        count = len(self.chosen.mounts)
-        self._widths = tuple(map(_width, [kind] * count if isinstance(kind, str) else kind))
-        if len(self._widths) != count:
-            raise ArgumentError(f"kind has {len(kind)} entries, but frames has {count}.")
-        self.shape: Shape = () if self.chosen.single else (count,)
-        self.arguments = {"active": self.shape} if masked else {}
-
-    def listed(self, value: Tensor) -> Tensor:
-        return value[None] if self.chosen.single else value
-
-    def gather(self, active: Tensor | None) -> contacts.Contacts:
-        mask = None if active is None else self.listed(active)
-        return contacts.Contacts(self.chosen.mounts, self._widths, mask)
-
-
-def _select_some(skeleton: Skeleton, frames: Names) -> Selection:
-    if not frames:
-        raise ArgumentError("frames must name at least one frame.")
-    chosen = select_frames(skeleton, frames)
-    if not skeleton.nv:
-        raise ArgumentError("This robot has no joint that moves. floating_base=True sets it free.")
-    return chosen
-
-
-def _width(kind: str) -> int:
-    if kind not in WIDTHS:
-        raise ArgumentError(f"Unknown kind {kind!r}. {suggest(str(kind), WIDTHS)}")
-    return WIDTHS[kind]
-
-
-def _contact_options(frames: Names, kind: Names, active: object) -> tuple[Any, ...]:
-    if not isinstance(kind, str | list | tuple):
-        raise ArgumentTypeError(f'kind must be "point", "6d" or a list of those, not {kind!r}.')
-    return frame_option(frames), kind if isinstance(kind, str) else tuple(kind), active is not None
-
-
-def _mask_input(active: Any, q: Any) -> dict[str, Any]:
-    """The mask as numbers of the state's dtype, which is all that a kernel reads."""
-    if active is None:
-        return {}
-    mask = as_tensor("active", active)
-    if mask.dtype != torch.bool:
-        raise ArgumentTypeError(f"active has dtype {mask.dtype}; expected bool.")
-    return {"active": _like(active, mask.to(as_tensor("q", q).dtype))}
-
-
 def _restitution(value: Any, q: Any) -> Any:
     if not isinstance(value, float | int | np.floating):
         return value
     if not 0 <= value <= 1:
         raise ArgumentError(f"restitution must be from 0 to 1, not {value}.")
-    return _like(q, as_tensor("q", q).new_full((), float(value)))
-
-
-def _like(given: Any, tensor: Tensor) -> Any:
-    return tensor if isinstance(given, Tensor) else tensor.numpy()
+    return scalar_input(float(value), "q", q)

@@ -59,14 +59,17 @@ class Ground(ScalarHolder):
 
     @property
     def friction(self) -> float | Tensor:
+        """Coulomb's coefficient: a number, or `(...)`."""
         return self._values()["friction"]
 
     @property
     def stiffness(self) -> float | Tensor:
+        """Each sphere's, in N/m: a number, or `(...)`."""
         return self._values()["stiffness"]
 
     @property
     def damping(self) -> float | Tensor:
+        """Each sphere's, in N s/m: a number, or `(...)`."""
         return self._values()["damping"]
 
     def __repr__(self) -> str:

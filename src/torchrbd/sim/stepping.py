@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrbd.algorithms import stepping
@@ -12,6 +11,7 @@ from torchrbd.algorithms.tiers import Tiers
 from torchrbd.api.evaluate import Array, as_tensor, evaluate_all
 from torchrbd.api.frames import select_frames
 from torchrbd.api.plan import Binding, operation
+from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.errors import ArgumentTypeError
 from torchrbd.model.model import Model
@@ -26,7 +26,8 @@ def step(
     """`q (..., nq)` and `v (..., nv)` after `dt` seconds under the forces `tau (..., nv)`.
 
     Gravity, armature, joint damping, friction and position limits act, and so does `ground`.
-    `tau` is applied as it is, whatever the effort limits. `dt` is a number or a tensor `(...)`.
+    `tau`, in N m and N, is applied as it is, whatever the effort limits. `dt` is a number or a
+    tensor `(...)`. All are in the model's convention.
     """
     if ground is not None and not isinstance(ground, Ground):
         raise ArgumentTypeError(f"ground must be a sim.Ground, not a {type(ground).__name__}.")
@@ -36,19 +37,13 @@ def step(
     is_numpy = all(isinstance(x, np.ndarray) for x in inputs.values())
     like = as_tensor("q", q)
     for name, value in scalars.items():
-        tensor = _as_input(value, like)
-        inputs[name] = tensor.detach().numpy() if is_numpy else tensor
+        if isinstance(value, Tensor):
+            tensor = value.to(like.dtype) if value.dim() else value.to(like.device, like.dtype)
+            inputs[name] = tensor.detach().numpy() if is_numpy else tensor
+        else:
+            inputs[name] = scalar_input(value, "q", q)
     q, v = evaluate_all(_sim_step, model, (frames,), inputs)
     return q, v
-
-
-def _as_input(value: float | Tensor, like: Tensor) -> Tensor:
-    """Numbers are inputs of the kernel too, so that new values never recompile it."""
-    if isinstance(value, Tensor):
-        return value.to(like.dtype) if value.dim() else value.to(like.device, like.dtype)
-    if torch.compiler.is_dynamo_compiling():  # `full` would fix the value in the graph
-        return torch.ones((), dtype=like.dtype, device=like.device) * value
-    return torch.full((), value, dtype=like.dtype, device=like.device)
 
 
 @operation
