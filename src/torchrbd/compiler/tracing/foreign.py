@@ -13,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torchrbd.compiler.tracing.dispatch import record
 from torchrbd.compiler.tracing.reductions import with_gradient_of
-from torchrbd.compiler.tracing.symbolic import Recording, Symbolic, record
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Unsupported, each
 from torchrbd.errors import TraceError
 

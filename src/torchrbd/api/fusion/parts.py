@@ -1,0 +1,143 @@
+"""The values that a function can reach in one step from some other value."""
+
+import functools
+import inspect
+import operator
+import sys
+import types
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.api.fusion.holder import ScalarHolder
+from torchrbd.model.model import Model
+
+_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "torchrbd"}
+SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
+_MODULE_PARTS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
+MISSING = object()
+
+Read = Callable[[Any], Any]
+
+
+class Ran:
+    """Code that ran during a trace, whose function may be out of reach."""
+
+    def __init__(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        self.__code__, self.__globals__ = code, namespace
+
+
+def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
+    """A label and a reader for each part of `value`. Code adds what it reads to `names`."""
+    if type(value) in weakref.ProxyTypes:
+        yield "", lambda proxy: proxy.__repr__.__self__
+        return
+    if isinstance(value, weakref.ref):
+        yield "", operator.call
+        return
+    if isinstance(value, Ran):
+        names |= set(value.__code__.co_names)
+        yield from _globals_of(value)
+        return
+    if isinstance(value, ScalarHolder):
+        yield "", operator.attrgetter("_replaced")
+        return
+    if isinstance(value, Model):
+        yield "", operator.attrgetter("_replaced")
+        for name in names & value._exposed.tensors.keys():
+            yield f".{name}", operator.attrgetter(name)
+        return
+    if isinstance(value, dict | list | tuple | deque):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield f"[{key!r}]", operator.itemgetter(key)
+    if isinstance(value, types.FunctionType):
+        yield from _function_parts(value, names)
+    elif isinstance(
+        value, types.MethodType | functools.partial | property | staticmethod | classmethod
+    ):
+        for name in ("__self__", "__func__", "func", "args", "keywords", "fget"):
+            yield f".{name}", functools.partial(_attribute, name)
+    elif not isinstance(value, Tensor | np.ndarray) and not _is_library_code(value):
+        is_module = isinstance(value, torch.nn.Module)
+        for name in sorted(names | _MODULE_PARTS if is_module else names):
+            if (part := _stored(name, value)) is not MISSING and not _is_builtin_member(part):
+                yield f".{name}", functools.partial(_stored, name)
+
+
+def _function_parts(function: types.FunctionType, names: set[str]) -> Iterator[tuple[str, Read]]:
+    if function.__name__ == "forward" or not _is_library_code(function):
+        names |= _names_in(function.__code__)
+    if hasattr(function, "__wrapped__"):
+        yield "", operator.attrgetter("__wrapped__")
+    if not _is_library_code(function):
+        for place, name in enumerate(function.__code__.co_freevars):
+            yield f".{name}", functools.partial(_cell, place)
+        yield from _globals_of(function)
+        for name in ("__defaults__", "__kwdefaults__"):
+            yield f".{name}", operator.attrgetter(name)
+
+
+def _globals_of(function: types.FunctionType | Ran) -> Iterator[tuple[str, Read]]:
+    code = function.__code__
+    for name in sorted(_names_in(code) & function.__globals__.keys() - {*code.co_freevars}):
+        yield f".{name}", functools.partial(_global, name)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    names = {
+        *code.co_names,
+        *(text for text in code.co_consts if isinstance(text, str) and text.isidentifier()),
+    }
+    return names.union(
+        *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    )
+
+
+def _is_library_code(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return value.__name__.partition(".")[0] in _LIBRARIES
+    if isinstance(value, types.FunctionType):  # `functools.wraps` rewrites `__module__`
+        return str(value.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+    is_code = inspect.isroutine(value) or isinstance(value, type)
+    return (
+        is_code
+        and (getattr(value, "__module__", None) or "builtins").partition(".")[0] in _LIBRARIES
+    )
+
+
+def _is_builtin_member(value: Any) -> bool:
+    return isinstance(
+        value, types.GetSetDescriptorType | types.MethodDescriptorType | types.WrapperDescriptorType
+    )
+
+
+def _stored(name: str, owner: Any) -> Any:
+    """An attribute as it is stored, without running a property."""
+    with suppress(AttributeError, KeyError):
+        attributes = object.__getattribute__(owner, "__dict__")
+        return (
+            attributes if name == "__dict__" and isinstance(attributes, dict) else attributes[name]
+        )
+    value = inspect.getattr_static(owner, name, MISSING)
+    return getattr(owner, name, MISSING) if isinstance(value, types.MemberDescriptorType) else value
+
+
+def _attribute(name: str, owner: Any) -> Any:
+    return getattr(owner, name, None)
+
+
+def _global(name: str, function: types.FunctionType | Ran) -> Any:
+    return function.__globals__.get(name, MISSING)
+
+
+def _cell(place: int, function: Any) -> Any:
+    try:
+        return function.__closure__[place].cell_contents
+    except ValueError:
+        return MISSING

@@ -1,0 +1,214 @@
+"""Run an ATen operation on symbolic tensors: find its rule, and give its result a dtype."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
+
+from torchrbd.compiler.tracing import elementwise
+from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
+from torchrbd.compiler.tracing.reductions import REDUCTIONS
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
+from torchrbd.compiler.tracing.values import Rule, Unsupported, each
+
+_ELEMENTWISE = elementwise.ARITHMETIC | elementwise.REAL | elementwise.LOGICAL
+_STRUCTURED = REDUCTIONS | LINEAR_ALGEBRA
+_MOVES = frozenset(
+    """alias as_strided block_diag cat clone diag_embed diagonal diagonal_copy expand flip gather
+    index index_copy index_put index_select lift_fresh lift_fresh_copy permute repeat roll select
+    slice split split_with_sizes squeeze stack t transpose tril triu unbind unfold unsqueeze view
+    _reshape_alias _unsafe_view""".split()  # noqa: SIM905
+)
+_FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
+_INDEX_ARGUMENTS = ("index", "indices")
+
+
+def record(recording: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run one ATen operation symbolically."""
+    name = func._opname
+    if "out" in kwargs:
+        raise Unsupported("out= has no rule")
+    if not name.endswith("_") or name.startswith("__"):
+        return _functional(recording, name, func, args, kwargs)
+    target = args[0]
+    if not isinstance(target, Symbolic):
+        raise Unsupported("it writes a traced value into a constant tensor")
+    if torch.Tag.inplace_view in func.tags:
+        func(target.ids, *args[1:], **kwargs)
+        with no_dispatch():
+            return func(*args, **kwargs)
+    if name in ("copy_", "fill_", "zero_"):
+        value = _convert(recording, args[1] if len(args) > 1 else 0.0, target.dtype)
+    else:
+        packet = getattr(torch.ops.aten, name[:-1], None)
+        value = _functional(
+            recording, name[:-1], getattr(packet, func._overloadname, func), args, kwargs
+        )
+    target.ids.copy_(value.ids.clone())
+    return target
+
+
+def _functional(
+    r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    if name in _MOVES:
+        return _move(r, func, args, kwargs)
+    if name in elementwise.ON_BOOLEANS and _kind(r, args) == torch.bool:
+        name = elementwise.ON_BOOLEANS[name]
+    if name in _ELEMENTWISE:
+        return _elementwise(r, name, args, kwargs)
+    if name in _STRUCTURED:
+        return _structured(r, name, func, args, kwargs)
+    if name == "_to_copy":
+        return _convert(r, args[0], kwargs.get("dtype") or args[0].dtype)
+    if name == "constant_pad_nd":
+        return r.wrap(
+            func(args[0].ids, args[1], r.graph.const(args[2] if args[2:] else 0)), args[0].dtype
+        )
+    if (fill := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
+        shape = args[1] if name.startswith("new_") else args[0].shape
+        value = np.full(shape, args[-1] if _FILLS[fill] is None else _FILLS[fill])
+        return _convert(r, value, kwargs.get("dtype") or args[0].dtype)
+    if name == "_local_scalar_dense":
+        return _known_values(
+            args[0], "its value decides a branch or becomes a Python number"
+        ).item()
+    if (result := func.decompose(*args, **kwargs)) is NotImplemented:
+        raise Unsupported("it has no rule")
+    return result
+
+
+def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbolic:
+    rule = _ELEMENTWISE[name]
+    _check_keywords(rule, kwargs)
+    options = {
+        k: v if v is None or isinstance(v, str) else r.graph.const(v) for k, v in kwargs.items()
+    }
+    # Only clamp leaves operands out, and only its lower bound can precede a given one.
+    operands = [
+        r.nodes(-np.inf if value is None else value) for value in _without_trailing_none(args)
+    ]
+    dtype = torch.bool if name in elementwise.LOGICAL else _kind(r, args)
+    nodes = each(partial(rule, r.graph, **options), *operands)
+    return r.wrap(nodes, None if name in elementwise.REAL else dtype)
+
+
+def _without_trailing_none(args: Sequence[Any]) -> Sequence[Any]:
+    return args[:-1] if args[-1] is None else args
+
+
+def _structured(
+    r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    rule, options = _STRUCTURED[name], {k: v for k, v in kwargs.items() if k != "dtype"}
+    _check_keywords(rule, options)
+    operands = [
+        _index(x).numpy() if is_index else r.nodes(x) if isinstance(x, Tensor) else x
+        for x, is_index in zip(args, _index_flags(func), strict=False)
+    ]
+    result = rule(r.graph, *operands, **options)
+    dtype = kwargs.get("dtype") or _kind(r, [x for x in args if isinstance(x, Tensor)])
+    if name in ("any", "all"):
+        dtype = torch.bool
+    elif dtype == torch.bool and name not in ("amax", "amin", "max", "min"):
+        dtype = torch.int64
+    if isinstance(result, tuple):
+        return tuple(r.wrap(part, dtype) for part in result)
+    return None if result is None else r.wrap(result, dtype)
+
+
+def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    data: list[Tensor] = []
+
+    def unwrap(value: Any, is_index: bool) -> Any:
+        if isinstance(value, list | tuple):
+            return [unwrap(item, is_index) for item in value]
+        if not isinstance(value, Tensor):
+            return value
+        if is_index:
+            return _index(value)
+        data.append(value)
+        return (
+            value.ids
+            if isinstance(value, Symbolic) and value.recording is r
+            else torch.from_numpy(r.nodes(value))
+        )
+
+    if func._opname == "index_put":
+        if any(args[3:]) or kwargs.get("accumulate"):
+            raise Unsupported("accumulate=True has no rule; use index_add")
+        if _is_masked_fill(args[1], args[2]):
+            mask = args[1][0]
+            return torch.where(
+                mask.reshape(*mask.shape, *[1] * (args[0].dim() - mask.dim())), args[2], args[0]
+            )
+    if func._overloadname == "dtype":
+        raise Unsupported("it reinterprets bits")
+    result = func(*map(unwrap, args, _index_flags(func)), **kwargs)
+    dtype = data[0].dtype if len(data) == 1 else _kind(r, data)
+    if isinstance(result, Tensor):
+        return Symbolic(r, result, dtype)
+    return [Symbolic(r, part, dtype) for part in result]
+
+
+def _is_masked_fill(indices: Sequence[Tensor | None], value: Tensor) -> bool:
+    mask = indices[0]
+    return len(indices) == 1 and mask is not None and mask.dtype == torch.bool and value.dim() == 0
+
+
+def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
+    if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 4):
+        raise Unsupported(f"a kernel has no {dtype}")
+    nodes = r.nodes(value)
+    widens = dtype == torch.float64 and getattr(value, "dtype", None) == r.dtype == torch.float32
+    if widens and any(r.graph.values[node] is None for node in nodes.flat):
+        raise Unsupported("this kernel computes in float32; pass float64 arguments")
+    if not dtype.is_floating_point:
+        cast = elementwise.truth if dtype == torch.bool else elementwise.trunc
+        nodes = each(partial(cast, r.graph), nodes)
+    return r.wrap(nodes, dtype)
+
+
+def _index(value: Tensor) -> Tensor:
+    if isinstance(value, Symbolic):
+        return _known_values(
+            value, "its index or mask depends on a tensor's value; use torch.where"
+        )
+    return value
+
+
+def _known_values(x: Symbolic, otherwise: str) -> Tensor:
+    values = [x.recording.graph.values[node] for node in x.ids.flatten().tolist()]
+    if None in values:
+        raise Unsupported(otherwise)
+    return torch.tensor(values, dtype=x.dtype).reshape(x.shape)
+
+
+def _kind(r: Recording, values: Sequence[Any]) -> torch.dtype:
+    """The dtype of a result, of the three that a trace tells apart."""
+    dtype = torch.bool
+    for value in values:
+        if isinstance(value, float) or (
+            isinstance(value, Tensor) and value.dtype.is_floating_point
+        ):
+            return r.dtype
+        if type(value) is int or (isinstance(value, Tensor) and value.dtype != torch.bool):
+            dtype = torch.int64
+    return dtype
+
+
+def _check_keywords(rule: Rule, kwargs: dict[str, Any]) -> None:
+    for keyword in kwargs:
+        parameters = inspect.signature(rule).parameters
+        if keyword not in parameters and "kwargs" not in parameters:
+            raise Unsupported(f"its argument {keyword}= has no rule")
+
+
+@cache
+def _index_flags(func: Any) -> list[bool]:
+    return [a.name in _INDEX_ARGUMENTS and "Tensor" in str(a.type) for a in func._schema.arguments]
