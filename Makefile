@@ -2,10 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
-# The folder with the five robots of the bard paper, for the benchmarks.
-ROBOTS ?= ../shared/robots
+# The folder with the five robots of the bard paper, for the benchmarks: see docs/performance.md.
+ROBOTS ?=
 
-.PHONY: demo test lint check-wheel bench test-gpu
+.PHONY: demo test lint docs check-wheel bench test-gpu
 
 demo: .venv/.base
 	$(BIN)/torchrbd info spined_quadruped
@@ -20,14 +20,20 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
 check-wheel: .venv/.dev
 	bash .ci/check-wheel
 
-bench: .venv/.dev
-	$(BIN)/python benchmarks/core.py $(ROBOTS)
-	$(BIN)/python benchmarks/training.py $(ROBOTS)
+bench:
+	@test -d "$(ROBOTS)" || { echo "Pass ROBOTS=FOLDER, with the five URDF files that" \
+		"docs/performance.md lists. To time a built-in robot, run 'make demo'." >&2; exit 1; }
+	$(MAKE) .venv/.bench
+	$(BIN)/python benchmarks/suite $(ROBOTS) --out build/benchmarks
 
 # This one installs nothing: it runs on the Python that already has a CUDA build of PyTorch.
+# Without ROBOTS it times the built-in robots.
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU found.')"
 	export PYTHONPATH=src TORCHRBD_CACHE_DIR=build/kernels && \
@@ -40,6 +46,10 @@ test-gpu:
 
 .venv/.dev: .venv/.base
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+.venv/.bench: .venv/.dev benchmarks/requirements.txt
+	$(INSTALL) --requirement benchmarks/requirements.txt
 	touch $@
 
 include isaaclab.mk
