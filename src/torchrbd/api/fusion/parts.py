@@ -1,14 +1,15 @@
 """The values that a function can reach in one step from some other value."""
 
+import array
 import functools
 import inspect
 import operator
-import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.fusion.holder import ScalarHolder
+from torchrbd.api.fusion.libraries import is_library_code, is_python_code
 from torchrbd.model.model import Model
 
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "torchrbd"}
 SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
 _MODULE_PARTS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
 MISSING = object()
@@ -53,9 +54,7 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
         for name in names & value._exposed.tensors.keys():
             yield f".{name}", operator.attrgetter(name)
         return
-    if isinstance(value, dict | list | tuple | deque):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield f"[{key!r}]", operator.itemgetter(key)
+    yield from _contents_of(value)
     if isinstance(value, types.FunctionType):
         yield from _function_parts(value, names)
     elif isinstance(
@@ -63,19 +62,51 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
     ):
         for name in ("__self__", "__func__", "func", "args", "keywords", "fget"):
             yield f".{name}", functools.partial(_attribute, name)
-    elif not isinstance(value, Tensor | np.ndarray) and not _is_library_code(value):
+    elif not isinstance(value, Tensor | np.ndarray) and not is_library_code(value):
         is_module = isinstance(value, torch.nn.Module)
         for name in sorted(names | _MODULE_PARTS if is_module else names):
             if (part := _stored(name, value)) is not MISSING and not _is_builtin_member(part):
                 yield f".{name}", functools.partial(_stored, name)
 
 
+def _contents_of(value: Any) -> Iterator[tuple[str, Read]]:
+    """What a container holds. Python's own code reads it, so no name in the user's leads there."""
+    if isinstance(value, dict | list | tuple | deque):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield f"[{key!r}]", operator.itemgetter(key)
+        if isinstance(value, dict) and not all(isinstance(key, SCALARS) for key in value):
+            yield ".keys()", list
+    elif isinstance(value, bytearray | memoryview | array.array):
+        yield "", bytes
+    elif isinstance(value, np.ndarray):
+        if value.dtype == object:
+            yield "", np.ndarray.tolist
+    elif _is_standard_container(value):
+        yield "", _plain_copy
+    elif isinstance(value, ContextVar):
+        yield "", operator.methodcaller("get", MISSING)
+    elif isinstance(value, types.BuiltinMethodType):  # such as `gains.get`
+        yield "", operator.attrgetter("__self__")
+
+
+def _is_standard_container(value: Any) -> bool:
+    iterable = (kind for kind in type(value).__mro__ if "__iter__" in vars(kind))
+    return isinstance(value, Collection) and is_python_code(next(iterable, None))
+
+
+def _plain_copy(container: Collection[Any]) -> Any:
+    try:
+        return dict(container) if isinstance(container, Mapping) else list(container)
+    except Exception:  # such as a setting that does not interpolate, which the function avoids
+        return MISSING
+
+
 def _function_parts(function: types.FunctionType, names: set[str]) -> Iterator[tuple[str, Read]]:
-    if function.__name__ == "forward" or not _is_library_code(function):
+    if function.__name__ == "forward" or not is_library_code(function):
         names |= _names_in(function.__code__)
     if hasattr(function, "__wrapped__"):
         yield "", operator.attrgetter("__wrapped__")
-    if not _is_library_code(function):
+    if not is_library_code(function):
         for place, name in enumerate(function.__code__.co_freevars):
             yield f".{name}", functools.partial(_cell, place)
         yield from _globals_of(function)
@@ -96,18 +127,6 @@ def _names_in(code: types.CodeType) -> set[str]:
     }
     return names.union(
         *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    )
-
-
-def _is_library_code(value: Any) -> bool:
-    if isinstance(value, types.ModuleType):
-        return value.__name__.partition(".")[0] in _LIBRARIES
-    if isinstance(value, types.FunctionType):  # `functools.wraps` rewrites `__module__`
-        return str(value.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
-    is_code = inspect.isroutine(value) or isinstance(value, type)
-    return (
-        is_code
-        and (getattr(value, "__module__", None) or "builtins").partition(".")[0] in _LIBRARIES
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 import torch
@@ -33,8 +34,9 @@ class Traced:
         before, self.witness = Captures(function, objects), Witness()
         recording = ForeignRecording(arguments.like.dtype, per_environment_check(before.models()))
         undo = before.undo_later()
+        context = copy_context()  # a new thread would see only the variables' defaults
         try:
-            self._listing: Listing | None = isolated(lambda: self._trace(recording))
+            self._listing: Listing | None = isolated(lambda: context.run(self._trace, recording))
         except GraphTooLarge:
             self._listing = None
         finally:

@@ -3,6 +3,7 @@
 Reading its code misses what it reaches through `super()`, or by a name that it computes.
 """
 
+import dataclasses
 import sys
 import threading
 import types
@@ -10,9 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-# The last two run when a trace builds a kernel. Watching them would cost milliseconds per call.
-_OURS = {"torchrbd", "torch", "numpy", "llvmlite", "platformdirs"}
-_UNSEEN = (sys.stdlib_module_names - {"dataclasses"}) | _OURS
+from torchrbd.api.fusion.libraries import is_library
+
 _thread = threading.local()
 
 
@@ -44,7 +44,8 @@ class Witness:
 
     def _on_event(self, frame: types.FrameType, event: str, _: object) -> None:
         namespace = frame.f_globals
-        if event != "call" or str(namespace.get("__name__")).partition(".")[0] in _UNSEEN:
+        # `dataclasses.replace` and `asdict` read the user's attributes by computed names.
+        if event != "call" or (is_library(namespace) and namespace is not vars(dataclasses)):
             return
         self.ran[frame.f_code] = namespace
         # A profiler is not shown a built-in's arguments, so stand in front of these two meanwhile.
