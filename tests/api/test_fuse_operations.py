@@ -210,3 +210,47 @@ def test_second_and_forward_derivatives(name):
     inputs = [(torch.rand(2, dtype=torch.float64) / 2 + 0.5).requires_grad_() for _ in range(2)]
     assert torch.autograd.gradcheck(rbd.fuse(function), inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(rbd.fuse(function), inputs, check_fwd_over_rev=True)
+
+
+WHOLE_NUMBERS = {
+    "integer_sum": lambda x: x.sum(dtype=torch.int64),
+    "integer_product": lambda x: x.prod(dtype=torch.int64),
+    "integer_running_sum": lambda x: x.cumsum(0, dtype=torch.int64),
+    "boolean_sum": lambda x: (x > 0).sum(dtype=torch.bool),
+    "integer_fill": lambda x: x.long().masked_fill(x > 0, 2.5),
+    "boolean_fill": lambda x: (x > 1).masked_fill(x < 0, 2),
+    "integer_padding": lambda x: functional.pad(x.long(), (1, 1), value=2.5),
+    "boolean_padding": lambda x: functional.pad(x > 0, (1, 1), value=2),
+    "boolean_index_add": lambda x: (x > 0).index_add(0, torch.tensor([0, 0]), x[:2] > 0),
+    "any_over_no_axis": lambda x: (x > 0).any(dim=()),
+    "narrow_flags": lambda x: (x > 0).to(torch.uint8) * x.floor(),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_NUMBERS)
+def test_integers_and_booleans_are_cast_where_pytorch_casts_them(name):
+    def function(x):  # as a real number, since a result's own cast would hide a stray value
+        return WHOLE_NUMBERS[name](x).double()
+
+    x = 3 * torch.randn(8, 4, dtype=torch.float64)
+    with rbd.backend("fused"):
+        assert torch.equal(rbd.fuse(function)(x), torch.stack(list(map(function, x))))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: (x > 0).to(torch.uint8) - 1, "wrap around"),
+        (lambda x: x.long().to(torch.int8), "wrap around"),
+        (lambda x: x.sum(dtype=torch.uint8), "wrap around"),
+        (lambda x: x.long().add_(x), "cannot be stored"),
+    ],
+)
+def test_integers_that_a_kernel_would_get_wrong_are_refused(function, reason):
+    with rbd.backend("fused"), pytest.raises(rbd.TraceError, match=reason):
+        rbd.fuse(function)(torch.randn(2, 3))
+
+
+def test_a_variance_without_freedom_is_infinite():
+    with rbd.backend("fused"):
+        assert (rbd.fuse(lambda x: x.var(correction=9))(torch.randn(2, 3)) == INF).all()

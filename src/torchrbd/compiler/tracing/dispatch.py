@@ -25,6 +25,10 @@ _MOVES = frozenset(
     _reshape_alias _unsafe_view""".split()  # noqa: SIM905
 )
 _FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
+_NARROW = frozenset({torch.uint8, torch.int8, torch.int16})
+_INTEGERS = _NARROW | {torch.int32, torch.int64}
+_OVERFLOWING = ("add", "sub", "rsub", "mul", "neg", "addcmul", "pow")
+_NO_OVERFLOW = "a kernel's integers do not wrap around as narrow ones do; use .long()"
 _INDEX_ARGUMENTS = ("index", "indices")
 
 
@@ -49,6 +53,8 @@ def record(recording: Recording, func: Any, args: Sequence[Any], kwargs: dict[st
         value = _functional(
             recording, name[:-1], getattr(packet, func._overloadname, func), args, kwargs
         )
+        if not torch.can_cast(value.dtype, target.dtype):
+            raise Unsupported(f"its {value.dtype} result cannot be stored in a {target.dtype}")
     target.ids.copy_(value.ids.clone())
     return target
 
@@ -60,6 +66,8 @@ def _functional(
         return _move(r, func, args, kwargs)
     if name in elementwise.ON_BOOLEANS and _kind(r, args) == torch.bool:
         name = elementwise.ON_BOOLEANS[name]
+    if name == "masked_fill" and not args[0].is_floating_point():
+        args = (*args[:2], _convert(r, args[2], args[0].dtype))
     if name in _ELEMENTWISE:
         return _elementwise(r, name, args, kwargs)
     if name in _STRUCTURED:
@@ -67,9 +75,8 @@ def _functional(
     if name == "_to_copy":
         return _convert(r, args[0], kwargs.get("dtype") or args[0].dtype)
     if name == "constant_pad_nd":
-        return r.wrap(
-            func(args[0].ids, args[1], r.graph.const(args[2] if args[2:] else 0)), args[0].dtype
-        )
+        padding = _convert(r, args[2] if args[2:] else 0, args[0].dtype)
+        return r.wrap(func(args[0].ids, args[1], int(padding.ids)), args[0].dtype)
     if (fill := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
         shape = args[1] if name.startswith("new_") else args[0].shape
         value = np.full(shape, args[-1] if _FILLS[fill] is None else _FILLS[fill])
@@ -94,6 +101,8 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
         r.nodes(-np.inf if value is None else value) for value in _without_trailing_none(args)
     ]
     dtype = torch.bool if name in elementwise.LOGICAL else _kind(r, args)
+    if name in _OVERFLOWING and dtype == torch.int64 and any(map(_is_narrow, args)):
+        raise Unsupported(_NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
     return r.wrap(nodes, None if name in elementwise.REAL else dtype)
 
@@ -107,14 +116,21 @@ def _structured(
 ) -> Any:
     rule, options = _STRUCTURED[name], {k: v for k, v in kwargs.items() if k != "dtype"}
     _check_keywords(rule, options)
+    wanted = kwargs.get("dtype")
+    if wanted is not None and not wanted.is_floating_point:  # the cast comes before the reduction
+        args = (_convert(r, args[0], wanted), *args[1:])
+        if _is_narrow(args[0]):
+            raise Unsupported(_NO_OVERFLOW)
     operands = [
         _index(x).numpy() if is_index else r.nodes(x) if isinstance(x, Tensor) else x
         for x, is_index in zip(args, _index_flags(func), strict=False)
     ]
     result = rule(r.graph, *operands, **options)
-    dtype = kwargs.get("dtype") or _kind(r, [x for x in args if isinstance(x, Tensor)])
+    dtype = wanted or _kind(r, [x for x in args if isinstance(x, Tensor)])
     if name in ("any", "all"):
         dtype = torch.bool
+    elif wanted == torch.bool or (name == "index_add" and args[0].dtype == torch.bool):
+        return _convert(r, r.wrap(result), torch.bool)
     elif dtype == torch.bool and name not in ("amax", "amin", "max", "min"):
         dtype = torch.int64
     if isinstance(result, tuple):
@@ -168,10 +184,16 @@ def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
     widens = dtype == torch.float64 and getattr(value, "dtype", None) == r.dtype == torch.float32
     if widens and any(r.graph.values[node] is None for node in nodes.flat):
         raise Unsupported("this kernel computes in float32; pass float64 arguments")
+    if dtype in _NARROW and getattr(value, "dtype", None) in _INTEGERS - {dtype}:
+        raise Unsupported(_NO_OVERFLOW)
     if not dtype.is_floating_point:
         cast = elementwise.truth if dtype == torch.bool else elementwise.trunc
         nodes = each(partial(cast, r.graph), nodes)
     return r.wrap(nodes, dtype)
+
+
+def _is_narrow(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype in _NARROW
 
 
 def _index(value: Tensor) -> Tensor:

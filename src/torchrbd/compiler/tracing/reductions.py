@@ -31,6 +31,17 @@ def _reduction(combine: Callable[[Graph, list[int]], int]) -> Rule:
     return lambda g, x, dim=None, keepdim=False: over(lambda row: combine(g, row), x, dim, keepdim)
 
 
+def _logical(combine: Callable[[Graph, list[int]], int]) -> Rule:
+    """Unlike the other reductions, these take an empty `dim` to mean no axis at all."""
+
+    def rule(g: Graph, x: Nodes, dim: Dims = None, keepdim: bool = False) -> Nodes:
+        if isinstance(dim, Sequence) and not dim:
+            x, dim, keepdim = x[..., None], -1, False
+        return over(lambda row: combine(g, row), x, dim, keepdim)
+
+    return rule
+
+
 def _mean(g: Graph, row: list[int]) -> int:
     return g.div(g.total(row), g.const(len(row)))
 
@@ -87,7 +98,7 @@ def _variance(
     g: Graph, x: Nodes, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> Nodes:
     def combine(row: list[int]) -> int:
-        mean, freedom = _mean(g, row), len(row) - (1 if correction is None else correction)
+        mean, freedom = _mean(g, row), max(len(row) - (1 if correction is None else correction), 0)
         return g.div(g.total(g.mul(d := g.sub(entry, mean), d) for entry in row), g.const(freedom))
 
     return over(combine, x, dim, keepdim)
@@ -118,8 +129,8 @@ REDUCTIONS: dict[str, Rule] = {
     "amin": _reduction(_smallest),
     "max": _extreme(_largest),
     "min": _extreme(_smallest),
-    "any": _reduction(lambda g, row: truth(g, g.total(truth(g, x) for x in row))),
-    "all": _reduction(lambda g, row: negation(g, g.total(negation(g, x) for x in row))),
+    "any": _logical(lambda g, row: truth(g, g.total(truth(g, x) for x in row))),
+    "all": _logical(lambda g, row: negation(g, g.total(negation(g, x) for x in row))),
     "linalg_vector_norm": _norm,
     "var": _variance,
     "std": lambda g, *args, **kwargs: each(lambda v: _root(g, v, 2), _variance(g, *args, **kwargs)),
