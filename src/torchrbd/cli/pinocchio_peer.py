@@ -47,6 +47,7 @@ class PinocchioPeer:
             s.joint.nv for s in model._skeleton.coordinates.slots.values()
         ]:
             raise NoPeer("Pinocchio gives this robot other joints")
+        self._model.armature = model.armature.numpy()  # it reads none from a URDF
 
     def call(
         self, algorithm: Algorithm, frame: str, q: Floats, v: Floats, a: Floats

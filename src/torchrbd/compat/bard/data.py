@@ -24,10 +24,12 @@ class Data(StandIn):
 
     @property
     def batch_size(self) -> int:
+        """The rows of the last `q`, or 0 before there is one."""
         return 0 if self._q is None else len(self._q)
 
     @property
     def has_velocity(self) -> bool:
+        """Whether the last `update_kinematics` was given `qd`."""
         return self._v is not None
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -52,13 +52,16 @@ def jacobian(
 
 
 def rnea(model: Model, data: Data, qdd: Tensor, *, gravity: Tensor | None = None) -> Tensor:
-    """The generalised forces `(B, nv)` that give `qdd`. `gravity` is `(3,)` or `(B, 3)`."""
+    """The generalised forces `(B, nv)`, in N m and N, that give `qdd (B, nv)`.
+
+    `gravity` is `(3,)` or `(B, 3)`, in world axes, in m/s².
+    """
     v, a = data._velocity(), model.ensure_tensor(qdd)
     return dynamics.rnea(_under(model, gravity), data._position(), v, a)
 
 
 def aba(model: Model, data: Data, tau: Tensor, *, gravity: Tensor | None = None) -> Tensor:
-    """The acceleration `(B, nv)` under `tau`. `gravity` is `(3,)` or `(B, 3)`."""
+    """The acceleration `(B, nv)` under `tau (B, nv)`. `gravity` is as for `rnea`."""
     v, forces = data._velocity(), model.ensure_tensor(tau)
     return dynamics.aba(_under(model, gravity), data._position(), v, forces)
 

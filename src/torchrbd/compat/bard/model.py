@@ -47,18 +47,22 @@ class Model(StandIn):
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype that inputs are cast to, and that results have."""
         return self._dtype
 
     @property
     def device(self) -> str | torch.device:
+        """The device that inputs are moved to, and that results are on."""
         return self._device
 
     @property
     def nq(self) -> int:
+        """The width of `q`: `n_joints`, and 7 more for a floating base."""
         return self._robot.nq
 
     @property
     def nv(self) -> int:
+        """The width of `qd`, `qdd` and `tau`: `n_joints`, and 6 more for a floating base."""
         return self._robot.nv
 
     @property
@@ -68,10 +72,12 @@ class Model(StandIn):
 
     @property
     def n_frames(self) -> int:
+        """One for each link, and one more for a floating base."""
         return len(self._nodes)
 
     @property
     def has_floating_base(self) -> bool:
+        """Whether `q` starts with a position in m and a wxyz quaternion."""
         return self._robot.floating_base
 
     @property
@@ -95,9 +101,11 @@ class Model(StandIn):
         return list(dict.fromkeys(n.name for n in self._nodes if n.moves or not exclude_fixed))
 
     def get_joint_names(self) -> list[str]:
+        """The joints that move, in the order of `q`, without the floating base."""
         return self.get_joint_parameter_names()
 
     def get_joint_parameter_names(self, exclude_fixed: bool = True) -> list[str]:
+        """The joint of each frame in `get_frame_names`."""
         return [node.joint for node in self._nodes if node.moves or not exclude_fixed]
 
     def ensure_tensor(self, value: Any) -> Tensor:
@@ -122,12 +130,15 @@ class Model(StandIn):
         return self._unpack(v, 6)
 
     def pack_q(self, q_base: Tensor | None, q_joints: Tensor) -> Tensor:
+        """`q (B, nq)` from the two parts that `unpack_q` gives."""
         return self._pack(q_base, q_joints)
 
     def pack_v(self, v_base: Tensor | None, v_joints: Tensor) -> Tensor:
+        """`qd (B, nv)` from the two parts that `unpack_v` gives."""
         return self._pack(v_base, v_joints)
 
     def create_data(self, max_batch_size: int = 1024) -> Data:
+        """An empty state, for batches of up to `max_batch_size` rows."""
         return Data(self.n_frames, self.nv, max_batch_size, self._dtype, self._device)
 
     def to(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchrbd.api.load import load
+from torchrbd.compat.armature import without_armature
 from torchrbd.compat.uncovered import not_covered
 from torchrbd.errors import RobotFileError
 from torchrbd.io import markup, xacro
@@ -41,7 +42,7 @@ def read_tree(
         raise MissingFileError(str(error)) from None
     if xacro.is_named_xacro(document) or markup.top_tag(document.text) == "mujoco":
         raise not_covered(f"{Path(path).name}, which is no plain URDF,", "Use torchrbd.load.")
-    robot = load(path, floating_base=floating_base, mimic=False)
+    robot = without_armature(load(path, floating_base=floating_base, mimic=False))
     description = robot._skeleton.description
     elements = markup.parse(document.text, document.label).all("joint")
     for element in elements:

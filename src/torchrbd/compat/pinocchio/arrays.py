@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -83,7 +84,7 @@ def blocks(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     return torch.cat([torch.cat([a, b], -1), torch.cat([c, d], -1)], -2)
 
 
-def _numbers(name: str, value: Any) -> np.typing.NDArray[np.float64]:
+def _numbers(name: str, value: Any) -> NDArray[np.float64]:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):

@@ -76,7 +76,7 @@ def computeCentroidalMomentum(
 
 def computeTotalMass(model: Model, data: Data | None = None) -> float:
     """The mass of the links that move, in kg. With `data`, it is also `data.mass[0]`."""
-    mass = float(sum(body.mass for body in model._layout.inertias[1:]))
+    mass = model._layout.moving_mass()
     if data is not None:
         check_pair(model, data)
         data._known["mass"] = mass

@@ -16,6 +16,7 @@ class UnboundedError(ArgumentError, RuntimeError):
 
 
 def neutral(model: Model) -> Values:
+    """The reference configuration `(nq,)`: every joint at zero, as a NumPy array."""
     return model._layout.from_angles(model._robot.neutral(dtype=torch.float64)).numpy()
 
 

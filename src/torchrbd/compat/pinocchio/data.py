@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchrbd.compat.pinocchio.arrays import Values
-from torchrbd.compat.pinocchio.fields import FIELDS, moving_mass, of_frame
+from torchrbd.compat.pinocchio.fields import FIELDS, of_frame
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.parts import Inertia
 from torchrbd.compat.pinocchio.placement import SE3
@@ -172,7 +172,7 @@ class Data:
             with state.as_called():
                 value = state.medium.result(field.compute(state))
         if name == "Ig":
-            return Inertia(moving_mass(state) if state else 0.0, np.zeros(3), value)
+            return Inertia(state.layout.moving_mass() if state else 0.0, np.zeros(3), value)
         return Force(value) if name == "hg" else value
 
     def _last(self, column: str) -> State:
@@ -185,6 +185,7 @@ class Data:
 
 
 def createDatas(*models: Model) -> tuple[Data, ...]:
+    """An empty `Data` for each model."""
     return tuple(map(Data, models))
 
 

@@ -18,7 +18,7 @@ Three = tuple[Values, Values, Values]
 
 
 def rnea(model: Model, data: Data, q: Values, v: Values, a: Values, fext: Any = None) -> Values:
-    """`data.tau (..., nv)`: the generalised forces that give `a`."""
+    """`data.tau (..., nv)`: the generalised forces, in N m and N, that give `a`."""
     call(model, data, "liMi v tau", q, fext, v=v, a=a)
     return data._fresh("tau")
 
@@ -32,7 +32,7 @@ def aba(
     fext: Any = None,
     convention: Convention = Convention.LOCAL,
 ) -> Values:
-    """`data.ddq (..., nv)`: the acceleration under `tau`."""
+    """`data.ddq (..., nv)`: the acceleration, in rad/s² and m/s², under `tau`."""
     if isinstance(fext, Convention):
         fext, convention = None, fext
     writes = "liMi oMi J ddq" if _in_world(convention) else "liMi v a ddq"
@@ -53,13 +53,13 @@ def nonLinearEffects(model: Model, data: Data, q: Values, v: Values) -> Values:
 
 
 def computeGeneralizedGravity(model: Model, data: Data, q: Values) -> Values:
-    """`data.g (..., nv)`: the forces that hold the robot still."""
+    """`data.g (..., nv)`: the forces, in N m and N, that hold the robot still."""
     call(model, data, "liMi g", q)
     return data._fresh("g")
 
 
 def computeCoriolisMatrix(model: Model, data: Data, q: Values, v: Values) -> Values:
-    """`data.C (..., nv, nv)`."""
+    """`data.C (..., nv, nv)`, with which `C v` is `nle` less `g`."""
     call(model, data, "oMi liMi v J dJ C", q, v=v)
     return data._fresh("C")
 

@@ -7,12 +7,20 @@ from torchrbd.errors import ArgumentTypeError
 
 
 class ReferenceFrame(IntEnum):
+    """Where a spatial vector is measured, and in which axes.
+
+    `WORLD` is at the world's origin in its axes, and `LOCAL` at the frame's origin in its own.
+    `LOCAL_WORLD_ALIGNED` is at the frame's origin in world axes.
+    """
+
     WORLD = 0
     LOCAL = 1
     LOCAL_WORLD_ALIGNED = 2
 
 
 class FrameType(IntFlag):
+    """What a frame stands for. Types combine with `|`, to search among several."""
+
     OP_FRAME = 1
     JOINT = 2
     FIXED_JOINT = 4
@@ -28,6 +36,8 @@ class Convention(IntEnum):
 
 
 class KinematicLevel(IntEnum):
+    """Up to which derivative `centerOfMass` reuses the last kinematics."""
+
     POSITION = 0
     VELOCITY = 1
     ACCELERATION = 2

@@ -73,10 +73,6 @@ def derivative(state: State, of: str, place: int) -> Tensor:
     return result.clone()
 
 
-def moving_mass(state: State) -> float:
-    return float(sum(body.mass for body in state.layout.inertias[1:]))
-
-
 def _bodies(state: State, name: str) -> Tensor:
     return state.medium.tensor([getattr(body, name) for body in state.layout.inertias[1:]])
 
@@ -89,7 +85,7 @@ def _com_acceleration(s: State) -> Tensor:
     )
     arm = times(s.joint_poses()[..., :3, :3], _bodies(s, "lever"))
     each = linear + cross(angular, arm) + cross(spin, cross(spin, arm))
-    return torch.sum(_bodies(s, "mass")[:, None] * each, -2) / moving_mass(s)
+    return torch.sum(_bodies(s, "mass")[:, None] * each, -2) / s.layout.moving_mass()
 
 
 def _centroidal_inertia(state: State) -> Tensor:
@@ -136,9 +132,9 @@ FIELDS = {
         ),
     ),
     "com": Field((3,), lambda s: centroidal.center_of_mass(s.geometry, s.q)),
-    "vcom": Field((3,), lambda s: _momentum(s)[..., :3] / moving_mass(s)),
+    "vcom": Field((3,), lambda s: _momentum(s)[..., :3] / s.layout.moving_mass()),
     "acom": Field((3,), _com_acceleration),
-    "mass": Field((), lambda s: s.medium.tensor(moving_mass(s))),
+    "mass": Field((), lambda s: s.medium.tensor(s.layout.moving_mass())),
     "Jcom": Field((3, "nv"), lambda s: centroidal.com_jacobian(s.geometry, s.q)),
     "Ag": Field(_MAP, lambda s: centroidal.centroidal_map(s.geometry, s.q)),
     "hg": Field((6,), _momentum),

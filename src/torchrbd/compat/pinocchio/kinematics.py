@@ -67,7 +67,7 @@ def computeJointJacobiansTimeVariation(model: Model, data: Data, q: Values, v: V
 def computeFrameJacobian(
     model: Model, data: Data, q: Values, frame_id: int, reference_frame: ReferenceFrame = LOCAL
 ) -> Values:
-    """A frame's Jacobian `(..., 6, nv)` at `q`."""
+    """A frame's Jacobian `(..., 6, nv)` at `q (..., nq)`, linear rows first."""
     state = call(model, data, "", q)
     frame, reference = model._frame(frame_id), reference_name(reference_frame)
     support = model._support(model._layout.frames[frame].parentJoint)
@@ -101,6 +101,7 @@ def getFrameJacobian(
 def getJointJacobian(
     model: Model, data: Data, joint_id: int, reference_frame: ReferenceFrame
 ) -> Values:
+    """A joint's Jacobian `(..., 6, nv)`, linear rows first, as of `computeJointJacobians`."""
     return getFrameJacobian(model, data, joint_id, SE3(), reference_frame)
 
 
@@ -120,14 +121,14 @@ def getFrameJacobianTimeVariation(
 def getFrameVelocity(
     model: Model, data: Data, frame_id: int, *rest: Any, reference_frame: Any = LOCAL
 ) -> Motion:
-    """A frame's velocity, from `data.v`."""
+    """A frame's velocity in m/s and rad/s, from `data.v`."""
     return _motion(model, data, "v", *_target(model, data, frame_id, rest, reference_frame))
 
 
 def getFrameAcceleration(
     model: Model, data: Data, frame_id: int, *rest: Any, reference_frame: Any = LOCAL
 ) -> Motion:
-    """A frame's spatial acceleration, from `data.a`."""
+    """A frame's spatial acceleration in m/s² and rad/s², from `data.a`."""
     return _motion(model, data, "a", *_target(model, data, frame_id, rest, reference_frame))
 
 
@@ -142,18 +143,21 @@ def getFrameClassicalAcceleration(
 
 
 def getVelocity(model: Model, data: Data, joint_id: int, reference_frame: Any = LOCAL) -> Motion:
+    """A joint's velocity in m/s and rad/s, from `data.v`."""
     return getFrameVelocity(model, data, joint_id, SE3(), reference_frame)
 
 
 def getAcceleration(
     model: Model, data: Data, joint_id: int, reference_frame: Any = LOCAL
 ) -> Motion:
+    """A joint's spatial acceleration in m/s² and rad/s², from `data.a`."""
     return getFrameAcceleration(model, data, joint_id, SE3(), reference_frame)
 
 
 def getClassicalAcceleration(
     model: Model, data: Data, joint_id: int, reference_frame: Any = LOCAL
 ) -> Motion:
+    """`getAcceleration` with `ω × v` added to its linear part."""
     return getFrameClassicalAcceleration(model, data, joint_id, SE3(), reference_frame)
 
 

@@ -143,6 +143,10 @@ class Layout:
             "effortLimit": effort,
         }
 
+    def moving_mass(self) -> float:
+        """In kg, without the links that are welded to the world."""
+        return float(sum(body.mass for body in self.inertias[1:]))
+
     def unit_parts(self) -> list[slice]:
         """The parts of Pinocchio's `q` that have unit length."""
         return [slice(i, i + 2) for i in self.cosines] + [slice(i, i + 4) for i in self.quaternions]

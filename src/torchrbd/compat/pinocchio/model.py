@@ -72,10 +72,12 @@ class Model(StandIn):
 
     @property
     def nq(self) -> int:
+        """The width of `q`. A continuous joint takes two entries: its cosine and its sine."""
         return self._layout.nq
 
     @property
     def nv(self) -> int:
+        """The width of `v`, `a` and `tau`."""
         return self._layout.nv
 
     @property
@@ -87,10 +89,12 @@ class Model(StandIn):
 
     @property
     def nframes(self) -> int:
+        """The universe, and a frame for each joint, link and `addFrame`."""
         return len(self._layout.frames)
 
     @property
     def gravity981(self) -> Values:
+        """`(3,)` in world axes, in m/s²."""
         return np.array([0, 0, -9.81])
 
     def getJointId(self, name: str) -> int:
@@ -98,6 +102,7 @@ class Model(StandIn):
         return self._layout.names.index(name) if self.existJointName(name) else self.njoints
 
     def existJointName(self, name: str) -> bool:
+        """Whether `names` has this one. Fixed joints are only frames."""
         return name in self._layout.names
 
     def getFrameId(self, name: str, type: FrameType = _ANY_FRAME) -> int:
@@ -108,12 +113,15 @@ class Model(StandIn):
         return found[0] if found else self.nframes
 
     def existFrame(self, name: str, type: FrameType = _ANY_FRAME) -> bool:
+        """Whether a frame of one of these types has this name."""
         return bool(self._frames_named(name, type))
 
     def getBodyId(self, name: str) -> int:
+        """The id of a link's frame, or `nframes` for an unknown name."""
         return self.getFrameId(name, FrameType.BODY)
 
     def existBodyName(self, name: str) -> bool:
+        """Whether a link has this name."""
         return self.existFrame(name, FrameType.BODY)
 
     def addFrame(self, frame: Frame, append_inertia: bool = True) -> int:
@@ -131,6 +139,7 @@ class Model(StandIn):
         return index
 
     def createData(self) -> "Data":
+        """An empty `Data` for this model, as it is now."""
         from torchrbd.compat.pinocchio.data import Data
 
         return Data(self)

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from torchrbd.api.load import load
+from torchrbd.compat.armature import without_armature
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.parts import JointModelFreeFlyer
 from torchrbd.compat.uncovered import not_covered
@@ -30,7 +31,7 @@ def buildModelFromUrdf(
         raise not_covered("MJCF", "Use torchrbd.load.")
     if root_joint and not robot._skeleton.description.links[0].joints:
         raise not_covered("A root joint above the file's own floating joint", "Leave it out.")
-    return Model(robot, root_joint_name)
+    return Model(without_armature(robot), root_joint_name)
 
 
 def buildModelFromXML(

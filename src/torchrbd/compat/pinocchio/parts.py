@@ -48,6 +48,7 @@ class JointModelFreeFlyer(StandIn):
     nq, nv = 7, 6
 
     def shortname(self) -> str:
+        """The name of this kind of joint."""
         return "JointModelFreeFlyer"
 
 
@@ -82,13 +83,16 @@ class Frame(StandIn):
 
     @property
     def parent(self) -> int:
+        """The older name of `parentJoint`."""
         return self.parentJoint
 
     @property
     def previousFrame(self) -> Any:
+        """The older name of `parentFrame`."""
         return self.parentFrame
 
     def copy(self) -> "Frame":
+        """An independent frame, which can be edited."""
         return Frame(self.name, self.parentJoint, self.parentFrame, self.placement, self.type)
 
     def _freeze(self) -> Self:

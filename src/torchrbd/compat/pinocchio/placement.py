@@ -17,8 +17,8 @@ class SE3(Value):
     """The pose of a child frame in its parent: a matrix `(..., 4, 4)`, with translations in m."""
 
     _SHAPE = (4, 4)
-    rotation = part(slice(3), slice(3), shape=(3, 3), doc="`(..., 3, 3)`")
-    translation = part(slice(3), 3, shape=(3,), doc="`(..., 3)`")
+    rotation = part(slice(3), slice(3), shape=(3, 3), doc="`(..., 3, 3)`: child to parent axes.")
+    translation = part(slice(3), 3, shape=(3,), doc="`(..., 3)`: the origin in the parent, in m.")
 
     def __init__(self, rotation: Any = 1, translation: Any = None) -> None:
         """From both parts, or from one homogeneous matrix. A lone integer gives the identity."""
@@ -31,25 +31,31 @@ class SE3(Value):
 
     @classmethod
     def Identity(cls) -> Self:
+        """The pose of a frame that coincides with its parent."""
         return cls()
 
     @classmethod
     def Random(cls) -> Self:
+        """A uniform rotation, and a translation within ±1 m along each axis."""
         rotation = matrix_from_xyzw(torch.from_numpy(RANDOM.normal(size=(4, 1))))
         return cls(rotation[..., 0].numpy(), RANDOM.uniform(-1, 1, 3))
 
     def setIdentity(self) -> None:
+        """Become `Identity`, in place."""
         self._write((), np.eye(4), 4, 4)
 
     def setRandom(self) -> None:
+        """Become a `Random` pose, in place."""
         self._write((), self.Random()._array, 4, 4)
 
     def isIdentity(self, prec: float = PRECISION) -> bool:
+        """Whether every entry of every sample is within `prec` of the identity's."""
         _, (matrix, identity) = lift(self._array, np.eye(4))
         return bool(((matrix - identity).abs() <= prec).all())
 
     @property
     def homogeneous(self) -> Values:
+        """A copy of the matrix `(..., 4, 4)`."""
         return self.copy()._array
 
     def toActionMatrix(self) -> Values:
@@ -59,6 +65,7 @@ class SE3(Value):
         return medium.result(blocks(rotation, hat(shift) @ rotation, zero, rotation))
 
     def toActionMatrixInverse(self) -> Values:
+        """The matrix `(..., 6, 6)` of `actInv` on motions."""
         return self.inverse().toActionMatrix()
 
     def toDualActionMatrix(self) -> Values:
@@ -66,6 +73,7 @@ class SE3(Value):
         return self.toActionMatrixInverse().swapaxes(-1, -2)
 
     def inverse(self) -> Self:
+        """The pose of the parent in the child frame."""
         medium, (rotation, shift) = lift(self.rotation, self.translation)
         return self._of(medium.result(_matrix(rotation.mT, -times(rotation.mT, shift))))
 
@@ -83,6 +91,7 @@ class SE3(Value):
         return medium.result(times(pose[..., :3, :3], point) + pose[..., :3, 3])
 
     def actInv(self, other: Any) -> Any:
+        """An `SE3`, `Motion`, `Force` or point `(..., 3)` of the parent, in the child frame."""
         return self.inverse().act(other)
 
     __mul__ = act

@@ -19,8 +19,6 @@ class State:
     """Copies of `q`, the named `vectors` (`v`, `a` or `tau`), `fext` and the parameters."""
 
     def __init__(self, model: Model, q: Any, fext: Any = None, **vectors: Any) -> None:
-        if not isinstance(model, Model):
-            raise ArgumentTypeError(f"model must come from buildModelFromUrdf, not be {model!r}.")
         forces, edits = _forces(model, fext), model._edits()
         self.medium = medium = Medium([q, *vectors.values(), *forces, *edits.values()])
         self.layout, self.geometry = model._layout, model._robot

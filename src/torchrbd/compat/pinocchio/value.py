@@ -66,6 +66,7 @@ class Value(StandIn):
         return other._array
 
     def copy(self) -> Self:
+        """An independent value, which follows no later call and keeps its gradient."""
         return self._of(shaped(type(self).__name__, self._array, *self._SHAPE))
 
     __copy__ = copy

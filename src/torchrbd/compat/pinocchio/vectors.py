@@ -14,9 +14,9 @@ from torchrbd.errors import ArgumentTypeError
 
 class _Vector(Value):
     _SHAPE = (6,)
-    linear = part(slice(3), shape=(3,), doc="`(..., 3)`")
-    angular = part(slice(3, 6), shape=(3,), doc="`(..., 3)`")
-    vector = part(slice(6), shape=(6,), doc="`(..., 6)`")
+    linear = part(slice(3), shape=(3,), doc="`(..., 3)`, at the frame's origin: in m/s, m/s² or N.")
+    angular = part(slice(3, 6), shape=(3,), doc="`(..., 3)` in rad/s, rad/s² or N m.")
+    vector = part(slice(6), shape=(6,), doc="`(..., 6)`: `linear`, then `angular`.")
 
     def __init__(self, linear: Any = None, angular: Any = None) -> None:
         """From both parts, or from one vector of six."""
@@ -29,19 +29,24 @@ class _Vector(Value):
 
     @classmethod
     def Zero(cls) -> Self:
+        """Six zeros."""
         return cls()
 
     @classmethod
     def Random(cls) -> Self:
+        """Six numbers, uniform within ±1."""
         return cls(RANDOM.uniform(-1, 1, 6))
 
     def setZero(self) -> None:
+        """Become `Zero`, in place."""
         self.vector = np.zeros(6)
 
     def setRandom(self) -> None:
+        """Become `Random`, in place."""
         self.vector = self.Random().vector
 
     def isZero(self, prec: float = PRECISION) -> bool:
+        """Whether every entry of every sample is within `prec` of zero."""
         return bool((abs(self._array) <= prec).all())
 
     def dot(self, other: "_Vector") -> Values:
@@ -52,9 +57,11 @@ class _Vector(Value):
         return medium.result((a * b).sum(-1))
 
     def se3Action(self, placement: Any) -> Any:
+        """This vector of the child frame of the `SE3` `placement`, in its parent."""
         return placement.act(self)
 
     def se3ActionInverse(self, placement: Any) -> Any:
+        """This vector of the parent of the `SE3` `placement`, in its child frame."""
         return placement.actInv(self)
 
     def __add__(self, other: Self) -> Self:
@@ -126,9 +133,11 @@ class StdVec_Force(list[Force]):
         super().__init__(map(Force, forces))
 
     def append(self, force: Force) -> None:
+        """Add a copy of a force."""
         super().append(Force(force))
 
     def extend(self, forces: Iterable[Force]) -> None:
+        """Add copies of some forces."""
         super().extend([Force(force) for force in forces])
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -136,4 +145,5 @@ class StdVec_Force(list[Force]):
         super().__setitem__(index, copied)
 
     def tolist(self) -> list[Force]:
+        """The same forces in a plain list."""
         return list(self)
