@@ -99,7 +99,7 @@ class Element:
 
 def without_asides(text: str) -> str:
     """`text` without its comments and its declaration. Every line keeps its number."""
-    return _ASIDE.sub(_blank, text.replace("\r\n", "\n").replace("\r", "\n"))
+    return _ASIDE.sub(_blank, _with_line_feeds(text))
 
 
 def top_tag(text: str) -> str | None:
@@ -110,10 +110,9 @@ def top_tag(text: str) -> str | None:
 
 def parse(text: str, label: str) -> Element:
     """The top element of `text`. `label` names the source in errors."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    builder = _Builder(label)
+    text, builder = _with_line_feeds(text), _Builder(label)
     try:
-        builder.parser.Parse(_ASIDE.sub(_blank, text).encode(errors="surrogatepass"), True)
+        builder.parser.Parse(without_asides(text).encode(errors="surrogatepass"), True)
     except expat.ExpatError as error:
         line = "".join(text.split("\n", error.lineno)[error.lineno - 1 : error.lineno])
         reason = expat.ErrorString(error.code)
@@ -126,6 +125,10 @@ def parse(text: str, label: str) -> Element:
             f"{_short(line.strip())!r}"
         ) from None
     return builder.top
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -30,6 +30,14 @@ def scalar(element: Element, name: str, default: float | None = None) -> float:
     return _finite(element, name, 1)[0]
 
 
+def not_negative(element: Element, name: str, default: float | None) -> float:
+    """`scalar`, from zero up."""
+    value = scalar(element, name, default)
+    if value < 0:
+        raise element.error(f"{element.show(name)} is negative; expected zero or more.")
+    return value
+
+
 def bound(element: Element, name: str, default: float) -> float:
     """One number, which may be infinite."""
     return _parse(element, name, 1)[0] if name in element.attributes else default

@@ -61,9 +61,13 @@ class SimulatorState(NamedTuple):
     """A state as Isaac Lab's writers take it. The root's parts are empty for a fixed base."""
 
     root_link_pose: Tensor
+    """`(..., 7)` in the world: a position in m, then xyzw in Isaac Lab 3 and wxyz in 2."""
     root_link_velocity: Tensor
+    """`(..., 6)` in m/s and rad/s, in world axes at the root link's origin."""
     joint_position: Tensor
+    """`(..., joints)` in rad or m, in the simulator's order."""
     joint_velocity: Tensor
+    """`(..., joints)` in rad/s or m/s, in the simulator's order."""
 
 
 class BoundArticulation:
@@ -161,7 +165,10 @@ class BoundArticulation:
         return self._evaluate(coordinates.isaaclab_mass_matrix, model, q)
 
     def gravity_compensation_forces(self, q: Tensor | None = None) -> Tensor:
-        """`(environments, nv)`, with the base's torque about the root's centre of mass."""
+        """The forces `(environments, nv)`, in N and N m, that hold the robot still.
+
+        The base's are in world axes, with its torque about the root's centre of mass.
+        """
         return self._evaluate(coordinates.isaaclab_gravity, self._model, q)
 
     def check(self) -> None:

@@ -56,7 +56,5 @@ def _driven(joint: Joint, drive: Element) -> Joint:
             raise drive.error(f"{drive.show(name)} is not an attribute of it. {hint}")
     if joint.kind == "floating":
         raise drive.error(f"{joint.name!r} is a floating joint, which has no drive.")
-    armature, offset = (numbers.scalar(drive, name, 0.0) for name in ("armature", "offset"))
-    if armature < 0:
-        raise drive.error(f"{drive.show('armature')} is negative; expected zero or more.")
-    return replace(joint, armature=armature, torque_offset=offset)
+    armature = numbers.not_negative(drive, "armature", 0.0)
+    return replace(joint, armature=armature, torque_offset=numbers.scalar(drive, "offset", 0.0))

@@ -42,7 +42,7 @@ def link(element: Element, notes: list[str]) -> Link:
     inertial = element.only("inertial")
     if inertial is None or not inertial.children:
         return Link(name, -1)
-    mass = _not_negative(inertial.child("mass"), "value", None)
+    mass = numbers.not_negative(inertial.child("mass"), "value", None)
     if mass and inertial.only("inertia") is None:
         _note(notes, inertial, "there is no <inertia>, so the link is a point mass")
     frame = np.array(origin(inertial))
@@ -122,7 +122,8 @@ def _dynamics(element: Element | None, notes: list[str]) -> tuple[float, float]:
     for name in _NOT_MODELLED:
         if numbers.scalar(element, name, 0.0):
             _note(notes, element, f"{element.show(name)} is not part of URDF, and is ignored")
-    return _not_negative(element, "damping", 0.0), _not_negative(element, "friction", 0.0)
+    damping = numbers.not_negative(element, "damping", 0.0)
+    return damping, numbers.not_negative(element, "friction", 0.0)
 
 
 def _limited(joint: Joint, limit: Element, notes: list[str]) -> Joint:
@@ -143,13 +144,6 @@ def _rating(limit: Element, name: str, notes: list[str]) -> float:
     if value < 0:
         _note(notes, limit, f"{limit.show(name)} is negative, and is read as unlimited")
         return math.inf
-    return value
-
-
-def _not_negative(element: Element, name: str, default: float | None) -> float:
-    value = numbers.scalar(element, name, default)
-    if value < 0:
-        raise element.error(f"{element.show(name)} is negative; expected zero or more.")
     return value
 
 
