@@ -49,14 +49,14 @@ plugins:
               warn_missing_types: false
               warn_unknown_params: false
             docstring_section_style: list
-            filters: ["!^_", "^__init__$"]
+            filters: ["!^_"]
             heading_level: 3
             line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_attribute_values: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
