@@ -27,8 +27,8 @@ check-wheel: .venv/.dev
 	bash .ci/check-wheel
 
 bench:
-	@test -d "$(ROBOTS)" || { echo "Pass ROBOTS=FOLDER, with the five URDF files that" \
-		"docs/performance.md lists. To time a built-in robot, run 'make demo'." >&2; exit 1; }
+	@test -n "$(ROBOTS)" || { echo "Pass ROBOTS=PATH: a URDF file, or a folder such as the one that" \
+		"docs/performance.md describes. To time a built-in robot, run 'make demo'." >&2; exit 1; }
 	$(MAKE) .venv/.bench
 	$(BIN)/python benchmarks/suite $(ROBOTS) --out build/benchmarks
 
