@@ -6,7 +6,6 @@ along x after 10 s: a mean of 0.5 m/s. The policy acts without noise.
 
 import copy
 from collections.abc import Callable
-from importlib import resources
 from typing import NamedTuple
 
 import controller
@@ -16,6 +15,7 @@ from environment import DT, EPISODE_STEPS, MODEL, PERIOD, RunningEnv
 from torch import Tensor
 
 import torchrbd as rbd
+from torchrbd import robots
 
 REQUIRED_SPEED, REQUIRED_SHARE = 0.5, 0.9
 
@@ -61,8 +61,7 @@ class MujocoEnv(RunningEnv):
 
         super().__init__(num_envs)
         self._mujoco = mujoco
-        urdf = resources.files("torchrbd.robots").joinpath("spined_quadruped.urdf").read_text()
-        spec = mujoco.MjSpec.from_string(urdf)
+        spec = mujoco.MjSpec.from_string(robots.path("spined_quadruped").read_text())
         spec.compiler.fusestatic, spec.option.timestep = False, DT
         spec.body("rear_body").add_freejoint()
         for geom in spec.geoms:

@@ -4,15 +4,15 @@ Each is a function from `q (n, nq)` and `v (n, nv)` to `controller.Dynamics` for
 They need `pip install pin` and `pip install adam-robotics`.
 """
 
-from importlib import resources
-
 import numpy as np
 import torch
 from controller import TIP, Dynamics
 from environment import MODEL
 from torch import Tensor
 
-URDF = str(resources.files("torchrbd.robots") / "spined_quadruped.urdf")
+from torchrbd import robots
+
+URDF = str(robots.path("spined_quadruped"))
 
 
 class Pinocchio:

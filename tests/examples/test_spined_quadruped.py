@@ -1,5 +1,6 @@
 import importlib
 import json
+import lzma
 import os
 import re
 import socket
@@ -146,6 +147,31 @@ def test_a_run_resumes_and_reports(example, tmp_path, monkeypatch, capsys):
         train.main(arguments)
     errors = capsys.readouterr().err
     assert "--seed 0, not 7" in errors and "not a readable checkpoint" in errors
+
+
+def test_a_checkpoint_in_format_1_still_loads_and_resumes(example, tmp_path):
+    # A real checkpoint of one update, whose tensors repeat their first seven entries so that it
+    # packs small. Never replace it: users have files like this.
+    stored = ROOT / "tests/examples/checkpoint_format_1.pt.xz"
+    (path := tmp_path / "checkpoint.pt").write_bytes(lzma.decompress(stored.read_bytes()))
+    before = torch.load(path)
+    weights, expected = before["modules"]["policy"], torch.linspace(-1, 1, 45)
+    got = example("checkpoint").load_policy(tmp_path)(expected)
+    for layer in (0, 2, 4):
+        expected = weights[f"net.{layer}.weight"] @ expected + weights[f"net.{layer}.bias"]
+        expected = expected.relu() if layer < 4 else expected
+    torch.testing.assert_close(got, expected)
+
+    arguments = [str(tmp_path), "--envs", "16", "--updates", "2", "--episodes", "0"]
+    example("train").main(arguments)
+    after = torch.load(path)
+    assert after["history"][:-1] == before["history"] and after["history"][-1]["steps"] == 512
+    steps = [x["modules"]["optimizer"]["state"][0]["step"] for x in (before, after)]
+    assert steps[1] == 2 * steps[0]
+
+    torch.save(before | {"version": example("checkpoint").VERSION + 1}, path)
+    with pytest.raises(example("checkpoint").CannotResume, match="newer torchrbd"):
+        example("checkpoint").load_policy(tmp_path)
 
 
 def test_the_environment_refuses_misuse_and_survives_inference_mode(example):
