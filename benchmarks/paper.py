@@ -12,5 +12,9 @@ ROBOTS = {
 }
 
 
+def floats(name):
+    return name != "xarm7"
+
+
 def load(folder, name):
-    return rbd.load(folder / f"{name}.urdf", floating_base=name != "xarm7")
+    return rbd.load(folder / f"{name}.urdf", floating_base=floats(name))

@@ -1,0 +1,27 @@
+"""What a run is asked to do."""
+
+from dataclasses import dataclass
+
+from suite.cells import ALGORITHMS, BATCHES, DTYPES, LARGEST_PAPER_BATCH, MAIN_BATCH
+
+
+@dataclass(frozen=True)
+class Settings:
+    algorithms: tuple = ALGORITHMS
+    dtypes: tuple = DTYPES
+    batches: tuple = BATCHES  # ascending
+    joints: tuple = (8, 16, 32, 64)  # of the generated robots whose operations are counted
+    device: str = "cpu"
+    threads: int = 2
+    seconds: float = 0.1  # spent on timing a cell, if three calls take less
+    slowest_call: float = 0.5
+    timeout: float = 120.0  # for one cell; longer for the peers that compile
+    full: bool = False
+    compiled_robot: str = ""
+
+    @property
+    def main_batch(self):
+        """The batch of the tables, the backward passes and the memory figures."""
+        if MAIN_BATCH in self.batches:
+            return MAIN_BATCH
+        return max((b for b in self.batches if b <= LARGEST_PAPER_BATCH), default=self.batches[0])
