@@ -24,7 +24,7 @@ def floors(peer, problem, cell, settings):
         "instructions": instruction_count(
             _listing(peer.model, problem.robot.frame, cell.algorithm)
         ),
-        "memory_seconds": _memory_seconds(peer, problem, cell, settings.seconds),
+        "memory_seconds": _memory_seconds(peer, problem, cell, settings.seconds_for(cell)),
     }
     if settings.device == "cpu":
         record["peak_rate"] = multiply_adds_per_second(cell.dtype, settings.threads)

@@ -14,7 +14,7 @@ from suite.cells import (
 
 LARGEST_RESULT_BYTES = 2 * 2**30
 COMPILED_ALGORITHMS = ("fk", "jacobian", "rnea")
-JAX_BATCHES = (1, 8)
+JAX_SMALL_BATCH = 8
 
 
 def cells_of(robot, peers, settings):
@@ -53,8 +53,7 @@ def rules(settings):
         f"than {settings.slowest_call:g} s.",
         f"`torch.compile` runs on {settings.compiled_robot} in {settings.dtypes[-1]} at {main}, "
         f"forward, for {', '.join(COMPILED_ALGORITHMS)}.",
-        "JAX compiles again for each batch, so it runs at "
-        f"{', '.join(map(str, JAX_BATCHES))} and {main}.",
+        f"JAX compiles again for each batch, so it runs at {JAX_SMALL_BATCH} and {main} only.",
         f"Other libraries' backward passes run in {settings.dtypes[-1]}.",
     ]
 
@@ -90,7 +89,7 @@ def _over_budget(cell, entry, robot, settings, previous):
         and cell.algorithm in COMPILED_ALGORITHMS
     ):
         return "compiled only with --full"
-    if entry.compiler == "jax" and cell.batch not in (*JAX_BATCHES, main):
+    if entry.compiler == "jax" and cell.batch not in (JAX_SMALL_BATCH, main):
         return "compiled only with --full"
     if cell.mode == "backward" and not entry.ours and cell.dtype != last_dtype:
         return "only with --full"

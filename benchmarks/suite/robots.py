@@ -78,4 +78,9 @@ def _plain(tree):
             tree.getroot().remove(element)
         else:
             element[:] = [child for child in element if child.tag in kept[element.tag]]
+    for placed in (*tree.findall("joint"), *tree.findall("link/inertial")):
+        if placed.find("origin") is None:  # ADAM does not know the default
+            ET.SubElement(placed, "origin")
+        origin = placed.find("origin")
+        origin.attrib = {"xyz": "0 0 0", "rpy": "0 0 0", **origin.attrib}
     return tree

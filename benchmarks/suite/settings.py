@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from suite.cells import ALGORITHMS, BATCHES, DTYPES, LARGEST_PAPER_BATCH, MAIN_BATCH
+from suite.cells import ALGORITHMS, BATCHES, DTYPES, LARGEST_PAPER_BATCH, MAIN_BATCH, UNBATCHED
+
+LONGER_FOR_TABLES = 3
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,7 @@ class Settings:
         if MAIN_BATCH in self.batches:
             return MAIN_BATCH
         return max((b for b in self.batches if b <= LARGEST_PAPER_BATCH), default=self.batches[0])
+
+    def seconds_for(self, cell):
+        in_tables = cell.batch in (self.main_batch, UNBATCHED) and cell.mode != "backward"
+        return self.seconds * (LONGER_FOR_TABLES if in_tables else 1)

@@ -39,7 +39,7 @@ def _run(peer, problem, cell, settings):
 
         return floors(peer, problem, cell, settings)
     with_memory = cell.batch == settings.main_batch and cell.mode != "cached"
-    return measure(peer, problem, cell, settings.seconds, with_memory)
+    return measure(peer, problem, cell, settings.seconds_for(cell), with_memory)
 
 
 def _failure(error):

@@ -96,7 +96,10 @@ PEERS = {
         "frax",
         ("frax", "jax"),
         compiler="jax",
-        environment=(("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),),  # the peers share one GPU
+        environment=(
+            ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),  # the peers share one GPU
+            ("MALLOC_ARENA_MAX", "1"),  # other threads' arenas keep freed memory, and hide the peak
+        ),
     ),
     "pytorch_kinematics": _KINEMATICS,
     "pytorch_kinematics_compiled": _compiled(_KINEMATICS),

@@ -47,7 +47,10 @@ class Peer:
 
     def arrays(self, cell, result):
         """What a forward call returned, as one NumPy array for each part."""
-        return [self.to_numpy(y) for y in (result if cell.algorithm == "combined" else [result])]
+        arrays = [self.to_numpy(y) for y in (result if cell.algorithm == "combined" else [result])]
+        if any(array.dtype != cell.dtype for array in arrays):
+            raise Unsupported(f"its result is not {cell.dtype}")
+        return arrays
 
     def to_numpy(self, value):
         return np.asarray(value)

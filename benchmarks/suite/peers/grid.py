@@ -8,6 +8,7 @@ import xml.etree.ElementTree as ET
 import grid_rbd
 import numpy as np
 
+from suite.cells import LARGEST_PAPER_BATCH
 from suite.conventions import pose_of
 from suite.peers.torch_peer import TorchPeer
 
@@ -18,12 +19,13 @@ _TARGET = "timed_frame"
 class Grid(TorchPeer):
     def __init__(self, robot, settings):
         super().__init__(robot, settings)
+        largest = settings.batches[-1]
         self._handle = grid_rbd.register_robot(
             f"torchrbd_suite_{robot.name}",
             urdf_string=_with_target(robot),
             floating_base=robot.floating,
             ee_joint_names=[_TARGET],
-            max_batch_size=settings.batches[-1],
+            max_batch_size=largest if settings.full else min(largest, LARGEST_PAPER_BATCH),
             cache_dir="grid",  # in the process's scratch folder
             backend="torch",
             algorithm_list=[*_METHODS.values(), "forward_dynamics_gradient"],

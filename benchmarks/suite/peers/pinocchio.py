@@ -38,7 +38,7 @@ class Loop(_Pinocchio):
 
     def function(self, cell):
         model, data, aligned = self.model, self.model.createData(), pin.LOCAL_WORLD_ALIGNED
-        frame, world = model.getFrameId(self.robot.frame, pin.BODY), pin.Convention.WORLD
+        frame = model.getFrameId(self.robot.frame, pin.BODY)
 
         def pose(q):
             pin.forwardKinematics(model, data, q)
@@ -53,7 +53,7 @@ class Loop(_Pinocchio):
             "fk": pose,
             "jacobian": lambda q: pin.computeFrameJacobian(model, data, q, frame, aligned),
             "rnea": partial(pin.rnea, model, data),
-            "crba": lambda q: pin.crba(model, data, q, world),
+            "crba": partial(pin.crba, model, data),
             "aba": partial(pin.aba, model, data),
             "combined": combined,
         }[cell.algorithm]

@@ -1,11 +1,13 @@
 """The report's sections, each a function from results to Markdown."""
 
 from collections import Counter
+from textwrap import shorten
 
 from suite.cells import ERROR, NOT_INSTALLED, OK, OVER_BUDGET, UNBATCHED, UNSUPPORTED, WRONG
 from suite.measure import TOLERANCES
 from suite.report import targets
 from suite.report.text import NAMES, NONE, number, pair, scaled, table, times
+from suite.settings import LONGER_FOR_TABLES
 from suite.timing import FEWEST_TIMINGS
 
 _MARKS = {UNSUPPORTED: NONE, NOT_INSTALLED: NONE, OVER_BUDGET: "·", WRONG: "wrong", ERROR: "error"}
@@ -26,9 +28,11 @@ def method(results):
         f"Threads: {settings.threads}. {machine['system']}, {versions}.",
         f"Robots: {robots}. FK and the Jacobian are of that frame; the combined call is both and "
         "RNEA.",
-        f"A time is the median call over {settings.seconds:g} s, and over at least "
-        f"{FEWEST_TIMINGS} calls. Each peer has its own process, and its inputs and results stay "
-        "in its own convention.",
+        f"A time is the median call over {settings.seconds:g} s "
+        f"({settings.seconds * LONGER_FOR_TABLES:g} s forward at {results.batch:,} and "
+        f"unbatched), and over at least {FEWEST_TIMINGS} calls. Each peer has its own "
+        "process, and its inputs and results stay in its own convention; for "
+        "Pinocchio's loop they are lists of rows.",
         f"A cell is timed only if its answer is Pinocchio's to within {limits}.",
         " ".join(results.rules),
     ]
@@ -208,35 +212,34 @@ def growth(results):
 
 def omissions(results):
     """Every reason but the stated rules, which are only counted."""
-    reasons, statuses = {}, Counter(record["status"] for record in results.cells.values())
+    reasons = {peer: {} for peer in results.peers}
     for cell, record in results.cells.items():
-        if record["status"] not in (OK, OVER_BUDGET):
-            key = (record["status"], record["reason"].partition(" by ")[0][:90])
-            reasons.setdefault(cell.peer, {}).setdefault(key, []).append(cell)
+        status = record["status"]
+        if status not in (OK, OVER_BUDGET):
+            why = status if status == WRONG else f"{status}, {shorten(record['reason'], 90)}"
+            why += " in the backward pass" * (status in (WRONG, ERROR) and cell.mode == "backward")
+            reasons[cell.peer].setdefault(why, []).append(cell)
     lines = [
         f"- {results.label(peer)}: "
-        + "; ".join(f"{status}, {why}{_where(results, c)}" for (status, why), c in found.items())
+        + "; ".join(why + _where(results, cells) for why, cells in found.items())
         for peer, found in reasons.items()
+        if found
     ]
+    statuses = Counter(record["status"] for record in results.cells.values())
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     return "\n".join([f"The JSON has every cell's reason: {counts}.\n", *lines])
 
 
 def _where(results, cells):
-    """What some cells have in common, where that is not everything."""
+    """The algorithms and the robots of one peer's cells, unless they are all that it runs."""
+    algorithms = dict.fromkeys(cell.algorithm for cell in cells)
+    robots = dict.fromkeys(cell.robot for cell in cells)
+    timed = {c.algorithm for c in results.cells if c.peer == cells[0].peer and results.value(c)}
     parts = []
-    for field, everything in (
-        ("algorithm", results.settings.algorithms),
-        ("robot", results.robots),
-    ):
-        found = dict.fromkeys(getattr(cell, field) for cell in cells)
-        if len(found) < len(everything):
-            parts.append(", ".join(NAMES[x] if field == "algorithm" else x for x in found))
-    if (
-        all(cell.mode == "backward" for cell in cells)
-        and results.cells[cells[0]]["status"] != UNSUPPORTED
-    ):
-        parts.append("backward")
+    if algorithms.keys() != timed and len(algorithms) < len(results.settings.algorithms):
+        parts.append(", ".join(map(NAMES.get, algorithms)))
+    if len(robots) < len(results.robots):
+        parts.append(", ".join(robots))
     return f" ({': '.join(parts)})" if parts else ""
 
 
