@@ -48,7 +48,10 @@ def describe(file, folder, floating=None, frame=None):
         raise BadRobot(f"{file} has no link {frame!r}. {suggest(frame, model.link_names)}")
     tree, copy = _plain(ET.parse(file)), folder / f"{name}.urdf"
     tree.write(copy)
-    reference = pinocchio.buildModelFromUrdf(str(copy))
+    try:
+        reference = pinocchio.buildModelFromUrdf(str(copy))
+    except (ValueError, RuntimeError):
+        raise BadRobot(f"Pinocchio, which checks every answer, cannot load {file}.") from None
     target = reference.frames[reference.getFrameId(frame, pinocchio.BODY)]
     chain = [reference.names[joint] for joint in reference.supports[target.parentJoint]][1:]
     if not chain:
