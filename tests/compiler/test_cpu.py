@@ -38,14 +38,14 @@ def test_every_lowering_matches_pinocchio(vector_bits, dtype):
 
 def fenced(count, width, dtype, at_end):
     """A tensor that touches a page which may be neither read nor written."""
-    memory = mmap.mmap(-1, 3 * mmap.PAGESIZE)
+    memory = mmap.mmap(-1, 4 * mmap.PAGESIZE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    for page in (start, start + 2 * mmap.PAGESIZE):
+    for page in (start, start + 3 * mmap.PAGESIZE):
         assert (
             ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE), 0)
             == 0
         )
-    offset = 2 * mmap.PAGESIZE - count * width * dtype.itemsize if at_end else mmap.PAGESIZE
+    offset = 3 * mmap.PAGESIZE - count * width * dtype.itemsize if at_end else mmap.PAGESIZE
     return torch.frombuffer(memory, dtype=dtype, count=count * width, offset=offset).view(
         count, width
     )
@@ -53,11 +53,11 @@ def fenced(count, width, dtype, at_end):
 
 @every_width
 @every_dtype
-@pytest.mark.parametrize("width", [1, 3, 4, 7])
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 11])
 def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, width):
     listing = listing_of(lambda x: 2 * x.flip(0), width)
     kernel = CpuKernel(listing, [width], 8 * dtype.itemsize, vector_bits)
-    for count in range(1, 35):
+    for count in (*range(1, 35), 63, 64, 65, 81):
         for at_end in (False, True):
             x, y = (
                 fenced(count, width, dtype, at_end).normal_(),
@@ -69,7 +69,8 @@ def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, wi
 
 @every_width
 @every_dtype
-def test_sine_and_cosine_at_any_angle(vector_bits, dtype):
+@pytest.mark.parametrize("sign", [1, -1], ids=["of an input", "of a computed value"])
+def test_sine_and_cosine_at_any_angle(vector_bits, dtype, sign):
     info, fast = torch.finfo(dtype), 1e6 if dtype == torch.float32 else 1e15
     sizes = torch.cat(
         [
@@ -82,8 +83,8 @@ def test_sine_and_cosine_at_any_angle(vector_bits, dtype):
     )
     x = torch.cat([sizes, -sizes, edges]).to(dtype)
     x = x[torch.randperm(len(x)), None]
-    listing = listing_of(lambda x: torch.cat([x.sin(), x.cos()]), 1)
-    got = run_kernel(CpuKernel(listing, [1], info.bits, vector_bits), listing, x)
+    listing = listing_of(lambda x: torch.cat([(sign * x).sin(), (sign * x).cos()]), 1)
+    got = run_kernel(CpuKernel(listing, [1], info.bits, vector_bits), listing, sign * x)
     exact = [
         [math.sin(a), math.cos(a)] if math.isfinite(a) else [math.nan] * 2 for a in x[:, 0].tolist()
     ]
@@ -94,6 +95,17 @@ def test_sine_and_cosine_at_any_angle(vector_bits, dtype):
         atol=1.5 * info.eps,
         equal_nan=True,
     )
+
+
+@every_width
+def test_several_huge_angles_keep_their_places(vector_bits):
+    def function(x):
+        return torch.cat([x[:2].sin(), x[1:].cos(), (-x).sin(), x[:1]])
+
+    x = torch.randn(50, 3, dtype=torch.float64) * 10.0 ** (20 * torch.randint(2, (50, 3))).double()
+    listing = listing_of(function, 3)
+    got = run_kernel(CpuKernel(listing, [3], 64, vector_bits), listing, x)
+    torch.testing.assert_close(got, torch.vmap(function)(x), rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize(

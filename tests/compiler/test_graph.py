@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from torchrbd.compiler import graph
-from torchrbd.compiler.codegen import simd
+from torchrbd.compiler.codegen import parts, simd
+from torchrbd.compiler.codegen.selection import select_instructions
 from torchrbd.compiler.graph import ONE, ZERO, Graph, GraphTooLarge
 from torchrbd.compiler.runtime.cpu import CpuKernel
 
@@ -56,10 +57,22 @@ def random_function(seed):
     return function
 
 
+def test_a_shared_product_joins_each_of_its_sums():
+    listing = listing_of(lambda x: torch.stack([x[0] * x[1] + x[2], x[3] - x[0] * x[1]]), 4)
+    assert [op for op, _ in select_instructions(listing).instructions.values()] == ["fma"] * 2
+    x = torch.tensor([[2.0, 3.0, 5.0, 7.0]])
+    assert run_kernel(CpuKernel(listing, [4], 32), listing, x).tolist() == [[11, 1]]
+
+
+def test_a_product_less_itself_is_exactly_zero():
+    listing = listing_of(lambda x: (x[:1] * x[1:]) - (x[:1] * x[1:]).detach(), 2)
+    assert not run_kernel(CpuKernel(listing, [2], 32), listing, torch.rand(20, 2)).any()
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_expressions_survive_fusing_scheduling_and_splitting(seed, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(simd, "_PART_SIZE", 7)
+    monkeypatch.setattr(parts, "_PART_SIZE", 7)
     function, x = random_function(seed), torch.rand(9, 5, dtype=torch.float64) - 0.5
     listing = listing_of(function, 5)
     assert simd.simd_module(listing, [5], 64, 128).count("define internal void @part") > 3

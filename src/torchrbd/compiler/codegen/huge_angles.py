@@ -20,11 +20,11 @@ def within_fast_range(b: Block, x: str) -> tuple[str, str]:
     before, slow, after = b.current, f"slow{len(b.lines)}", f"after{len(b.lines)}"
     b.do(f"br i1 {huge}, label %{slow}, label %{after}, !prof !0")
     b.label(slow)
-    pair = b.let(f"call {_pair(b)} @reduce_angle({b.real} {x})")
+    pair = b.let(f"call {_pair(b)} @reduce_angles{b.lanes}({b.real} {x})")
     rest, quarters = (b.let(f"extractvalue {_pair(b)} {pair}, {k}") for k in (0, 1))
     b.do(f"br label %{after}")
     b.label(after)
-    b.needs[_reduce_angle(b.bits, b.lanes)] = None
+    b.needs |= dict.fromkeys([_turns(), _reduce_angles(b.bits, b.lanes)])
     return (
         b.let(f"phi {b.real} [{x}, %{before}], [{rest}, %{slow}]"),
         b.let(f"phi {b.whole} [zeroinitializer, %{before}], [{quarters}, %{slow}]"),
@@ -40,25 +40,27 @@ def _pair(b: Block) -> str:
 
 
 @cache
-def _reduce_angle(bits: int, lanes: int) -> str:
-    """The function of the slow path, with its table."""
+def _reduce_angles(bits: int, lanes: int) -> str:
+    """The function of the slow path."""
     b = Block(bits, lanes)
     rest, quarters = _reduce_scalar(b, "%x") if lanes == 1 else _reduce_huge_lanes(b, "%x")
     pair = b.let(f"insertvalue {_pair(b)} poison, {b.real} {rest}, 0")
     pair = b.let(f"insertvalue {_pair(b)} {pair}, {b.whole} {quarters}, 1")
     b.do(f"ret {_pair(b)} {pair}")
-    # The binary digits of 1/2π, after one word of zeros.
+    return b.define(
+        f"internal {_pair(b)} @reduce_angles{lanes}({b.real} %x) noinline cold nounwind"
+    )
+
+
+@cache
+def _turns() -> str:
+    """The binary digits of 1/2π, after one word of zeros; and the odds of the slow path."""
     digits = (1 << 64 * (_TURN_WORDS - 1) + 1400) // (2 * scaled_pi(1400))
     words = ", ".join(
         f"i64 {digits >> 64 * k & (1 << 64) - 1}" for k in reversed(range(_TURN_WORDS))
     )
-    return "\n".join(
-        [
-            f"@turns = internal constant [{_TURN_WORDS} x i64] [{words}], align 8",
-            b.define(f"internal {_pair(b)} @reduce_angle({b.real} %x) noinline cold nounwind"),
-            '!0 = !{!"branch_weights", i32 1, i32 100000}',
-        ]
-    )
+    table = f"@turns = internal constant [{_TURN_WORDS} x i64] [{words}], align 8"
+    return table + '\n!0 = !{!"branch_weights", i32 1, i32 100000}'
 
 
 def _reduce_huge_lanes(b: Block, x: str) -> tuple[str, str]:

@@ -88,6 +88,21 @@ class Block:
     def is_negative(self, bits: str) -> str:
         return self.let(f"icmp slt {self.whole} {bits}, zeroinitializer")
 
+    def shuffle(self, length: int, left: str, right: str, picks: Sequence[int]) -> str:
+        """Some elements of two vectors of one `length`, which need not be this block's."""
+        kind, mask = f"<{length} x {self.scalar}>", ", ".join(f"i32 {pick}" for pick in picks)
+        return self.let(
+            f"shufflevector {kind} {left}, {kind} {right}, <{len(picks)} x i32> <{mask}>"
+        )
+
+    def concatenate(self, pieces: list[str], length: int) -> str:
+        """One vector from a power of two of `pieces`, each of `length`."""
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self.shuffle(length, left, right, range(2 * length)) for left, right in pairs]
+            length *= 2
+        return pieces[0]
+
     def polynomial(self, coefficients: Sequence[float], x: str) -> str:
         """Horner's rule; the constant term comes first."""
         total = self.const(coefficients[-1])

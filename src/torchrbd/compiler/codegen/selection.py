@@ -40,9 +40,9 @@ def select_instructions(listing: Listing) -> Code:
         else:
             instructions[node] = Instruction(op, tuple(map(values.__getitem__, rest)))
     outputs = [[values[node] for node in output] for output in listing.outputs]
-    return Code(
-        _with_fused_products(instructions, outputs), leaves["const"], leaves["input"], outputs
-    )
+    instructions = _with_fused_products(instructions, outputs)
+    _dissolve_shared_products(instructions, outputs)
+    return Code(instructions, leaves["const"], leaves["input"], outputs)
 
 
 class _Sum(NamedTuple):
@@ -85,6 +85,24 @@ def _with_fused_products(
     for node, total in pending.items():
         _write_chain(fused, node, total)
     return fused
+
+
+def _dissolve_shared_products(code: dict[int, Instruction], outputs: list[list[int]]) -> None:
+    """Rewrite `a b + c` and `a b + d`, which take three instructions, as two."""
+    readers: dict[int, list[int]] = {node: [] for node, (op, _) in code.items() if op == "mul"}
+    for node, (_, operands) in code.items():
+        for value in operands:
+            readers.get(node_of(value), []).append(node)
+    results = {node_of(value) for output in outputs for value in output}
+    for product, sums in readers.items():
+        # In `p - p`, both sides must be rounded alike.
+        if product in results or len(set(sums)) < len(sums):
+            continue
+        if all(node in code and code[node].op == "add" for node in sums):
+            a, b = code.pop(product).operands
+            for node in sums:
+                own, other = sorted(code[node].operands, key=lambda x: node_of(x) != product)
+                code[node] = Instruction("fma", (a if own >= 0 else ~a, b, other))
 
 
 def _write_chain(fused: dict[int, Instruction], result: int, total: _Sum) -> None:

@@ -24,9 +24,9 @@ def _sine_and_cosine_series(bits: int) -> tuple[list[float], list[float]]:
 
 @cache
 def _quarter_turn(bits: int) -> list[float]:
-    """π/2 as a sum of three floats."""
+    """π/2 as a sum of two floats, which is enough below `FAST_ANGLE`."""
     rest, parts = Fraction(scaled_pi(256), 1 << 257), []
-    for _ in range(3):
+    for _ in range(2):
         parts.append(float(np.float32(rest)) if bits == 32 else float(rest))
         rest -= Fraction(parts[-1])
     return parts

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import sys
 from collections.abc import Sequence
 
 import torch
@@ -35,26 +36,33 @@ class CpuKernel:
             self._library = llvm.Library(code, "kernel")
         except RuntimeError as error:  # as where the system forbids executable memory
             raise Unavailable(f"its machine code could not be loaded: {error}") from error
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address)
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(self._library.address)
+        # For a few microseconds of work it is quicker to keep the GIL, and to convert no argument.
+        self._briefly = ctypes.PYFUNCTYPE(ctypes.c_int)(self._library.address)
         self._lanes, self._first_result = width // bits, 2 * len(widths)
         words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
-        self._buffer, self._pack = ctypes.c_int64 * words, struct.Struct(f"{words}q").pack_into
+        self._pack = struct.Struct(f"{words}q").pack
         work = 1 + len(listing.nodes) + 4 * sum(map(len, listing.outputs))
         self._samples_per_thread = self._lanes * -(-_WORK_PER_THREAD // work)
 
     def launch(self, count: int, rows: list[int]) -> None:
         """Run `count` samples. `rows` holds each tensor's address and row stride in bytes."""
-        arguments = self._buffer()
-        threads = count // self._samples_per_thread
-        if threads:  # smaller batches have no large results
-            for k in range(self._first_result, len(rows), 2):
-                prefer_huge_pages(rows[k], rows[k + 1] * count)
-        if threads > 1 and (threads := min(threads, torch.get_num_threads())) > 1:
-            grain = self._lanes * -(-count // (self._lanes * threads * _CLAIMS_PER_THREAD))
-            self._pack(arguments, 0, 0, count, grain, *rows)
+        # The kernel counts in its arguments. Nothing else has seen these bytes.
+        if count < self._samples_per_thread:
+            done = self._briefly(self._pack(0, count, count, *rows))
+        else:
+            done = self._launch_large(count, rows)
+        if not done:
+            raise MemoryError("A kernel could not allocate its scratch memory.")
+
+    def _launch_large(self, count: int, rows: list[int]) -> bool:
+        for k in range(self._first_result, len(rows), 2):
+            prefer_huge_pages(rows[k], rows[k + 1] * count)
+        threads = min(count // self._samples_per_thread, torch.get_num_threads())
+        grain = self._lanes * -(-count // (self._lanes * threads * _CLAIMS_PER_THREAD))
+        arguments = self._pack(0, count, grain, *rows)
+        if threads > 1:
             run_on_threads(self._function, arguments, threads)
         else:
-            self._pack(arguments, 0, 0, count, count, *rows)
             self._function(arguments)
-        if arguments[0] < count:
-            raise MemoryError("A kernel could not allocate its scratch memory.")
+        return int.from_bytes(arguments[:8], sys.byteorder) >= count
