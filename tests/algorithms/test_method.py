@@ -5,8 +5,13 @@ import torch
 
 import torchrbd as rbd
 from torchrbd.algorithms import tiers
+from torchrbd.algorithms.propagation import inwards, joint_forces
+from torchrbd.algorithms.rnea import body_forces
+from torchrbd.api.plan import example_configurations, tables_for
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
+from torchrbd.model.rig import Rig
+from torchrbd.spatial.moments import Moments
 
 from support.calls import CORE
 from support.compare import assert_matches, random_state
@@ -81,6 +86,22 @@ def test_the_algorithms_agree_with_each_other_on_random_trees(seed):
         assert_matches(rbd.aba(model, q, v, tau), a, 1e-10)
     assert_matches((matrix @ a[..., None])[..., 0] + bias, tau)
     assert torch.equal(matrix, matrix.mT) and (torch.linalg.eigvalsh(matrix) > 0).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_regrouping_leaves_no_mass_on_an_axis_and_changes_no_effort(seed):
+    skeleton = rbd.load(random_urdf(200 + seed, 10), floating_base=seed % 2 == 0)._skeleton
+    q = example_configurations(skeleton).T
+    state = tiers.Tiers(Rig(skeleton, tables_for(skeleton, q), {}), q)
+    v, a = torch.randn(2, skeleton.nv, q.shape[1], dtype=q.dtype)
+    true, regrouped = Moments.of(state.rig.inertias), state.rig.regrouped
+    efforts = (
+        joint_forces(state, inwards(state, body_forces(state, v, a, None, bodies)))
+        for bodies in (true, regrouped)
+    )
+    assert_matches(*efforts, 1e-13)
+    hinges = [k for k, body in enumerate(skeleton.tree.bodies) if body.joint.kind == "revolute"]
+    assert true.mass[hinges].any() and not regrouped.mass[hinges].any()
 
 
 def with_rpy(angle):

@@ -203,6 +203,6 @@ def test_floating_base_does_not_guess():
 
 def test_without_mujoco(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco", None)
-    with pytest.raises(rbd.MissingExtraError, match=r"torchrbd\[mujoco\]"):
+    with pytest.raises(rbd.MissingExtraError, match=r"\.\[mujoco\]"):
         rbd.load(arm())
     assert rbd.load("arm7").nv == 7

@@ -138,7 +138,7 @@ def test_bad_arguments(arguments):
 
 def test_without_xacrodoc(monkeypatch):
     monkeypatch.setitem(sys.modules, "xacrodoc", None)
-    with pytest.raises(rbd.MissingExtraError, match=r"torchrbd\[xacro\]"):
+    with pytest.raises(rbd.MissingExtraError, match=r"\.\[xacro\]"):
         rbd.load(ARM, xacro_args={})
 
 

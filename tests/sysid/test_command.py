@@ -95,7 +95,7 @@ def test_a_report_spares_a_robot_that_is_named_from_home(folder, capsys, monkeyp
 def test_the_extra_is_named(folder, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
     assert main(["identify", "arm.urdf", "log.csv"]) == 1
-    assert "torchrbd[sysid]" in capsys.readouterr().err
+    assert ".[sysid]" in capsys.readouterr().err
 
 
 def test_a_real_arm_as_pinocchio_scores_it(tmp_path):

@@ -17,7 +17,8 @@ from torchrbd.algorithms.propagation import inwards, joint_forces, sum_by_parent
 from torchrbd.algorithms.rnea import Wrenches, body_forces
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree
-from torchrbd.spatial.algebra import SymmetricFactor, apply, dot, join, mirror, outer
+from torchrbd.spatial.algebra import apply, dot, join, mirror, outer
+from torchrbd.spatial.definite import SymmetricFactor
 
 
 def aba(tiers: Tiers, v: Tensor, tau: Tensor, wrenches: Wrenches | None = None) -> Tensor:

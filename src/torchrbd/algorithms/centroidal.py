@@ -67,4 +67,4 @@ def _about_the_centre(tiers: Tiers, momenta: Tensor, rows: Index) -> Tensor:
     """From the frames of the bodies in `rows`, to world axes at the centre of mass."""
     take, layout = tiers.tables.take, mass_layout(tiers)
     arms = layout.origins - layout.moment * layout.mass.reciprocal()
-    return force_from(take(arms, rows), rotate(take(tiers.poses.rotation, rows), momenta))
+    return force_from(take(arms, rows), rotate(tiers.poses_at(rows).rotation, momenta))

@@ -15,7 +15,7 @@ from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.algorithms.propagation import joint_motions, outwards
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
-from torchrbd.spatial.algebra import cross, dot, identity, join, mirror, outer, transpose
+from torchrbd.spatial.algebra import cross, dot, identity, mirror, outer, transpose
 from torchrbd.spatial.vectors import halves, motion_at, spatial
 
 ONSET = 1e-4
@@ -38,7 +38,7 @@ class Spheres(NamedTuple):
     damping: Tensor
 
 
-class Contacts(NamedTuple):
+class GroundContacts(NamedTuple):
     """The ground's `force (n, 3, B)` and `viscosity (n, 3, 3, B)` at `point (n, 3, B)`.
 
     All are in the frames of the bodies in `rows`.
@@ -50,14 +50,14 @@ class Contacts(NamedTuple):
     viscosity: Tensor
 
 
-def ground_contacts(tiers: Tiers, v: Tensor, spheres: Spheres, dt: Tensor) -> Contacts:
+def ground_contacts(tiers: Tiers, v: Tensor, spheres: Spheres, dt: Tensor) -> GroundContacts:
     """Each sphere is pushed and rubbed at its lowest point."""
     tables, rows = tiers.tables, tiers.rows_of(spheres.frames)
     rotation, offset, base = tiers.poses_at(rows)
     up, centre = rotation[:, 2], tables.take(tiers.rig.mounts.translation, index(spheres.frames))
     point = centre - spheres.radius[:, None] * up
     depth = spheres.radius - (base[:, 2] + (offset[:, 2] + dot(up, centre)))
-    motions = join([outwards(tiers, joint_motions(tiers, v)), tables.zeros(1, 6)], 0)
+    motions = tiers.with_world(outwards(tiers, joint_motions(tiers, v)))
     velocity = halves(motion_at(point, tables.take(motions, rows)))[0]
 
     rise = dot(up, velocity)
@@ -66,7 +66,7 @@ def ground_contacts(tiers: Tiers, v: Tensor, spheres: Spheres, dt: Tensor) -> Co
     tangential = spheres.friction * push * _friction_per_speed(dot(slip, slip))
     viscosity = outer((normal - tangential)[:, None] * up, up)
     viscosity = mirror(viscosity + tangential[:, None, None] * identity(3, up))
-    return Contacts(rows, point, push[:, None] * up - tangential[:, None] * slip, viscosity)
+    return GroundContacts(rows, point, push[:, None] * up - tangential[:, None] * slip, viscosity)
 
 
 def joint_resistance(tiers: Tiers, v: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,7 +118,7 @@ def resisted_columns(tiers: Tiers) -> NDArray[np.bool_]:
     return resisted
 
 
-def spatial_viscosity(contacts: Contacts) -> Tensor:
+def spatial_viscosity(contacts: GroundContacts) -> Tensor:
     """The viscosities as `(n, 6, 6, B)`, from a body's motion to a force at its origin."""
     point = contacts.point.unsqueeze(-3)
     half = transpose(force_at(point, contacts.viscosity))

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.algorithms.patterned import ZERO, Patterned
 from torchrbd.algorithms.propagation import sum_by_parent
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
@@ -26,7 +26,12 @@ def composite_inertias(tiers: Tiers) -> list[Inertia]:
 
 
 def crba(tiers: Tiers) -> Tensor:
-    """The mass matrix `(nv, nv, B)`, armature included.
+    """The mass matrix `(nv, nv, B)`, armature included."""
+    return crba_entries(tiers).dense(tiers.tables)
+
+
+def crba_entries(tiers: Tiers) -> Patterned:
+    """The mass matrix, with each entry once.
 
     A unit acceleration of each axis takes one force. Those forces travel inwards together, and
     their projections on the axes that they pass are the matrix's entries.
@@ -44,8 +49,8 @@ def crba(tiers: Tiers) -> Tensor:
             crossing = Adjoint(tables.take_pose(tiers.local[depth], step.holders))
             forces = crossing.force_to_parent(forces)
     weighted = join(entries, 0) * tables.constant(plan.weights)
-    distinct = tables.add_up(weighted, plan.targets, plan.distinct + 1)
-    return torch.unflatten(tables.take(distinct, plan.layout), 0, (nv, nv))
+    distinct = tables.add_up(weighted, plan.targets, plan.distinct)
+    return Patterned(distinct, plan.layout.reshape(nv, nv))
 
 
 class _Step(NamedTuple):
@@ -72,7 +77,7 @@ def _plan(tree: Tree) -> _Plan:
     places, weights = [np.arange(nv) * (nv + 1)], [np.ones(nv)]
     sources, holders = index(()), index(())
     for level in reversed(tree.levels):
-        axes = np.arange(tree.first_axes[level.rows[0]], tree.axes_of(level.rows[-1]).stop)
+        axes = tree.axes_in(level)
         sources = np.concatenate([axes, sources])
         holders = np.concatenate([tree.axis_rows[axes], holders])
         widths = tree.widths[holders]
@@ -86,6 +91,6 @@ def _plan(tree: Tree) -> _Plan:
         weights.append(1.0 + ((i == j) & (axis != sources[force])))
         holders = tree.parents[holders]
     upper, targets = np.unique(np.concatenate(places), return_inverse=True)
-    layout = np.full(nv * nv, len(upper))
+    layout = np.full(nv * nv, ZERO)
     layout[upper] = layout[upper % max(nv, 1) * nv + upper // max(nv, 1)] = np.arange(len(upper))
     return _Plan(steps[::-1], np.concatenate(weights), targets, len(upper), layout)

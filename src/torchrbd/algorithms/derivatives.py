@@ -19,6 +19,7 @@ from torchrbd.algorithms.subtrees import Subtrees, along_pairs, joint_matrix
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, compose, cross, identity, join, transpose
+from torchrbd.spatial.moments import Moments
 from torchrbd.spatial.pose import Pose
 from torchrbd.spatial.vectors import (
     Adjoint,
@@ -56,9 +57,10 @@ def _force_derivatives(tiers: Tiers, v: Tensor, a: Tensor, wrenches: Wrenches | 
     tables, rows, axes = tiers.tables, tiers.tree.axis_rows, tiers.axes
     still = tables.zeros(1, 6)
     lift = spatial(-tiers.rig.parameter("gravity"), tables.zeros(3))[None]
-    velocities, accelerations = body_motions(tiers, v, a, lift)
+    velocities, accelerations = body_motions(tiers, v, a, -tiers.rig.parameter("gravity"))
     velocity, carrier = tables.take(velocities, rows), _of_parents(tiers, velocities, still)
-    force = tables.take(inwards(tiers, body_forces(tiers, v, a, wrenches)), rows)
+    net = body_forces(tiers, v, a, wrenches, Moments.of(tiers.rig.inertias))
+    force = tables.take(inwards(tiers, net), rows)
 
     # The changes in the velocity and the acceleration across the joint itself.
     slip, gain, own_turn = _both(still, axes), still, still
@@ -110,10 +112,10 @@ def _wrench_stiffness(tiers: Tiers, wrenches: Wrenches) -> Tensor:
     Wrenches keep their directions in the world, so a body that turns sees them turn back.
     """
     tables, tree, rows = tiers.tables, tiers.tree, tiers.rows_of(wrenches.frames)
-    seen = rotate(transpose(tables.take(tiers.poses.rotation, rows)), wrenches.values)
+    seen = rotate(transpose(tiers.poses_at(rows).rotation), wrenches.values)
     turned = cross(identity(3, seen)[:, None], seen.unflatten(-2, (2, 3))[:, None]).flatten(-3, -2)
     points = tables.take(tiers.rig.mounts.translation, index(wrenches.frames))
-    own = tables.add_up(force_from(points[:, None], turned), rows, tree.size + 1)[:-1]
+    own = tiers.on_bodies(force_from(points[:, None], turned), rows)
     levels = list(own.split(tree.level_sizes))
     for depth in reversed(range(1, len(levels))):
         forces = tiers.adjoints[depth].force_to_parent(levels[depth].transpose(0, 1))

@@ -14,6 +14,8 @@ def frame_poses(tiers: Tiers, frames: Sequence[int]) -> WorldPoses:
     """The world poses of some mounts."""
     tiers = tiers.along(frames)
     rotation, offset, base = tiers.poses_at(tiers.rows_of(frames))
+    if tiers.rig.are_at_origin(index(frames)):
+        return WorldPoses(rotation, offset, base)
     mounts = tiers.tables.take_pose(tiers.rig.mounts, index(frames))
     return WorldPoses(*Pose(rotation, offset).then(mounts), base)
 

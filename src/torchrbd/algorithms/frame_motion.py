@@ -1,15 +1,17 @@
 """Velocities and accelerations of frames, and the rate of their Jacobians."""
 
+import numpy as np
 from torch import Tensor
 
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import as_matrices, supports_of
 from torchrbd.algorithms.joints import world_fixed_axes
 from torchrbd.algorithms.motion import body_motions
+from torchrbd.algorithms.patterned import Patterned
 from torchrbd.algorithms.propagation import joint_motions, outwards
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
-from torchrbd.spatial.algebra import cross, join, transpose
+from torchrbd.spatial.algebra import cross, transpose
 from torchrbd.spatial.vectors import Adjoint, halves, motion_at, rotate, spatial
 
 
@@ -35,15 +37,16 @@ def frame_acceleration(
     return acceleration + spatial(cross(angular, linear), tiers.tables.zeros(1, 3))
 
 
-def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
+def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Patterned:
     """The time derivative `(frames, 6, nv, B)` of `jacobian`.
 
     A column is an axis, measured at the end of an arm. The axis turns and the arm changes.
     """
     tiers = tiers.along(frames)
     take, tree, pairs = tiers.tables.take, tiers.tree, supports_of(tiers, frames)
-    in_bodies = _with_world(tiers, outwards(tiers, joint_motions(tiers, v)))
-    origin_velocity, spin = halves(rotate(tiers.poses.rotation, in_bodies))
+    in_bodies = tiers.with_world(outwards(tiers, joint_motions(tiers, v)))
+    to_world = tiers.poses_at(np.arange(tree.size + 1)).rotation
+    origin_velocity, spin = halves(rotate(to_world, in_bodies))
 
     joint = tiers.poses_at(tree.axis_rows)
     axes = rotate(joint.rotation, tiers.axes)
@@ -69,7 +72,7 @@ def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: st
 def _at_frames(tiers: Tiers, motions: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
     """The bodies' own `motions (rows, 6, B)`, measured at some mounts in `reference`."""
     rows = tiers.rows_of(frames)
-    motions = tiers.tables.take(_with_world(tiers, motions), rows)
+    motions = tiers.tables.take(tiers.with_world(motions), rows)
     mounts = tiers.tables.take_pose(tiers.rig.mounts, index(frames))
     if reference == "local":
         return Adjoint(mounts).motion_to_child(motions)
@@ -77,10 +80,6 @@ def _at_frames(tiers: Tiers, motions: Tensor, frames: tuple[int, ...], reference
     if reference == "world":
         return motion_at(-(body.base + body.offset), rotate(body.rotation, motions))
     return rotate(body.rotation, motion_at(mounts.translation, motions))
-
-
-def _with_world(tiers: Tiers, motions: Tensor) -> Tensor:
-    return join([motions, tiers.tables.zeros(1, 6)], 0)
 
 
 def _turning(spin: Tensor, vector: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import jacobian, supports_of
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
-from torchrbd.spatial.algebra import SymmetricFactor, apply, compose, dot, identity, join, transpose
+from torchrbd.spatial.algebra import apply, compose, dot, identity, join, transpose
+from torchrbd.spatial.definite import SymmetricFactor
 from torchrbd.spatial.lie import Turn
 from torchrbd.spatial.pose import Pose
 

@@ -6,7 +6,8 @@ from torch import Tensor
 from torchrbd.algorithms.crba import crba
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
-from torchrbd.spatial.algebra import SymmetricFactor, identity, mirror, transpose
+from torchrbd.spatial.algebra import identity, mirror, transpose
+from torchrbd.spatial.definite import SymmetricFactor
 
 
 class MassFactor:

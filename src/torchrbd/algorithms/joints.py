@@ -27,6 +27,7 @@ class JointGroup(NamedTuple):
     multipliers: NDArray[np.float64]
     offsets: NDArray[np.float64]
     slides: bool
+    seats: Index
 
 
 def joint_group(tree: Tree, width: int) -> JointGroup:
@@ -42,6 +43,7 @@ def joint_group(tree: Tree, width: int) -> JointGroup:
         np.array([tree.drives[row].multiplier for row in rows]),
         np.array([tree.drives[row].offset - tree.bodies[row].joint.neutral[0] for row in rows]),
         any(tree.bodies[row].joint.kind == "prismatic" for row in rows),
+        index(tree.bodies[row].seat for row in rows),
     )
 
 
@@ -61,7 +63,7 @@ def local_transforms(rig: Rig, tree: Tree, q: Tensor) -> list[Pose]:
 
 def _one_axis_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: Tensor) -> Pose:
     c0, c1, c2, origin, c3 = terms
-    x = rig.tables.take(q, group.entries)
+    x = rig.tables.take(q, group.entries).contiguous()
     if group.offsets.any() or (group.multipliers != 1).any():
         x = x * rig.tables.constant(group.multipliers) + rig.tables.constant(group.offsets)
     angle = x[:, None, None]
@@ -72,23 +74,26 @@ def _one_axis_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: Te
 def _quaternion_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: Tensor) -> Pose:
     seat, _, _, origin, _ = terms
     position = _positions(rig, group, q)
-    if position.shape[1] > 4:
-        origin = origin + apply(seat, position[:, :3])
-    return Pose(compose(seat, matrix_from_xyzw(position[:, -4:])), origin)
+    rotation, is_free = matrix_from_xyzw(position[:, -4:]), position.shape[1] > 4
+    if is_free and rig.are_at_origin(group.seats):
+        return Pose(rotation, position[:, :3])
+    return Pose(
+        compose(seat, rotation), origin + apply(seat, position[:, :3]) if is_free else origin
+    )
 
 
 def _positions(rig: Rig, group: JointGroup, q: Tensor) -> Tensor:
     joints = len(group.rows)
     return torch.unflatten(
-        rig.tables.take(q, group.entries), 0, (joints, len(group.entries) // joints)
+        rig.tables.take(q, group.entries).contiguous(), 0, (joints, len(group.entries) // joints)
     )
 
 
 def motion_axes(rig: Rig, tree: Tree, q: Tensor) -> Tensor:
     """Featherstone's `S`, as `(axes, 6, B)`: each axis's motion in its body's frame.
 
-    A convention enters the dynamics only here and in `axis_drift`: where it measures a floating
-    joint's velocity in world axes, that joint's axes are the world's, as the body sees them.
+    A convention enters the dynamics only here and in `body_accelerations`. Where it measures a
+    floating joint's velocity in world axes, the joint's axes are the world's, seen from the body.
     """
     tables, convention = rig.tables, tree.coordinates.convention
     axes, floating = tables.constant(tree.axes), tree.table(joint_group, FLOATING)

@@ -14,10 +14,10 @@ from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import compose, identity, join, transpose
 from torchrbd.spatial.inertia import Inertia
 from torchrbd.spatial.pose import Pose
-from torchrbd.spatial.vectors import Adjoint, cross_force, spatial
+from torchrbd.spatial.vectors import Adjoint, cross_force
 
 PARAMETERS_PER_LINK = 10
-_ROTATIONAL = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
+ROTATIONAL = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
 """Which parameter each entry of the rotational inertia is."""
 
 
@@ -26,16 +26,15 @@ def regressor(tiers: Tiers, v: Tensor, a: Tensor) -> Tensor:
     tables, links = tiers.tables, tuple(tiers.rig.skeleton.assembly.link_mounts)
     if not tiers.tree.size:
         return tables.zeros(0, PARAMETERS_PER_LINK * len(links))
-    lift = spatial(-tiers.rig.parameter("gravity"), tables.zeros(3))
     to_link = Adjoint(tables.take_pose(tiers.rig.mounts, index(links)))
     velocity, acceleration = (
-        to_link.motion_to_child(
-            tables.take(join([motion, tables.zeros(1, 6)], 0), tiers.rows_of(links))
-        )[:, None]
-        for motion in body_motions(tiers, v, a, lift[None])
+        to_link.motion_to_child(tables.take(tiers.with_world(motion), tiers.rows_of(links)))[
+            :, None
+        ]
+        for motion in body_motions(tiers, v, a, -tiers.rig.parameter("gravity"))
     )
     unit = np.eye(PARAMETERS_PER_LINK)
-    basis = Inertia(*map(tables.constant, (unit[:, :1], unit[:, 1:4], unit[:, _ROTATIONAL])))
+    basis = Inertia(*map(tables.constant, (unit[:, :1], unit[:, 1:4], unit[:, ROTATIONAL])))
     forces = basis.momentum(acceleration) + cross_force(velocity, basis.momentum(velocity))
     return transpose(compose(forces, jacobian(tiers, links, "local")).flatten(0, 1))
 

@@ -17,7 +17,8 @@ from torchrbd.algorithms.rnea import body_forces
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial import lie
-from torchrbd.spatial.algebra import SymmetricFactor, apply, cross, identity, join
+from torchrbd.spatial.algebra import apply, cross, identity, join
+from torchrbd.spatial.definite import SymmetricFactor
 from torchrbd.spatial.rotation import matrix_from_xyzw
 from torchrbd.spatial.vectors import halves
 
@@ -47,7 +48,7 @@ def step(
         contacts = compliance.ground_contacts(tiers, v, spheres, dt)
         contacts = contacts._replace(viscosity=dt * contacts.viscosity)
         pushes, bodies = (
-            tables.add_up(part, contacts.rows, tree.size + 1)[:-1]
+            tiers.on_bodies(part, contacts.rows)
             for part in (
                 compliance.force_at(contacts.point, contacts.force),
                 compliance.spatial_viscosity(contacts),

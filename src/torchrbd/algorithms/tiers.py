@@ -47,8 +47,8 @@ class Tiers:
         return [Adjoint(pose) for pose in self.local]
 
     @lazy
-    def poses(self) -> WorldPoses:
-        """Third tier, for kinematics: the pose in each row of the tree, then the world's."""
+    def poses(self) -> list[WorldPoses]:
+        """Third tier, for kinematics: world poses level by level, and then the world's own."""
         take, zero = self.tables.take, self.tables.zeros(1, 3)
         levels: list[WorldPoses] = []
         for level, local, in_base in zip(
@@ -64,8 +64,7 @@ class Tiers:
                 base = base + step * self.tables.constant(in_base)
                 step = step * self.tables.constant(1 - in_base)
             levels.append(WorldPoses(compose(rotation, local.rotation), offset + step, base))
-        levels.append(WorldPoses(identity(3, zero)[None], zero, zero))
-        return WorldPoses(*(join(parts, 0) for parts in zip(*levels, strict=True)))
+        return [*levels, WorldPoses(identity(3, zero)[None], zero, zero)]
 
     @lazy
     def axes(self) -> Tensor:
@@ -87,8 +86,30 @@ class Tiers:
         mounts = self.rig.skeleton.assembly.mounts
         return index(self.tree.row[mounts[frame].body] for frame in frames)
 
+    def with_world(self, motions: Tensor) -> Tensor:
+        """The bodies' `motions (rows, 6, B)`, and in one more row the world's, which is zero."""
+        return join([motions, self.tables.zeros(1, 6)], 0)
+
+    def on_bodies(self, values: Tensor, rows: Index) -> Tensor:
+        """Sum `values` into the bodies in `rows`. Those on the world are dropped."""
+        return self.tables.add_up(values, rows, self.tree.size + 1)[:-1]
+
     def poses_at(self, rows: Index) -> WorldPoses:
-        return WorldPoses(*(self.tables.take(part, rows) for part in self.poses))
+        """The poses in some rows of the tree, where the last row is the world's."""
+        depths, start = self.tree.table(_levels_between, *_bounds(rows))
+        parts = (join(part, 0) for part in zip(*self.poses[depths], strict=True))
+        return WorldPoses(*(self.tables.take(part, rows - start) for part in parts))
+
+
+def _bounds(rows: Index) -> tuple[int, int]:
+    return (int(rows.min()), int(rows.max())) if len(rows) else (0, 0)
+
+
+def _levels_between(tree: Tree, first_row: int, last_row: int) -> tuple[slice, int]:
+    """The fewest consecutive levels that hold two rows, and the row at which they start."""
+    starts = np.cumsum([0, *tree.level_sizes])
+    first, last = np.searchsorted(starts, [first_row, last_row], "right") - 1
+    return slice(first, last + 1), starts[first]
 
 
 def _base_flags(tree: Tree) -> list[NDArray[np.float64]]:

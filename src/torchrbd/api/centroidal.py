@@ -1,8 +1,8 @@
 """The centre of mass, and momentum about it. Links welded to the world are left out."""
 
 from torchrbd.algorithms import centroidal
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.plan import Binding, operation
 from torchrbd.errors import SingularModelError
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton

@@ -6,19 +6,17 @@ from typing import Any
 from torch import Tensor
 
 from torchrbd.algorithms import configuration
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import check_reference
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.scalars import scalar_input
 from torchrbd.model.description import Description, Link
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton, skeleton_of
+from torchrbd.model.model import Model, model_of
+from torchrbd.model.skeleton import Skeleton
 from torchrbd.spatial.pose import Pose
 
 # Programs belong to a robot, so those about poses alone belong to one without joints.
-_NO_JOINTS = skeleton_of(Description("no robot", (Link("world", -1),)))
-_NO_ROBOT = Model(_NO_JOINTS, Exposed(_NO_JOINTS), {})
+_NO_ROBOT = model_of(Description("no robot", (Link("world", -1),)))
 
 
 def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrbd.algorithms import contacts
 from torchrbd.algorithms.jacobian import supports
 from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.contact_sets import (
     ContactSlots,
     Names,
@@ -24,7 +25,6 @@ from torchrbd.api.frames import (
     frame_option,
     wrench_inputs,
 )
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.graph import Shape

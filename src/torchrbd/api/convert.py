@@ -3,12 +3,12 @@
 from typing import Any
 
 from torchrbd.algorithms.conversion import Conversion
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate_all
 from torchrbd.api.likeness import paired_slots
-from torchrbd.api.plan import Binding, operation
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.isolation import isolated
-from torchrbd.model.model import Model
+from torchrbd.model.model import Model, without_replaced
 from torchrbd.model.skeleton import SKELETONS, Skeleton
 
 
@@ -35,7 +35,7 @@ def convert(
         raise ArgumentError("a needs v: accelerations differ between conventions by ω × v.")
     rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}
     # No parameter plays a part, so none should add batch dimensions or ask for a gradient.
-    plain = Model(source._skeleton, source._exposed, {}) if source._replaced else source
+    plain = without_replaced(source)
     state = evaluate_all(_convert, plain, (target._skeleton.key, tuple(rates)), {"q": q, **rates})
     return state if rates else state[0]
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torchrbd.algorithms import derivatives
 from torchrbd.algorithms.regressor import inertial_parameters as parameters_of
 from torchrbd.algorithms.regressor import regressor as regressor_of
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
 from torchrbd.api.frames import wrench_binding, wrench_inputs
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.signature import Signature
 from torchrbd.model.model import Device, Model

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from torchrbd.algorithms.aba import aba as accelerations_of
-from torchrbd.algorithms.crba import crba as mass_matrix_of
+from torchrbd.algorithms.crba import crba_entries
 from torchrbd.algorithms.rnea import rnea as forces_of
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import wrench_binding, wrench_inputs
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton
@@ -67,4 +67,4 @@ def crba(model: Model, q: Array, *, out: Array | None = None) -> Array:
 
 @operation
 def _crba(skeleton: Skeleton) -> Binding:
-    return Binding({}, mass_matrix_of)
+    return Binding({}, crba_entries)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from torchrbd.algorithms import frame_motion
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
-from torchrbd.api.plan import Binding, operation
 from torchrbd.errors import ArgumentTypeError
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton

@@ -1,19 +1,21 @@
 """Frame names and wrenches, from arguments to what the algorithms take."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
 from torchrbd.algorithms.jacobian import REFERENCES
+from torchrbd.algorithms.patterned import Patterned
 from torchrbd.algorithms.rnea import Wrenches
 from torchrbd.algorithms.tiers import Tiers
-from torchrbd.api.plan import Binding
+from torchrbd.api.binding import Binding
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.model.skeleton import Skeleton
 from torchrbd.spatial.algebra import join
 
+Result = TypeVar("Result", Tensor, Patterned)
 Frames = str | Sequence[str] | None
 """One frame's name, a list of names, or None for all of `model.frame_names`."""
 
@@ -24,7 +26,7 @@ class Selection(NamedTuple):
     mounts: tuple[int, ...]
     single: bool
 
-    def shaped(self, per_frame: Tensor) -> Tensor:
+    def shaped(self, per_frame: Result) -> Result:
         return per_frame[0] if self.single else per_frame
 
 

@@ -2,11 +2,10 @@
 
 from torchrbd.algorithms.forward_kinematics import forward_kinematics as poses_of
 from torchrbd.algorithms.forward_kinematics import relative_poses
-from torchrbd.algorithms.jacobian import jacobian as jacobian_of
-from torchrbd.algorithms.jacobian import relative_jacobian
+from torchrbd.algorithms.jacobian import jacobian_entries, relative_jacobian
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
-from torchrbd.api.plan import Binding, operation
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton
 
@@ -76,7 +75,9 @@ def _jacobian(
                 relative_jacobian(tiers, chosen.mounts, reference, observer)
             ),
         )
-    return Binding({}, lambda tiers: chosen.shaped(jacobian_of(tiers, chosen.mounts, reference)))
+    return Binding(
+        {}, lambda tiers: chosen.shaped(jacobian_entries(tiers, chosen.mounts, reference))
+    )
 
 
 def _if_given(relative_to: str | None) -> tuple[str, ...]:

@@ -9,9 +9,7 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.io import RobotSource, read
 from torchrbd.model import options
 from torchrbd.model.conventions import find_convention
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
-from torchrbd.model.skeleton import skeleton_of
+from torchrbd.model.model import Model, model_of
 
 
 def load(
@@ -62,5 +60,4 @@ def load(
         description = options.with_locked_joints(description, locked_joints)
     if joint_order is not None:
         description = options.with_joint_order(description, joint_order)
-    skeleton = skeleton_of(description)
-    return Model(skeleton, Exposed(skeleton), {})
+    return model_of(description)

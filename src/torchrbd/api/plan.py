@@ -1,15 +1,17 @@
 """An algorithm, bound to one robot and one set of options, as a program."""
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _TorchDispatchModeKey as ModeKey
 
+from torchrbd.algorithms.patterned import Patterned
 from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.binding import BINDERS
+from torchrbd.api.layout import samples_first, samples_last
 from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
@@ -25,34 +27,6 @@ from torchrbd.model.skeleton import Skeleton
 from torchrbd.model.tables import Tables
 
 _SOURCE = source_digest(Path(__file__).parents[1])
-
-
-class Binding(NamedTuple):
-    """`compute(tiers, *arguments)` works on samples-last tensors, and returns one or a tuple.
-
-    `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
-    raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
-    and shape of the first argument, `tiers.q`, where it is not `q (nq,)`.
-    """
-
-    arguments: dict[str, Shape]
-    compute: Callable[..., Tensor | Sequence[Tensor]]
-    check: Callable[[Skeleton, tuple[str, ...]], None] | None = None
-    first: tuple[str, Shape] | None = None
-
-
-Binder = Callable[..., Binding]
-"""`binder(skeleton, *options)`. Options are None, booleans, numbers, strings or tuples of those."""
-
-BINDERS: dict[str, Binder] = {}
-
-
-def operation(binder: Binder) -> str:
-    """Register a binder, and return the name by which `evaluate` and compiled graphs know it."""
-    name = binder.__name__.lstrip("_")
-    if BINDERS.setdefault(name, binder).__module__ != binder.__module__:
-        raise AssertionError(f"two operations are named {name}")
-    return name
 
 
 class Plan:
@@ -88,9 +62,13 @@ class Plan:
         """The torch backend. Calls that pass the same `shared` and `q` build each tier once."""
         batch = self._signature.check(tensors)
         shapes = self._signature.shapes
-        columns = [_samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
-        results = self._compute(columns, tables_for(self._skeleton, tensors[0]), shared, batch)
-        return [_samples_first(y, batch) for y in results]
+        columns = [samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
+        # Kinematics may need few entries of `q`, so the joints pack those that they take.
+        columns[1:] = [x.contiguous() for x in columns[1:]]
+        tables = tables_for(self._skeleton, tensors[0])
+        return [
+            samples_first(y, batch, tables) for y in self._compute(columns, tables, shared, batch)
+        ]
 
     def _compute(
         self,
@@ -98,7 +76,7 @@ class Plan:
         tables: Tables,
         shared: dict[Hashable, Tiers] | None = None,
         batch: Shape = (),
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Tensor | Patterned]:
         split = 1 + len(self._binding.arguments)
         rig = Rig(self._skeleton, tables, dict(zip(self._replaced, columns[split:], strict=True)))
         tiers = Tiers(rig, columns[0])
@@ -107,12 +85,13 @@ class Plan:
             modes = (torch.is_grad_enabled(), torch.is_inference_mode_enabled())
             tiers = shared.setdefault((batch, modes), tiers)
         results = self._binding.compute(tiers, *columns[1:split])
-        return [results] if isinstance(results, Tensor) else results
+        return [results] if isinstance(results, Tensor | Patterned) else results
 
     def _trace(self) -> Listing:
         def one_sample(*tensors: Tensor) -> list[Tensor]:
             tables = tables_for(self._skeleton, tensors[0])
-            return [y[..., 0] for y in self._compute([x[..., None] for x in tensors], tables)]
+            results = self._compute([x[..., None] for x in tensors], tables)
+            return [(y if isinstance(y, Tensor) else y.dense(tables))[..., 0] for y in results]
 
         return trace(one_sample, self._signature.shapes)
 
@@ -160,16 +139,3 @@ def tables_for(skeleton: Skeleton, like: Tensor) -> Tables:
         key, Tables(like.dtype, like.device)
     )
     return tables
-
-
-def _samples_last(x: Tensor, shape: Shape, batch: Shape) -> Tensor:
-    """`(*shape, B)`, or `(*shape, 1)` for a value that the whole batch shares."""
-    if all(isinstance(size, int) and size == 1 for size in x.shape[: x.dim() - len(shape)]):
-        return x.reshape(*shape, 1)
-    return x.expand((*batch, *shape)).reshape(math.prod(batch), *shape).movedim(0, -1).contiguous()
-
-
-def _samples_first(y: Tensor, batch: Shape) -> Tensor:
-    shape = y.shape[:-1]
-    rows = y.expand(*shape, math.prod(batch)).movedim(-1, 0).reshape((*batch, *shape))
-    return rows.clone(memory_format=torch.contiguous_format)

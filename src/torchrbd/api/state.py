@@ -15,9 +15,9 @@ from torchrbd.model.model import Model
 class State(Generic[Array]):
     """A model at the configurations `q (..., nq)`, with velocities `v (..., nv)` for dynamics.
 
-    Each method is the function of its name. A state copies `q`, `v` and the model's replaced
-    parameters, so later edits of those do not reach it; gradients still reach them. On the torch
-    backend, queries share the transforms that they have in common.
+    A state copies `q`, `v` and the model's replaced parameters, so later edits of those do not
+    reach it; gradients still reach them. On the torch backend, queries share the transforms that
+    they have in common.
     """
 
     def __init__(self, model: Model, q: Array, v: Array | None = None) -> None:
@@ -29,6 +29,7 @@ class State(Generic[Array]):
     def forward_kinematics(
         self, frames: Frames = None, *, relative_to: str | None = None, out: Array | None = None
     ) -> Array:
+        """[`forward_kinematics`][torchrbd.forward_kinematics] at this state."""
         return kinematics.forward_kinematics(
             self._model, self._q, frames, relative_to=relative_to, out=out
         )
@@ -41,6 +42,7 @@ class State(Generic[Array]):
         relative_to: str | None = None,
         out: Array | None = None,
     ) -> Array:
+        """[`jacobian`][torchrbd.jacobian] at this state."""
         return kinematics.jacobian(
             self._model, self._q, frames, reference, relative_to=relative_to, out=out
         )
@@ -48,6 +50,7 @@ class State(Generic[Array]):
     def frame_velocity(
         self, frames: Frames = None, reference: str = "world_aligned", *, out: Array | None = None
     ) -> Array:
+        """[`frame_velocity`][torchrbd.frame_velocity] at this state."""
         return frame_motion.frame_velocity(
             self._model, self._q, self._velocity(), frames, reference, out=out
         )
@@ -61,6 +64,7 @@ class State(Generic[Array]):
         spatial: bool = False,
         out: Array | None = None,
     ) -> Array:
+        """[`frame_acceleration`][torchrbd.frame_acceleration] at this state."""
         return frame_motion.frame_acceleration(
             self._model, self._q, self._velocity(), a, frames, reference, spatial=spatial, out=out
         )
@@ -68,6 +72,7 @@ class State(Generic[Array]):
     def jacobian_dot(
         self, frames: Frames = None, reference: str = "world_aligned", *, out: Array | None = None
     ) -> Array:
+        """[`jacobian_dot`][torchrbd.jacobian_dot] at this state."""
         return frame_motion.jacobian_dot(
             self._model, self._q, self._velocity(), frames, reference, out=out
         )
@@ -75,14 +80,17 @@ class State(Generic[Array]):
     def rnea(
         self, a: Array, wrenches: Mapping[str, Array] | None = None, *, out: Array | None = None
     ) -> Array:
+        """[`rnea`][torchrbd.rnea] at this state."""
         return dynamics.rnea(self._model, self._q, self._velocity(), a, wrenches, out=out)
 
     def aba(
         self, tau: Array, wrenches: Mapping[str, Array] | None = None, *, out: Array | None = None
     ) -> Array:
+        """[`aba`][torchrbd.aba] at this state."""
         return dynamics.aba(self._model, self._q, self._velocity(), tau, wrenches, out=out)
 
     def crba(self, *, out: Array | None = None) -> Array:
+        """[`crba`][torchrbd.crba] at this state."""
         return dynamics.crba(self._model, self._q, out=out)
 
     def _velocity(self) -> Array:

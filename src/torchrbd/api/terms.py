@@ -2,8 +2,8 @@
 
 from torchrbd.algorithms import coriolis, energy, inverse_mass, passive
 from torchrbd.algorithms.rnea import rnea
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.singularity import check_invertible
 from torchrbd.model.model import Model
 from torchrbd.model.skeleton import Skeleton

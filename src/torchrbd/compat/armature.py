@@ -2,16 +2,9 @@
 
 from dataclasses import replace
 
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
-from torchrbd.model.skeleton import skeleton_of
+from torchrbd.model.model import Model, model_of
 
 
 def without_armature(robot: Model) -> Model:
     description = robot._skeleton.description
-    links = tuple(
-        replace(link, joints=tuple(replace(joint, armature=0.0) for joint in link.joints))
-        for link in description.links
-    )
-    skeleton = skeleton_of(replace(description, links=links))
-    return Model(skeleton, Exposed(skeleton), {})
+    return model_of(description.with_joints(lambda joint: replace(joint, armature=0.0)))

@@ -15,7 +15,7 @@ from torchrbd.errors import ArgumentError
 from torchrbd.ik.kernels import ik_descent, ik_errors, ik_jacobian
 from torchrbd.ik.problem import Problems
 from torchrbd.ik.search import descend
-from torchrbd.model.model import Model
+from torchrbd.model.model import without_replaced
 
 _REFINEMENTS = 100
 
@@ -29,7 +29,7 @@ def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
         if len(rows := chosen.nonzero()[:, 0]):
             change = correction(precise.take(rows), q[rows].to(dtype))
             step = step.index_add(0, rows, change.to(q.dtype))
-    model = Model(problems.model._skeleton, problems.model._exposed, {})
+    model = without_replaced(problems.model)
     moved = integrate(model, q, _FirstOrder.apply(step))  # type: ignore[no-untyped-call]
     return q + (moved - moved.detach())
 

@@ -13,8 +13,8 @@ from torchrbd.algorithms.inverse_kinematics import (
     target_errors,
 )
 from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.frames import select_frames
-from torchrbd.api.plan import Binding, operation
 from torchrbd.compiler.graph import Shape
 from torchrbd.model.skeleton import Skeleton
 from torchrbd.spatial.algebra import apply, join, transpose

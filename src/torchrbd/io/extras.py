@@ -13,5 +13,5 @@ def require(package: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs {package}, which cannot be imported ({error}). "
-            f"Install it with `pip install 'torchrbd[{extra}]'`."
+            f'Install the `{extra}` extra: run `pip install ".[{extra}]"` in torchrbd\'s folder.'
         ) from error

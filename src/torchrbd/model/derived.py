@@ -4,6 +4,7 @@ Each function runs once at load for the file's values, and at every call for rep
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrbd.model.assembly import Assembly
@@ -11,6 +12,7 @@ from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Tree, index
 from torchrbd.spatial.algebra import apply, compose, join, skew, transpose
 from torchrbd.spatial.inertia import Inertia
+from torchrbd.spatial.moments import Moments
 from torchrbd.spatial.pose import Pose
 
 
@@ -41,6 +43,37 @@ def body_inertias(
     links = Inertia.of_part(poses, mass.unsqueeze(-2), com, 0.5 * (inertia + transpose(inertia)))
     rows = index(tree.row[assembly.mounts[mount].body] for mount in assembly.link_mounts)
     return Inertia(*(tables.add_up(part, rows, tree.size + 1)[:-1] for part in links))
+
+
+def regrouped(tables: Tables, tree: Tree, mounts: Pose, inertias: Inertia) -> Moments:
+    """Other moments for the bodies of the whole tree, with the same dynamics and more zeros.
+
+    Mass on a hinge's axis, or at a ball joint's centre, moves with the parent, so it can be the
+    parent's (Gautier and Khalil, 1990). Every joint's effort stays the same; the force that
+    crosses a joint does not, and the results are no physical bodies.
+    """
+    own = Moments.of(inertias)
+    levels = [
+        Moments(*x) for x in zip(*(part.split(tree.level_sizes) for part in own), strict=True)
+    ]
+    for depth, level in reversed(list(enumerate(tree.levels))):
+        bodies = [tree.bodies[row] for row in level.rows]
+        pivots = np.array(
+            [[body.joint.kind != "prismatic" and body.joint.nv < 6] for body in bodies]
+        )
+        axis = np.array([body.axis != 0 for body in bodies]) & pivots
+        masks = [tables.constant(x) for x in (pivots, axis, axis[:, :, None] & axis[:, None, :])]
+        pairs = list(zip(masks, levels[depth], strict=True))
+        levels[depth] = Moments(*(torch.where(mask, 0.0, part) for mask, part in pairs))
+        if depth:
+            seats = tables.take_pose(mounts, index(body.seat for body in bodies))
+            moved = Moments(*(torch.where(mask, part, 0.0) for mask, part in pairs)).to_parent(
+                seats
+            )
+            size = tree.level_sizes[depth - 1]
+            gains = (tables.add_up(part, level.parents, size) for part in moved)
+            levels[depth - 1] = Moments(*map(torch.add, levels[depth - 1], gains))
+    return Moments(*(join(parts, 0) for parts in zip(*levels, strict=True))) if levels else own
 
 
 def joint_terms(tables: Tables, assembly: Assembly, mounts: Pose) -> tuple[Tensor, ...]:

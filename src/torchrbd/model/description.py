@@ -4,7 +4,8 @@ Units are SI, and matrices are tuples of rows.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Vector = tuple[float, ...]
@@ -116,3 +117,10 @@ class Description:
     @property
     def joints(self) -> list[Joint]:
         return [joint for link in self.links for joint in link.joints]
+
+    def with_joints(self, change: Callable[[Joint], Joint]) -> "Description":
+        return replace(self, links=change_joints(self.links, change))
+
+
+def change_joints(links: Iterable[Link], change: Callable[[Joint], Joint]) -> tuple[Link, ...]:
+    return tuple(replace(link, joints=tuple(map(change, link.joints))) for link in links)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.model.description import Description
 from torchrbd.model.exposed import Exposed
 from torchrbd.model.options import with_site
 from torchrbd.model.sampling import sample_configurations
@@ -49,6 +50,7 @@ class Model:
 
     @property
     def name(self) -> str:
+        """The robot's name in its file."""
         return self._skeleton.description.name
 
     @property
@@ -63,6 +65,7 @@ class Model:
 
     @property
     def convention(self) -> str:
+        """The layout of every input and output, as given to `load`."""
         return self._skeleton.description.convention
 
     @property
@@ -136,8 +139,7 @@ class Model:
             raise ArgumentError(f"A frame named {name!r} exists already.")
         self._skeleton.assembly.find(parent)
         self._exposed.check(self._replaced)
-        skeleton = skeleton_of(with_site(self._skeleton.description, name, parent, pose))
-        return Model(skeleton, Exposed(skeleton), self._replaced)
+        return model_of(with_site(self._skeleton.description, name, parent, pose), self._replaced)
 
     def __repr__(self) -> str:
         base = "floating" if self.floating_base else "fixed"
@@ -154,10 +156,19 @@ class Model:
         return self._exposed.show(name, self._replaced)
 
 
+def model_of(description: Description, replaced: dict[str, Tensor] | None = None) -> Model:
+    skeleton = skeleton_of(description)
+    return Model(skeleton, Exposed(skeleton), replaced or {})
+
+
+def without_replaced(model: Model) -> Model:
+    """The same robot, with its file's own parameters."""
+    return Model(model._skeleton, model._exposed, {})
+
+
 def restore(stored: str, replaced: dict[str, Tensor]) -> Model:
     """Rebuild a pickled model. Users' files name this function, so it must stay here."""
-    skeleton = skeleton_of(from_json(stored))
-    return Model(skeleton, Exposed(skeleton), replaced)
+    return model_of(from_json(stored), replaced)
 
 
 def _parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:

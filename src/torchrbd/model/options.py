@@ -1,7 +1,7 @@
 """The options of `load` and `with_frame`, each as a change to a description."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +24,7 @@ def with_base(description: Description, floating: bool) -> Description:
     if floating == (base is not None):
         return description
     if base is not None:
-        return _change_joints(
-            description, lambda j: replace(j, locked=j.neutral) if j is base else j
-        )
+        return description.with_joints(lambda j: replace(j, locked=j.neutral) if j is base else j)
     root, *others = description.links
     if root.joints or any(link.parent < 0 for link in others):
         raise ArgumentError(
@@ -57,8 +55,7 @@ def with_locked_joints(description: Description, positions: Mapping[str, Any]) -
     for name, drive in resolve_mimics(cut).items():
         if name not in locked and drive.leader in locked:
             locked[name] = (drive.multiplier * locked[drive.leader][0] + drive.offset,)
-    return _change_joints(
-        description,
+    return description.with_joints(
         lambda j: replace(j, locked=locked[j.name], mimic=None) if j.name in locked else j,
     )
 
@@ -128,8 +125,3 @@ def _numbers(label: str, value: Any) -> NDArray[np.float64]:
     if not np.isfinite(array).all():
         raise ArgumentError(f"{label} must be finite, not {value!r}.")
     return array
-
-
-def _change_joints(description: Description, change: Callable[[Joint], Joint]) -> Description:
-    links = (replace(link, joints=tuple(map(change, link.joints))) for link in description.links)
-    return replace(description, links=tuple(links))

@@ -52,9 +52,11 @@ class Skeleton:
         rotation, translation = derived.mount_poses(tables, self.assembly, values["origin"])
         mounts = Pose(torch.from_numpy(snapped(rotation.numpy())), translation)
         inertial = {name: values[name] for name in INERTIAL_PARAMETERS}
+        inertias = derived.body_inertias(tables, self.assembly, self.tree, mounts, **inertial)
         results = {
             "mounts": mounts,
-            "inertias": derived.body_inertias(tables, self.assembly, self.tree, mounts, **inertial),
+            "inertias": inertias,
+            "regrouped": derived.regrouped(tables, self.tree, mounts, inertias),
             "joint_terms": derived.joint_terms(tables, self.assembly, mounts),
         }
         return {name: [x.numpy()[..., 0] for x in parts] for name, parts in results.items()}

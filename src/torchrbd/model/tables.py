@@ -25,6 +25,9 @@ class Tables:
         """Numbers or flags, with a sample axis of length 1 appended."""
         return self._tensor(array[..., None], torch.bool if array.dtype == bool else self.dtype)
 
+    def index(self, rows: Index) -> Tensor:
+        return self._tensor(rows, torch.int64)
+
     def zeros(self, *shape: int) -> Tensor:
         """Zeros, with a sample axis of length 1 appended."""
         return torch.zeros(*shape, 1, dtype=self.dtype, device=self.device)
@@ -32,7 +35,7 @@ class Tables:
     def take(self, x: Tensor, rows: Index, dim: int = 0) -> Tensor:
         """`x[rows]` along `dim`. Consecutive rows are a view."""
         if (run := self._run(rows)) is None:
-            return x.index_select(dim, self._tensor(rows, torch.int64))
+            return x.index_select(dim, self.index(rows))
         return x if len(run) == x.shape[dim] else x.narrow(dim, run.start, len(run))
 
     def take_pose(self, poses: Pose, rows: Index) -> Pose:
@@ -47,7 +50,7 @@ class Tables:
             return x
         shape = list(x.shape)
         shape[dim] = size
-        return x.new_zeros(shape).index_add(dim, self._tensor(rows, torch.int64), x)
+        return x.new_zeros(shape).index_add_(dim, self.index(rows), x)
 
     def _run(self, rows: Index) -> range | None:
         key = rows.tobytes()

@@ -85,6 +85,9 @@ class Tree:
     def axes_of(self, row: int) -> range:
         return range(self.first_axes[row], self.first_axes[row] + self.widths[row])
 
+    def axes_in(self, level: Level) -> Index:
+        return np.arange(self.first_axes[level.rows[0]], self.axes_of(level.rows[-1]).stop)
+
     def leading_to(self, tips: frozenset[int]) -> "Tree":
         """The part of this tree between the world and some of its bodies."""
         return self.table(Tree._pruned, tips)

@@ -7,6 +7,7 @@ from torchrbd.errors import ArgumentError, suggest
 __all__ = ["NAMES", "path"]
 
 NAMES = ("arm7", "spined_quadruped")
+"""The names that `load` accepts in place of a file."""
 # These float when loaded by name. Their files have no floating joint: simulators add their own.
 FLOATING = ("spined_quadruped",)
 

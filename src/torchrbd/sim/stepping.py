@@ -8,9 +8,9 @@ from torch import Tensor
 from torchrbd.algorithms import stepping
 from torchrbd.algorithms.compliance import Spheres
 from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, as_tensor, evaluate_all
 from torchrbd.api.frames import select_frames
-from torchrbd.api.plan import Binding, operation
 from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.errors import ArgumentTypeError

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from torchrbd.spatial.algebra import (
-    SymmetricFactor,
     apply,
     compose,
     dot,
@@ -14,6 +13,7 @@ from torchrbd.spatial.algebra import (
     outer,
     transpose,
 )
+from torchrbd.spatial.definite import SymmetricFactor
 
 SINGLE_RESOLUTION, DOUBLE_RESOLUTION = 2e-6, 1e-12
 """In float32 and float64, the share of its scale below which a pivot is taken for rounding."""

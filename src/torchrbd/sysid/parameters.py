@@ -18,8 +18,7 @@ from torchrbd.io.source import RobotSource
 from torchrbd.io.urdf.rewrite import rewritten
 from torchrbd.model.coordinates import Coordinates
 from torchrbd.model.description import Joint
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
+from torchrbd.model.model import Model, model_of
 from torchrbd.model.skeleton import skeleton_of
 
 Floats = NDArray[np.float64]
@@ -120,7 +119,7 @@ def with_values(model: Model, values: Values) -> Model:
         for name, constant in skeleton.parameters.items()
         if not np.allclose(constant, values[name], rtol=1e-12, atol=1e-15)
     }
-    return Model(skeleton, Exposed(skeleton), left)
+    return model_of(skeleton.description, left)
 
 
 def _share(

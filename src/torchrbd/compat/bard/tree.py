@@ -10,10 +10,8 @@ from torchrbd.compat.uncovered import not_covered
 from torchrbd.errors import RobotFileError
 from torchrbd.io import markup, xacro
 from torchrbd.io.source import fetch
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
+from torchrbd.model.model import Model, model_of
 from torchrbd.model.options import with_joint_order
-from torchrbd.model.skeleton import skeleton_of
 
 
 class MissingFileError(RobotFileError, FileNotFoundError):
@@ -68,5 +66,4 @@ def read_tree(
         name, joint = links[index].name, links[index].joints[0]
         nodes.append(Node(name, name, joint.name, joint.moves, depth))
         pending += [(child, depth + 1) for child in reversed(children[index])]
-    skeleton = skeleton_of(with_joint_order(description, [n.joint for n in nodes if n.moves]))
-    return Model(skeleton, Exposed(skeleton), {}), nodes
+    return model_of(with_joint_order(description, [n.joint for n in nodes if n.moves])), nodes

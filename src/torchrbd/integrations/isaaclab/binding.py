@@ -18,9 +18,7 @@ from torchrbd.integrations.isaaclab import coordinates, matching
 from torchrbd.integrations.isaaclab.parameters import Parameters, pose_matrices
 from torchrbd.integrations.isaaclab.readers import Reader, reader_for
 from torchrbd.io import RobotSource
-from torchrbd.model.exposed import Exposed
-from torchrbd.model.model import Model
-from torchrbd.model.skeleton import skeleton_of
+from torchrbd.model.model import Model, model_of
 
 
 def bind(
@@ -212,5 +210,4 @@ def _in_simulator_layout(model: Model, reader: Reader) -> Model:
         convention=reader.convention,
         joint_order=tuple(reader.joint_names),
     )
-    skeleton = skeleton_of(layout)
-    return Model(skeleton, Exposed(skeleton), {})
+    return model_of(layout)

@@ -11,8 +11,8 @@ from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import jacobian
 from torchrbd.algorithms.rnea import rnea
 from torchrbd.algorithms.tiers import Tiers
+from torchrbd.api.binding import Binding, operation
 from torchrbd.api.frames import Frames, select_frames
-from torchrbd.api.plan import Binding, operation
 from torchrbd.model.skeleton import Skeleton
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, join, mirror, transpose

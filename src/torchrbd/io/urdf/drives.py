@@ -10,7 +10,7 @@ from dataclasses import replace
 from torchrbd.errors import suggest
 from torchrbd.io import numbers
 from torchrbd.io.markup import Element
-from torchrbd.model.description import Joint, Link
+from torchrbd.model.description import Joint, Link, change_joints
 
 TAG = "torchrbd"
 VERSION = 1
@@ -35,7 +35,7 @@ def applied(robot: Element, links: tuple[Link, ...]) -> tuple[Link, ...]:
         if seen.setdefault(name, drive) is not drive:
             raise drive.error(f"the <drive> on line {seen[name].line} has the same joint.")
         joints[name] = _driven(joints[name], drive)
-    return tuple(replace(link, joints=tuple(joints[j.name] for j in link.joints)) for link in links)
+    return change_joints(links, lambda joint: joints[joint.name])
 
 
 def _check_version(element: Element) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torchrbd.errors import quoted, suggest
 from torchrbd.io.markup import Element
-from torchrbd.model.description import Joint, Link, Mimic
+from torchrbd.model.description import Joint, Link, Mimic, change_joints
 
 WAY_OUT = "Passing mimic=False loads the robot with every joint independent."
 
@@ -33,7 +33,7 @@ def checked(links: tuple[Link, ...], elements: dict[str, Element]) -> tuple[Link
         for follower, mimic in reversed(chain.items()):
             joints[follower] = _follow(joints[follower], mimic, joints[mimic.leader])
         settled.update(chain)
-    return tuple(replace(link, joints=tuple(joints[j.name] for j in link.joints)) for link in links)
+    return change_joints(links, lambda joint: joints[joint.name])
 
 
 def _check_leader(element: Element, mimic: Mimic, elements: dict[str, Element]) -> None:

@@ -15,14 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.regressor import inertial_parameters
+from torchrbd.algorithms.regressor import ROTATIONAL, inertial_parameters
 from torchrbd.sysid.fitting.evidence import JointEvidence
 from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, Values
 
 KINDS = ("mass", *["com"] * 3, *["inertia"] * 6)
 ROWS, COLUMNS = np.tril_indices(3)
-_SYMMETRIC = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
 _DIAGONAL = ROWS == COLUMNS
 
 # Standard deviations of the logarithms: for a link that the file describes, and for a payload.
@@ -104,7 +103,7 @@ class Chart:
         if self._fitted[4]:
             shift = mass[:, None, None] * com[:, :, None] * com[:, None]
             try:
-                root = np.linalg.cholesky(second_moment(links[:, _SYMMETRIC]) - shift)
+                root = np.linalg.cholesky(second_moment(links[:, ROTATIONAL]) - shift)
             except np.linalg.LinAlgError:
                 return None
             factor = np.linalg.solve(self._root, root)[:, ROWS, COLUMNS]
@@ -117,7 +116,7 @@ class Chart:
         links = natural[: self.split].reshape(-1, 10)
         if not np.isfinite(natural).all():
             return False
-        moments = np.linalg.eigvalsh(second_moment(links[links[:, 0] > 0][:, _SYMMETRIC]))
+        moments = np.linalg.eigvalsh(second_moment(links[links[:, 0] > 0][:, ROTATIONAL]))
         return not self._fitted[4] or bool((moments[:, 0] > _FLATTEST * moments[:, 2]).all())
 
     def _term_spreads(self, evidence: list[JointEvidence]) -> Floats:
@@ -138,7 +137,7 @@ class Chart:
     def _natural(self, x: Tensor) -> Tensor:
         """From `(..., links, 10)` to the same."""
         given, root = torch.from_numpy(self._given), torch.from_numpy(self._root)
-        entries = x[..., _SYMMETRIC]
+        entries = x[..., ROTATIONAL]
         factor = root @ (entries.tril(-1) + entries.diagonal(0, -2, -1).exp().diag_embed())
         second = factor @ factor.mT
         trace = second.diagonal(0, -2, -1).sum(-1, keepdim=True)
@@ -171,5 +170,5 @@ def second_moment(inertia: Floats) -> Floats:
 def _linear(natural: Tensor) -> Tensor:
     if not natural.numel():
         return natural
-    parts = (natural[..., :1], natural[..., 1:4], natural[..., _SYMMETRIC])
+    parts = (natural[..., :1], natural[..., 1:4], natural[..., ROTATIONAL])
     return inertial_parameters(*(part[..., None] for part in parts))[..., 0]

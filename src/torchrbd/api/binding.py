@@ -1,0 +1,38 @@
+"""The register of operations: how each public function binds its algorithm to a robot."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torchrbd.algorithms.patterned import Patterned
+from torchrbd.compiler.graph import Shape
+from torchrbd.model.skeleton import Skeleton
+
+
+class Binding(NamedTuple):
+    """`compute(tiers, *arguments)` works on samples-last tensors, and returns one or a tuple.
+
+    `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
+    raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
+    and shape of the first argument, `tiers.q`, where it is not `q (nq,)`.
+    """
+
+    arguments: dict[str, Shape]
+    compute: Callable[..., Tensor | Patterned | Sequence[Tensor]]
+    check: Callable[[Skeleton, tuple[str, ...]], None] | None = None
+    first: tuple[str, Shape] | None = None
+
+
+Binder = Callable[..., Binding]
+"""`binder(skeleton, *options)`. Options are None, booleans, numbers, strings or tuples of those."""
+
+BINDERS: dict[str, Binder] = {}
+
+
+def operation(binder: Binder) -> str:
+    """Register a binder, and return the name by which `evaluate` and compiled graphs know it."""
+    name = binder.__name__.lstrip("_")
+    if BINDERS.setdefault(name, binder).__module__ != binder.__module__:
+        raise AssertionError(f"two operations are named {name}")
+    return name
