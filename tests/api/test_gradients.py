@@ -152,7 +152,7 @@ def test_opcheck():
 
 
 def test_without_gradients_autograd_is_not_involved(monkeypatch):
-    model, applied = rbd.load(ARM), count_calls(monkeypatch, Fused, "apply")
+    model, applied = rbd.load(ARM), count_calls(monkeypatch, Fused, "setup_context")
     q = model.sample(3)
     rbd.crba(model, q)
     with torch.no_grad():

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchrbd.api.backend import current_backend
-from torchrbd.api.plan import plan_for
+from torchrbd.api.plan import Plan, plan_for
 from torchrbd.compiler.execute import execute
-from torchrbd.compiler.operation import is_transformed
-from torchrbd.compiler.signature import is_concrete
+from torchrbd.compiler.watchers import is_concrete, is_transformed
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
 
@@ -38,9 +38,24 @@ def evaluate(
     out: Array | None = None,
 ) -> Array:
     """`evaluate_all` for an operation that has one result, which may go into `out`."""
-    (only,) = evaluate_all(name, model, options, inputs, out)
-    result: Array = only
+    again = out is None and not is_dynamo_compiling() and _repeated(name, model, options, inputs)
+    result: Array = (again or evaluate_all(name, model, options, inputs, out))[0]
     return result
+
+
+def _repeated(
+    name: str, model: Model, options: tuple[Any, ...], inputs: dict[str, Any]
+) -> list[Any] | None:
+    """The shortest way to what `execute` would try first: a launch like an earlier one."""
+    try:
+        replaced = model._replaced
+        plan: Plan = model._skeleton.cache[name, options, tuple(replaced)]
+    except (AttributeError, KeyError, TypeError):  # a first call, or a mistake to be explained
+        return None
+    model._exposed.check(replaced)
+    if current_backend() == "torch":
+        return None
+    return plan.program.repeats.run((*inputs.values(), *replaced.values()))
 
 
 def evaluate_all(
@@ -61,7 +76,7 @@ def evaluate_all(
     for value in replaced.values():
         tensors.append((value.detach() if wants_numpy else value).to(tensors[0].dtype))
 
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         from torchrbd.api.compiled import opaque_evaluate
 
         key, backend = model._skeleton.key, current_backend()
@@ -94,7 +109,7 @@ def as_tensor(name: str, value: object) -> Tensor:
         raise ArgumentTypeError(
             f"{name} must be a tensor or a NumPy array, not {type(value).__name__}."
         )
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return torch.from_numpy(value)
     if value.dtype.kind not in "bf" or value.itemsize > 8:
         raise ArgumentTypeError(f"{name} has dtype {value.dtype}; expected float32 or float64.")

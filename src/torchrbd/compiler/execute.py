@@ -7,12 +7,12 @@ from torch import Tensor
 
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch, report
-from torchrbd.compiler.operation import call, is_tracked
+from torchrbd.compiler.operation import call
 from torchrbd.compiler.program import TARGETS, TOO_LARGE, Program
 from torchrbd.compiler.references import Reference
-from torchrbd.compiler.signature import is_concrete
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
+from torchrbd.compiler.watchers import is_concrete, is_tracked
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 
@@ -28,6 +28,8 @@ def execute(
     `out` receives the result of a program that has only one. `reference` is used in place of the
     program's own.
     """
+    if out is None and backend != "torch" and (again := program.repeats.run(tensors)) is not None:
+        return again
     concrete = is_concrete(tensors)
     if not concrete and (recording := active_recording()):
         results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch
 from torchrbd.compiler.program import Program
-from torchrbd.compiler.signature import is_concrete
+from torchrbd.compiler.watchers import is_concrete, is_tracked, is_transformed
 from torchrbd.errors import BackendError
 
 _PROGRAMS: dict[str, Program] = {}
@@ -24,23 +24,16 @@ _PROGRAMS: dict[str, Program] = {}
 _parse = cache(ast.literal_eval)
 
 
-def is_transformed() -> bool:
-    """Whether forward-mode autograd or a `torch.func` transform may be watching."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def is_tracked(tensors: Sequence[Tensor]) -> bool:
-    return is_transformed() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
-
-
 def call(program: Program, strict: bool, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """Run a program under whatever PyTorch is doing."""
-    if any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
+    if any(map(is_legacy_batchedtensor, tensors)):
         return _call_under_legacy_vmap(program, strict, tensors)
-    if is_tracked(tensors):
-        results: Sequence[Tensor] = Fused.apply(program, strict, *tensors)  # type: ignore[no-untyped-call]
-        return results
-    return Fused.forward(program, strict, *tensors)
+    if not is_tracked(tensors):
+        return Fused.forward(program, strict, *tensors)
+    involves_func = is_transformed() or any(map(is_functorch_wrapped_tensor, tensors))
+    apply: Any = Fused.apply if involves_func else _apply_plainly
+    results: Sequence[Tensor] = apply(program, strict, *tensors)
+    return results
 
 
 class Fused(torch.autograd.Function):
@@ -48,6 +41,8 @@ class Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(program: Program, strict: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+        if (results := program.repeats.run(tensors)) is not None:
+            return tuple(results)
         if is_concrete(tensors):
             return tuple(launch(program, tensors, program.signature.check(tensors), strict))
         return tuple(fused(register(program), strict, list(tensors)))
@@ -75,6 +70,11 @@ class Fused(torch.autograd.Function):
     ) -> Any:
         results = call(program, strict, _mapped_first(program, tensors, dims[2:]))
         return tuple(results), (0,) * len(results)
+
+
+# `Fused.apply` only inspects the signature, for longer than a small kernel takes, and serves
+# `torch.func`, before it calls this.
+_apply_plainly = super(torch.autograd.Function, Fused).apply
 
 
 def _pull_back(
@@ -112,12 +112,12 @@ def _call_under_legacy_vmap(
     """`is_grads_batched=True` and `vectorize=True` use an older vmap, which takes no rule."""
     level = max(torch._C._vmapmode_increment_nesting() - 1, 1)
     torch._C._vmapmode_decrement_nesting()
-    dims = [0 if torch._C._functorch.is_legacy_batchedtensor(x) else None for x in tensors]
+    dims = [0 if is_legacy_batchedtensor(x) else None for x in tensors]
     bare = [
         x if dim is None else torch._remove_batch_dim(x, level, 1, 0)
         for x, dim in zip(tensors, dims, strict=True)
     ]
-    if any(map(torch._C._functorch.is_legacy_batchedtensor, bare)):
+    if any(map(is_legacy_batchedtensor, bare)):
         raise BackendError("Batched gradients of autograd do not nest here; use torch.func.vmap.")
     results = call(program, strict, _mapped_first(program, bare, dims))
     return [torch._add_batch_dim(y, 0, level) for y in results]

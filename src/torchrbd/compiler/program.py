@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrbd.compiler import derivatives, references
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge, Listing, Shape
 from torchrbd.compiler.references import Reference
+from torchrbd.compiler.repeats import Repeats
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
@@ -49,6 +50,7 @@ class Program:
         """The program of which this one is a derivative, of any order, or else itself."""
         self.obstacles: dict[tuple[torch.dtype, torch.device], str] = {}
         """Why the kernel has failed, for each dtype and device where it has."""
+        self.repeats = Repeats()
         self._kernels: dict[tuple[torch.dtype, torch.device], Kernel] = {}
         self._derivatives: dict[Recipe, Program] = {}
 
@@ -83,10 +85,13 @@ class Program:
             raise Unavailable(self.obstacles[place])
         try:
             kernel = self._kernels.get(place) or self._compile(*place)
-            return self._launch(kernel, tensors, batch, out)
+            results, rows = self._launch(kernel, tensors, batch, out)
         except Unavailable as error:
             self.obstacles[place] = str(error)
             raise
+        if rows and out is None:
+            self.repeats.remember(kernel, math.prod(batch), rows, tensors, results)
+        return results
 
     def derivative(self, recipe: Recipe) -> "Program":
         """A program that takes this one's inputs, and then cotangents or tangents."""
@@ -105,7 +110,8 @@ class Program:
 
     def _launch(
         self, kernel: Kernel, tensors: Sequence[Tensor], batch: Shape, out: Tensor | None = None
-    ) -> list[Tensor]:
+    ) -> tuple[list[Tensor], list[int]]:
+        """The results, and the addresses and row strides that the kernel was given."""
         first, count = tensors[0], math.prod(batch)
         results = (
             [first.new_empty(batch + shape) for shape in self.result_shapes]
@@ -113,7 +119,7 @@ class Program:
             else [out]
         )
         if not count:
-            return results
+            return results, []
         size, rows, alive = first.itemsize, list[int](), []
         for x, shape, width in zip(
             tensors, self.signature.shapes, self.signature.widths, strict=True
@@ -129,12 +135,12 @@ class Program:
         for y in results:
             rows += (y.data_ptr(), y.nbytes // count)
         kernel.launch(count, rows)
-        return results
+        return results, rows
 
     def _verify(self, dtype: torch.dtype, device: torch.device, kernel: Kernel) -> None:
         def work() -> None:
             inputs = [x.to(device, dtype, copy=True) for x in self.examples()]
-            verify(partial(self._launch, kernel, batch=(SAMPLES,)), self.reference, inputs)
+            verify(lambda xs: self._launch(kernel, xs, (SAMPLES,))[0], self.reference, inputs)
 
         isolated(work)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.watchers import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 BITS = {torch.float32: 32, torch.float64: 64}
@@ -76,15 +77,6 @@ class Signature:
             for other, shape, size in zip(self.names, self.shapes, sizes, strict=True)
         )
         return f"The leading dimensions of {name} do not broadcast with the others: {leading}."
-
-
-_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
-
-
-def is_concrete(tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors are of no subclass, and no tracer or dispatch mode is watching."""
-    watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
-    return not watched and _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
 def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:

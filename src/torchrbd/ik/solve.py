@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.evaluate import Array, check_model
-from torchrbd.compiler.operation import is_tracked
+from torchrbd.compiler.watchers import is_tracked
 from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.kernels import ik_base_shift

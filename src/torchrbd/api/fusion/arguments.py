@@ -11,8 +11,10 @@ from torch.utils import _pytree as pytree
 
 from torchrbd.api.evaluate import as_tensor
 from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.watchers import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.model.model import Model
+from torchrbd.lazy import lazy
+from torchrbd.model.model import Model, without_replaced
 
 _CONSTANTS = (bool, int, float, str, type(None), Enum, np.generic, torch.dtype)
 
@@ -110,6 +112,11 @@ class Arguments:
         for k in self._parameters:
             self.tensors[k] = self.tensors[k].to(self.like.dtype)
 
+    @lazy
+    def key(self) -> Hashable:
+        """Equal for calls that one trace can serve."""
+        return self.structure.key(), self.like.dtype
+
     def _take(self, name: str, value: Any, dim: int | None) -> Any:
         if isinstance(value, Model):
             if not torch.compiler.is_dynamo_compiling():
@@ -123,7 +130,7 @@ class Arguments:
                     )
                 self._parameters.append(len(self.tensors))
                 self._take_tensor(parameter, x, None if is_shared else dim)
-            return _GivenModel(Model(value._skeleton, value._exposed, {}), tuple(value._replaced))
+            return _GivenModel(without_replaced(value), tuple(value._replaced))
         if not isinstance(value, Tensor | np.ndarray):
             return value
         x = as_tensor(name, value)
@@ -140,6 +147,28 @@ class Arguments:
         self.tensors.append(x := x.movedim(dim, 0) if dim else x)
         shape = tuple(x.shape if dim is None else x.shape[1:])
         self._inputs.append(Input(name, shape, dim is not None, x.dtype == torch.bool))
+
+
+class Parser:
+    """Makes `Arguments`. A call with just tensors, shaped like the last call's, skips the work."""
+
+    def __init__(self, in_dims: Any) -> None:
+        self._in_dims = in_dims
+        self._last: tuple[object, Structure, Hashable] | None = None
+
+    def parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if kwargs or self._in_dims != 0 or not is_concrete(args):
+            return Arguments(args, kwargs, self._in_dims)
+        layout, last = [(x.shape, x.dtype) for x in args], self._last
+        if last is None or last[0] != layout:
+            arguments = Arguments(args, kwargs, 0)
+            if arguments.like is args[0]:
+                self._last = (layout, arguments.structure, arguments.key)
+            return arguments
+        arguments = Arguments.__new__(Arguments)
+        _, arguments.structure, vars(arguments)["key"] = last
+        arguments.tensors, arguments.like, arguments.is_numpy = list(args), args[0], False
+        return arguments
 
 
 def _is_model(value: object) -> bool:

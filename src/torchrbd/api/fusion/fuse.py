@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torchrbd.api.backend import backend, current_backend
-from torchrbd.api.fusion.arguments import Arguments
+from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.api.fusion.traced import Traced
@@ -58,6 +58,7 @@ class FusedFunction:
     def __init__(self, function: Callable[..., Any], in_dims: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__in_dims, self.__fusion = in_dims, _Fusion(function)
+        self.__parser = Parser(in_dims)
 
         @functools.wraps(function, updated=())
         def method(*args: Any, **kwargs: Any) -> Any:  # Dynamo takes methods for true functions
@@ -66,11 +67,12 @@ class FusedFunction:
         self.__method = method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs, self.__in_dims)
         if torch.compiler.is_dynamo_compiling():
+            arguments = Arguments(args, kwargs, self.__in_dims)
             # Dynamo then watches what the function captures, and Inductor fuses what it can.
             mapped = [given.mapped for given in arguments.structure.inputs]
             return vmapped(self.__wrapped__, arguments.structure, arguments.tensors, mapped)
+        arguments = self.__parser.parse(args, kwargs)
         if not arguments.is_numpy:
             return self.__fusion.run(arguments)
         with torch.no_grad():
@@ -127,7 +129,7 @@ class _Fusion:
         )
 
     def _find(self, arguments: Arguments) -> tuple[Traced, list[Any]]:
-        key = (arguments.structure.key(), arguments.like.dtype)
+        key = arguments.key
         cause = "a shape or a plain argument"
         known = self._traces.get(key, [])
         for traced in known:

@@ -15,12 +15,12 @@ from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.api.fusion.witness import Witness
 from torchrbd.compiler.graph import GraphTooLarge, Listing
-from torchrbd.compiler.operation import is_transformed
 from torchrbd.compiler.program import Program, random_examples
-from torchrbd.compiler.signature import Signature, is_concrete
+from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
 from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
+from torchrbd.compiler.watchers import is_concrete, is_transformed
 from torchrbd.errors import TraceError
 from torchrbd.isolation import isolated
 
