@@ -1,7 +1,7 @@
 # Checks against the real Isaac Lab, on a CPU. It pins Python and torch, so it has its own environment.
 ISAACLAB_PYTHON ?= python3.12
 # Where this is empty, Go2 comes from the example-robot-data package.
-GO2_URDF ?= $(wildcard ../shared/robots/go2.urdf)
+GO2_URDF ?=
 
 ISAACLAB_INSTALL := .venv-isaaclab/bin/python -m pip install --no-compile
 

@@ -34,16 +34,14 @@ def replayed(call, repeats=50):
     return microseconds(graph.replay, 4) / repeats
 
 
-def main(folder):
-    models = {
-        name: (load(folder, name), ROBOTS[name])
-        for name in ROBOTS
-        if (folder / f"{name}.urdf").exists()
-    }
-    models = models or {
-        "arm7": (rbd.load("arm7"), "tool"),
-        "quadruped": (rbd.load("spined_quadruped"), "FL_foot"),
-    }
+def main(folder=None):
+    if folder:
+        models = {name: (load(Path(folder), name), frame) for name, frame in ROBOTS.items()}
+    else:
+        models = {
+            "arm7": (rbd.load("arm7"), "tool"),
+            "quadruped": (rbd.load("spined_quadruped"), "FL_foot"),
+        }
     print(f"{torch.cuda.get_device_name()}, batch {BATCH}, µs")
     print(f"{'':42}{'fused call':>12}{'replay':>10}{'torch call':>12}")
     for name, (model, frame) in models.items():
@@ -71,4 +69,4 @@ def main(folder):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs an NVIDIA GPU.")
-    main(Path(sys.argv[1] if sys.argv[1:] else "."))
+    main(*sys.argv[1:2])
