@@ -31,6 +31,7 @@ class Cell(NamedTuple):
 
     forward   a call
     backward  a call and its gradient by every input
+    again     a later round of a forward cell, whose time is the median of all its rounds
     cached    the first call in a new process that finds its kernel on disk
     floor     the least time that a fused kernel's arithmetic and memory traffic could take
     """

@@ -67,6 +67,7 @@ def _measure(options, refuse):
             device=options.device,
             threads=threads,
             seconds=options.seconds,
+            rounds=options.rounds,
             timeout=options.timeout,
             full=options.full,
             compiled_robot="go2" if "go2" in names else names[0],
@@ -109,6 +110,7 @@ def _parser():
     add("--device", choices=("cpu", "cuda"), default="cpu", help="CPU-only peers stay on the CPU")
     add("--threads", type=count, metavar="N", help=f"default: {Settings.threads}")
     add("--seconds", type=duration, default=Settings.seconds, help="of timing for each cell")
+    add("--rounds", type=count, default=Settings.rounds, help="for the fused backend and Pinocchio")
     add("--timeout", type=duration, default=Settings.timeout, help="seconds until a peer has hung")
     add("--full", action="store_true", help="leave no cell out to save time; this takes hours")
     return parser

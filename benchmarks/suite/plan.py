@@ -15,6 +15,8 @@ from suite.cells import (
 LARGEST_RESULT_BYTES = 2 * 2**30
 COMPILED_ALGORITHMS = ("fk", "jacobian", "rnea")
 JAX_SMALL_BATCH = 8
+RETIMED_PEERS = ("fused", "pinocchio_threaded", "pinocchio_loop")
+RETIMED_SMALL_BATCH = 8
 
 
 def cells_of(robot, peers, settings):
@@ -32,6 +34,17 @@ def cells_of(robot, peers, settings):
                 yield Cell(robot.name, name, algorithm, dtype, main, "backward")
 
 
+def later_rounds(measured, settings):
+    """The cells that decide the closest targets, again. A shared host's speed drifts by seconds."""
+    batches = (RETIMED_SMALL_BATCH, settings.main_batch)
+    chosen = [
+        cell._replace(mode="again")
+        for cell in measured
+        if cell.mode == "forward" and cell.peer in RETIMED_PEERS and cell.batch in batches
+    ]
+    return chosen * (settings.rounds - 1)
+
+
 def cached_cells(robot, settings):
     """The cells in which the fused backend first met each algorithm, for a second process."""
     return [
@@ -41,8 +54,12 @@ def cached_cells(robot, settings):
 
 
 def rules(settings):
-    """`_over_budget` in words."""
-    stated = [f"No result is larger than {LARGEST_RESULT_BYTES >> 30} GiB."]
+    """`later_rounds` and `_over_budget` in words."""
+    stated = [
+        f"The fused backend and Pinocchio are timed in {settings.rounds} rounds at "
+        f"{RETIMED_SMALL_BATCH} and {settings.main_batch:,}, and the median round counts.",
+        f"No result is larger than {LARGEST_RESULT_BYTES >> 30} GiB.",
+    ]
     if settings.full:
         return stated
     main = f"{settings.main_batch:,}"

@@ -29,6 +29,22 @@ class Writer:
         self._file.close()
 
 
+def _with_rounds_merged(records):
+    cells, rounds = {}, {}
+    for record in records:
+        cell = Cell(*map(record.get, Cell._fields))
+        if cell.mode != "again":
+            cells[cell] = record
+            continue
+        cell = cell._replace(mode="forward")
+        if record["status"] != OK:  # one wrong answer spoils the cell
+            cells[cell] = record
+        elif cells[cell]["status"] == OK:
+            rounds.setdefault(cell, [cells[cell]["seconds"]]).append(record["seconds"])
+            cells[cell] = {**cells[cell], "seconds": statistics.median(rounds[cell])}
+    return cells
+
+
 class Results:
     def __init__(self, path):
         content = json.loads(path.read_text())
@@ -36,7 +52,7 @@ class Results:
         self.robots, self.peers = content["robots"], content["peers"]
         self.operations, self.settings = content["operations"], Settings(**content["settings"])
         self.batch = self.settings.main_batch
-        self.cells = {Cell(*map(r.get, Cell._fields)): r for r in content["cells"]}
+        self.cells = _with_rounds_merged(content["cells"])
         if reached := {cell.robot for cell in self.cells}:  # the run may have been interrupted
             self.robots = {name: robot for name, robot in self.robots.items() if name in reached}
 

@@ -47,7 +47,7 @@ def run(robots, peers, settings, out, scratch):
 
 
 def _run_robot(robot, peers, processes, settings, writer):
-    timed, shown = {}, None
+    timed, measured, shown = {}, [], None
 
     def run_cell(cell):
         start, series = time.perf_counter(), cell._replace(batch=None)
@@ -57,12 +57,15 @@ def _run_robot(robot, peers, processes, settings, writer):
             record = {**record, "spent_seconds": round(time.perf_counter() - start, 3)}
         if record["status"] == OK and "seconds" in record and cell.batch != UNBATCHED:
             timed[series] = (cell.batch, record["seconds"])
+            measured.append(cell)
         writer.add({**cell._asdict(), **record})
 
     for cell in plan.cells_of(robot, peers, settings):
         if cell.algorithm != shown:
             shown = cell.algorithm
             print(time.strftime("%X"), robot.name, shown, file=sys.stderr, flush=True)
+        run_cell(cell)
+    for cell in plan.later_rounds(measured, settings):
         run_cell(cell)
     if "fused" in peers:
         processes["fused"].stop()

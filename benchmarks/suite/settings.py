@@ -16,6 +16,7 @@ class Settings:
     device: str = "cpu"
     threads: int = 2
     seconds: float = 0.1  # spent on timing a cell, if three calls take less
+    rounds: int = 5  # of the cells that `plan.later_rounds` names
     slowest_call: float = 0.5
     timeout: float = 120.0  # for one cell; longer for the peers that compile
     full: bool = False
@@ -29,5 +30,5 @@ class Settings:
         return max((b for b in self.batches if b <= LARGEST_PAPER_BATCH), default=self.batches[0])
 
     def seconds_for(self, cell):
-        in_tables = cell.batch in (self.main_batch, UNBATCHED) and cell.mode != "backward"
+        in_tables = cell.batch in (self.main_batch, UNBATCHED) and cell.mode in ("forward", "floor")
         return self.seconds * (LONGER_FOR_TABLES if in_tables else 1)

@@ -38,7 +38,7 @@ def _run(peer, problem, cell, settings):
         from suite.floors import floors
 
         return floors(peer, problem, cell, settings)
-    with_memory = cell.batch == settings.main_batch and cell.mode != "cached"
+    with_memory = cell.batch == settings.main_batch and cell.mode in ("forward", "backward")
     return measure(peer, problem, cell, settings.seconds_for(cell), with_memory)
 
 

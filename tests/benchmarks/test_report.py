@@ -1,6 +1,7 @@
 """The report's figures, from made-up times whose ratios are known."""
 
 import dataclasses
+import json
 
 import pytest
 from suite.cells import Cell
@@ -101,3 +102,17 @@ def test_tables_compare_equal_precision_and_the_higher_floor(tmp_path):
     assert "| pinocchio_threaded | 1,000 / · | 36,000 / · | 30× / – |" in table
     assert "| bard | 15,000 / 6,000 | 15,000 / 6,000 | 75× / 85× |" in table
     assert "| RNEA | 2.5× a / – | – |" in tables.floors(results)
+
+
+@pytest.mark.parametrize(("status", "expected"), [("ok", 3), ("wrong answer", None)])
+def test_the_median_round_counts_unless_one_is_wrong(tmp_path, status, expected):
+    results_of(tmp_path)
+    header = json.loads((tmp_path / "results.json").read_text())
+    del header["cells"]
+    cell = Cell("go2", "fused", "rnea", "float64", 4096)
+    again = cell._replace(mode="again")._asdict()
+    with Writer(tmp_path / "results.json", header) as writer:
+        writer.add({**cell._asdict(), "status": "ok", "seconds": 9})
+        writer.add({**again, "status": status, "seconds": 1})
+        writer.add({**again, "status": "ok", "seconds": 3})
+    assert Results(tmp_path / "results.json").value(cell) == expected

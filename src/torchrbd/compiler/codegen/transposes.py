@@ -14,6 +14,8 @@ from torchrbd.compiler.codegen.tables import for_each_entry
 PARAMETERS = "ptr %first_row, i64 %stride, i64 %last_lane, ptr %table, i64 %tiles, ptr %slots"
 """A table lists, for each tile, its byte offset in a row and then those of its columns' slots."""
 _CACHE_LINE = 64
+_LOADS_AHEAD, _STORES_AHEAD = 4, 1
+"""In blocks. Loads come in a burst for each group of blocks, so they ask for the next group."""
 
 
 def tile_width(bits: int, lanes: int, row_width: int) -> int:
@@ -33,6 +35,7 @@ def loader(bits: int, lanes: int, width: int) -> str:
     b, side = Block(bits, lanes), min(width, 128 // bits)
 
     def tile(offset: str, rows: list[str], slots: list[str]) -> None:
+        _prefetch(b, offset, width, _LOADS_AHEAD)
         for start in range(0, width, side):
             places = (b.let(f"getelementptr {b.scalar}, ptr {row}, i64 {start}") for row in rows)
             pieces = [b.let(f"load <{side} x {b.scalar}>, ptr {p}, align 1") for p in places]
@@ -47,7 +50,7 @@ def storer(bits: int, lanes: int, width: int) -> str:
     b, side = Block(bits, lanes), min(width, 128 // bits)
 
     def tile(offset: str, rows: list[str], slots: list[str]) -> None:
-        _prefetch_next_block(b, offset, width)
+        _prefetch(b, offset, width, _STORES_AHEAD)
         columns = [b.let(f"load {b.real}, ptr {slot}") for slot in slots]
         squares = [_transpose(b, columns[k : k + side]) for k in range(0, width, side)]
         for lane, row in enumerate(rows):
@@ -79,9 +82,10 @@ def _for_each_tile(
     return b.define(f"internal void @{name}({PARAMETERS}) #0")
 
 
-def _prefetch_next_block(b: Block, offset: str, width: int) -> None:
-    """Each tile asks for its share. A prefetch past a tensor's end cannot fault."""
-    ahead = b.let(f"mul i64 {b.let(f'add i64 %stride, {offset}')}, {b.lanes}")
+def _prefetch(b: Block, offset: str, width: int, blocks: int) -> None:
+    """Each tile asks for its share of a later block. Past a tensor's end, that cannot fault."""
+    row = b.let(f"add i64 {b.let(f'mul i64 %stride, {blocks}')}, {offset}")
+    ahead = b.let(f"mul i64 {row}, {b.lanes}")
     share = b.let(f"getelementptr i8, ptr %first_row, i64 {ahead}")
     for start in range(0, width * b.lanes * b.bits // 8, _CACHE_LINE):
         line = b.let(f"getelementptr i8, ptr {share}, i64 {start}")
