@@ -197,3 +197,11 @@ def test_each_kernel_past_the_size_limit_falls_back_by_itself(monkeypatch):
     assert len(warned) == 1
     with rbd.backend("fused"), pytest.raises(rbd.BackendError, match="cannot run aba"):
         rbd.aba(model, q, v, a)
+
+
+@pytest.mark.parametrize("function", [rbd.forward_kinematics, rbd.jacobian])
+def test_a_constant_result_has_a_gradient_of_zero(function, backend):
+    model = rbd.load("arm7")
+    q = model.sample(3).requires_grad_()
+    function(model, q, "base").sum().backward()
+    assert torch.equal(q.grad, torch.zeros_like(q))

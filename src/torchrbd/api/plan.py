@@ -66,9 +66,8 @@ class Plan:
         # Kinematics may need few entries of `q`, so the joints pack those that they take.
         columns[1:] = [x.contiguous() for x in columns[1:]]
         tables = tables_for(self._skeleton, tensors[0])
-        return [
-            samples_first(y, batch, tables) for y in self._compute(columns, tables, shared, batch)
-        ]
+        results = self._compute(columns, tables, shared, batch)
+        return [_on_the_graph(samples_first(y, batch, tables), tensors) for y in results]
 
     def _compute(
         self,
@@ -103,6 +102,15 @@ class Plan:
             *random_examples(list(self._binding.arguments.values())),
             *(x.expand(SAMPLES, *x.shape).contiguous() for x in values),
         ]
+
+
+def _on_the_graph(result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """A result that happens to be constant still has a gradient, of zero, as a kernel's has."""
+    if torch.is_grad_enabled() and not result.requires_grad:
+        for x in inputs:
+            if x.requires_grad:
+                result = result + x.flatten()[:0].sum()
+    return result
 
 
 def plan_for(

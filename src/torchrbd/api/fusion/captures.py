@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.fusion.holder import ScalarHolder
-from torchrbd.api.fusion.parts import MISSING, SCALARS, Ran, Read, parts_of
+from torchrbd.api.fusion.parts import MISSING, SCALARS, Ran, Read, absences_of, parts_of
 from torchrbd.api.fusion.witness import Witness
 from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
@@ -52,6 +52,10 @@ class Captures:
             for place in list(self._places.values()):
                 for label, read in parts_of(self._values[place], self._names):
                     self._follow(place, label, read)
+        # `hasattr`, or a default, lets a function depend on an attribute that is not there yet.
+        for place in list(self._places.values()):
+            if still_missing := absences_of(self._values[place], self._names):
+                self._follow(place, ".<a new attribute>", still_missing)
 
     def models(self) -> list[Model | ScalarHolder]:
         return [value for value in self._values if isinstance(value, Model | ScalarHolder)]

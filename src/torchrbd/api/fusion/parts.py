@@ -22,6 +22,7 @@ from torchrbd.model.model import Model
 
 SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
 _MODULE_PARTS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
+_GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 MISSING = object()
 
 Read = Callable[[Any], Any]
@@ -62,11 +63,45 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
     ):
         for name in ("__self__", "__func__", "func", "args", "keywords", "fget"):
             yield f".{name}", functools.partial(_attribute, name)
-    elif not isinstance(value, Tensor | np.ndarray) and not is_library_code(value):
+    elif _has_users_attributes(value):
         is_module = isinstance(value, torch.nn.Module)
         for name in sorted(names | _MODULE_PARTS if is_module else names):
-            if (part := _stored(name, value)) is not MISSING and not _is_builtin_member(part):
+            part = _stored(name, value)
+            if _is_slot(name, value) if part is MISSING else not _is_builtin_member(part):
                 yield f".{name}", functools.partial(_stored, name)
+        for name in _GLOBAL_HOOKS if is_module else ():
+            yield f".{name}", functools.partial(_global_hooks, name)
+
+
+def absences_of(value: Any, names: set[str]) -> Read | None:
+    """A reader that tells whether all of `names` that `value` lacks now are still missing."""
+    if type(value) in (*weakref.ProxyTypes, tuple, list, dict, Ran, Model):
+        return None
+    if not _has_users_attributes(value):
+        return None
+    kinds = (value if isinstance(value, type) else type(value)).__mro__
+    classes = [vars(kind).keys() for kind in kinds if not is_library_code(kind)]
+    missing = {name for name in names if _stored(name, value) is MISSING}
+
+    def still_missing(owner: Any) -> bool:
+        with suppress(AttributeError):
+            if not object.__getattribute__(owner, "__dict__").keys().isdisjoint(missing):
+                return False
+        return all(keys.isdisjoint(missing) for keys in classes)
+
+    return still_missing
+
+
+def _has_users_attributes(value: Any) -> bool:
+    return not isinstance(value, Tensor | np.ndarray) and not is_library_code(value)
+
+
+def _is_slot(name: str, owner: Any) -> bool:
+    return isinstance(inspect.getattr_static(owner, name, None), types.MemberDescriptorType)
+
+
+def _global_hooks(name: str, _: object) -> Any:
+    return getattr(torch.nn.modules.module, name)
 
 
 def _contents_of(value: Any) -> Iterator[tuple[str, Read]]:
