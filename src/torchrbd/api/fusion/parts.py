@@ -35,6 +35,9 @@ class Ran:
         self.__code__, self.__globals__ = code, namespace
 
 
+_FOLLOWED_OTHERWISE = (*weakref.ProxyTypes, tuple, list, dict, types.FunctionType, Ran, Model)
+
+
 def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
     """A label and a reader for each part of `value`. Code adds what it reads to `names`."""
     if type(value) in weakref.ProxyTypes:
@@ -75,9 +78,7 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
 
 def absences_of(value: Any, names: set[str]) -> Read | None:
     """A reader that tells whether all of `names` that `value` lacks now are still missing."""
-    if type(value) in (*weakref.ProxyTypes, tuple, list, dict, Ran, Model):
-        return None
-    if not _has_users_attributes(value):
+    if type(value) in _FOLLOWED_OTHERWISE or not _has_users_attributes(value):
         return None
     kinds = (value if isinstance(value, type) else type(value)).__mro__
     classes = [vars(kind).keys() for kind in kinds if not is_library_code(kind)]
