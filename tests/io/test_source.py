@@ -70,7 +70,7 @@ def test_lines_are_counted_through_comments(edited, newline):
         ("<robot><link></robot>", "mismatched tag"),
         ("<robot>\ud800</robot>", "not well-formed"),
         ("<!-- only this -->", "no element"),
-        (gzip.compress(b"<robot/>"), "archive"),
+        (gzip.compress(b"<robot/>", mtime=0), "archive"),
         ('<robot><link name="a"/><xacro:leg/></robot>', "xacro"),
         ('<robot><link name="${side}_a"/></robot>', "xacro"),
         ('<!DOCTYPE robot [<!ENTITY a "b">]><robot><link name="&a;"/></robot>', "entity"),
