@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrbd as rbd
-from torchrbd.compiler import repeats
+from torchrbd import torch_internals
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.signature import Signature
 
@@ -123,7 +123,7 @@ def test_inference_mode_marks_only_its_own_results(model, state):
 
 
 def test_calls_work_where_pytorch_has_no_such_guard(model, monkeypatch):
-    monkeypatch.setattr(repeats, "_guards", None)
+    monkeypatch.setattr(torch_internals, "TensorGuards", None)
     for _ in range(2):
         state = random_state(model, 41)
         assert_matches(rbd.rnea(model, *state), expected(model, *state))

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _TorchDispatchModeKey as ModeKey
 
+from torchrbd import torch_internals
 from torchrbd.algorithms.patterned import Patterned
 from torchrbd.algorithms.tiers import Tiers
 from torchrbd.api.binding import BINDERS
@@ -27,6 +27,7 @@ from torchrbd.model.skeleton import Skeleton
 from torchrbd.model.tables import Tables
 
 _SOURCE = source_digest(Path(__file__).parents[1])
+_TO_KEEP_TABLES = ("get_dispatch_mode", "PROXY_MODE", "FAKE_MODE", "outside_transforms")
 
 
 class Plan:
@@ -138,11 +139,13 @@ def tables_for(skeleton: Skeleton, like: Tensor) -> Tables:
     """The robot's constants, with the dtype and device of `like`."""
     if (
         torch.compiler.is_compiling()
-        or torch._C._get_dispatch_mode(ModeKey.PROXY)
-        or torch._C._is_tracing()
+        or torch_internals.lack_of(*_TO_KEEP_TABLES)
+        or torch_internals.get_dispatch_mode(torch_internals.PROXY_MODE)
+        or torch_internals.is_jit_tracing()
     ):
         return Tables(like.dtype, like.device)  # what a tracer creates belongs to that trace
-    key = (Tables, like.dtype, like.device, torch._C._get_dispatch_mode(ModeKey.FAKE))
+    fake_mode = torch_internals.get_dispatch_mode(torch_internals.FAKE_MODE)
+    key = (Tables, like.dtype, like.device, fake_mode)
     tables: Tables = skeleton.cache.get(key) or skeleton.cache.setdefault(
         key, Tables(like.dtype, like.device)
     )

@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from rich.progress import Progress
 
 from torchrbd import sysid
 from torchrbd.api.load import load
-from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
+from torchrbd.cli.options import Choice, FloatingBase, Mimic, Robot, print_table, printable
 from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.extras import require
@@ -27,12 +26,12 @@ from torchrbd.sysid.parameters import values_of
 from torchrbd.sysid.reporting.summary import STATUS_KEY, Summary
 
 
-class AngleUnit(StrEnum):
+class AngleUnit(Choice):
     rad = "rad"
     deg = "deg"
 
 
-class TimeUnit(StrEnum):
+class TimeUnit(Choice):
     s = "s"
     ms = "ms"
     us = "us"

@@ -1,7 +1,7 @@
 """What the commands have in common."""
 
 from collections.abc import Callable
-from enum import StrEnum
+from enum import Enum
 from typing import Annotated, Any
 
 import torch
@@ -15,7 +15,13 @@ from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.model.model import Model
 
 
-class Dtype(StrEnum):
+class Choice(str, Enum):
+    """An option's values, which print as they are typed."""
+
+    __str__ = str.__str__
+
+
+class Dtype(Choice):
     float32 = "float32"
     float64 = "float64"
 
@@ -23,7 +29,7 @@ class Dtype(StrEnum):
         return torch.float32 if self is Dtype.float32 else torch.float64
 
 
-class Algorithm(StrEnum):
+class Algorithm(Choice):
     forward_kinematics = "forward_kinematics"
     jacobian = "jacobian"
     rnea = "rnea"

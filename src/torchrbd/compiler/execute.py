@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch, report
 from torchrbd.compiler.operation import call
@@ -55,7 +56,7 @@ def can_fuse(program: Program, like: Tensor, strict: bool) -> bool:
     device = like.device
     if device.type not in TARGETS:
         reason, expected = f"it has no kernels for the device {device}", True
-    elif torch.compiler.is_exporting() or torch._C._is_tracing():
+    elif torch.compiler.is_exporting() or torch_internals.is_jit_tracing():
         reason, expected = "an exported program could not find its kernels", True
     elif program.listing is None:
         reason, expected = TOO_LARGE, False

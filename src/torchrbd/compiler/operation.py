@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 
+from torchrbd import torch_internals
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch
 from torchrbd.compiler.program import Program
@@ -26,11 +26,11 @@ _parse = cache(ast.literal_eval)
 
 def call(program: Program, strict: bool, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """Run a program under whatever PyTorch is doing."""
-    if any(map(is_legacy_batchedtensor, tensors)):
+    if any(map(torch_internals.is_legacy_batched, tensors)):
         return _call_under_legacy_vmap(program, strict, tensors)
     if not is_tracked(tensors):
         return Fused.forward(program, strict, *tensors)
-    involves_func = is_transformed() or any(map(is_functorch_wrapped_tensor, tensors))
+    involves_func = is_transformed() or any(map(torch_internals.is_transform_tensor, tensors))
     apply: Any = Fused.apply if involves_func else _apply_plainly
     results: Sequence[Tensor] = apply(program, strict, *tensors)
     return results
@@ -110,17 +110,18 @@ def _call_under_legacy_vmap(
     program: Program, strict: bool, tensors: Sequence[Tensor]
 ) -> list[Tensor]:
     """`is_grads_batched=True` and `vectorize=True` use an older vmap, which takes no rule."""
-    level = max(torch._C._vmapmode_increment_nesting() - 1, 1)
-    torch._C._vmapmode_decrement_nesting()
-    dims = [0 if is_legacy_batchedtensor(x) else None for x in tensors]
+    enter, leave = torch_internals.enter_legacy_vmap, torch_internals.leave_legacy_vmap
+    level = max(enter() - 1, 1)
+    leave()
+    dims = [0 if torch_internals.is_legacy_batched(x) else None for x in tensors]
     bare = [
-        x if dim is None else torch._remove_batch_dim(x, level, 1, 0)
+        x if dim is None else torch_internals.remove_batch_dim(x, level, 1, 0)
         for x, dim in zip(tensors, dims, strict=True)
     ]
-    if any(map(is_legacy_batchedtensor, bare)):
+    if any(map(torch_internals.is_legacy_batched, bare)):
         raise BackendError("Batched gradients of autograd do not nest here; use torch.func.vmap.")
     results = call(program, strict, _mapped_first(program, bare, dims))
-    return [torch._add_batch_dim(y, 0, level) for y in results]
+    return [torch_internals.add_batch_dim(y, 0, level) for y in results]
 
 
 def register(program: Program) -> str:

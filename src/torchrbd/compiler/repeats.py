@@ -7,17 +7,16 @@ device, sizes, strides and flags. It overlooks dispatch modes, so watchers are a
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.compiler.runtime.kernel import Kernel, Unavailable
 from torchrbd.compiler.watchers import is_concrete, is_watched
 
 _KEPT = 4
-_guards: Any = torch._C._dynamo.guards
 _address = Tensor.data_ptr
 
 
@@ -35,7 +34,9 @@ class _Launch:
         results: Sequence[Tensor],
     ) -> None:
         self.kernel, self.count, self.rows = kernel, count, rows
-        guard = _guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        guard = torch_internals.TensorGuards(
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
         self.fits: Callable[..., bool] = guard.check
         self.trainable = any(x.requires_grad for x in tensors)
         self.allocators = [_allocator(y) for y in results]
@@ -58,7 +59,7 @@ class Repeats:
         """Keep a launch, unless something watched it or an argument had to be copied for it."""
         if not is_concrete(tensors) or is_watched():
             return
-        if hasattr(_guards, "TensorGuards") and rows[::2] == [*map(_address, (*tensors, *results))]:
+        if torch_internals.TensorGuards and rows[::2] == [*map(_address, (*tensors, *results))]:
             launch = _Launch(kernel, count, rows, tensors, results)
             if launch.fits(*tensors):  # the guard never accepts one tensor in two places
                 self._launches = (launch, *self._launches[: _KEPT - 1])
@@ -72,7 +73,7 @@ class Repeats:
             return None
         if is_watched() or (launch.trainable and torch.is_grad_enabled()):
             return None
-        results, rows = [*map(call, launch.allocators)], launch.rows.copy()
+        results, rows = [allocate() for allocate in launch.allocators], launch.rows.copy()
         rows[::2] = addresses = [*map(_address, (*tensors, *results))]
         if not all(addresses):  # as after a storage has been freed
             return None
@@ -85,6 +86,6 @@ class Repeats:
 
 
 def _allocator(like: Tensor) -> Callable[[], Tensor]:
-    if like.is_cpu and hasattr(_guards, "_empty_strided_cpu"):
-        return partial(_guards._empty_strided_cpu, tuple(like.shape), like.stride(), like.dtype)
+    if like.is_cpu and (empty := torch_internals.empty_strided_cpu):
+        return partial(empty, tuple(like.shape), like.stride(), like.dtype)
     return partial(torch.empty, like.shape, dtype=like.dtype, device=like.device)

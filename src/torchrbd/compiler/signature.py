@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.watchers import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -81,9 +82,9 @@ class Signature:
 
 def as_rows(x: Tensor, batch: Shape, shape: Shape) -> tuple[Tensor, int]:
     """`x` as equally spaced, packed rows, and their stride in elements. Copies if it must."""
-    if x._is_zerotensor():
+    if torch_internals.is_zero_tensor(x):
         return torch.zeros(shape, dtype=x.dtype, device=x.device), 0
-    if x.numel() and not x.untyped_storage().nbytes():
+    if x.numel() and not (x.untyped_storage().nbytes() and x.data_ptr()):
         raise ArgumentError("A tensor's storage has been freed.")
     if x.shape == shape and x.is_contiguous() and not x.is_neg():
         return x, 0

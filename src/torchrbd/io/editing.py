@@ -9,7 +9,7 @@ from torchrbd.io.markup import Element
 
 _MARKUP = re.compile(
     r"<!\[CDATA\[.*?\]\]>|<!--.*?-->|<\?.*?\?>|<![^>]*>"
-    r"""|(?P<end></[^>]*>)|(?P<start><(?:[^>"']++|"[^"]*"|'[^']*')*+>)""",
+    r"""|(?P<end></[^>]*>)|(?P<start><[^>"']*(?:(?:"[^"]*"|'[^']*')[^>"']*)*>)""",
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")

@@ -11,7 +11,7 @@ MAX_MAGNITUDE = 1e30
 
 # Stricter than float(), which also takes "1_0" and the digits of other scripts.
 _NUMBER = re.compile(
-    r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE
+    r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE
 )
 _COMMA_BETWEEN_DIGITS = re.compile(r"\d,\d")
 

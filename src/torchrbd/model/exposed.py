@@ -6,6 +6,7 @@ from collections.abc import Container
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.errors import ArgumentError
 from torchrbd.model.skeleton import Skeleton
 
@@ -32,15 +33,20 @@ class Exposed:
     def check(self, replaced: Container[str]) -> None:
         """Raise if a constant that is in use was edited, and show its true value again."""
         for name in self._shown:
-            with torch._C.DisableTorchFunction():  # to a tracer, this is no use of the tensor
-                edited = self.tensors[name]._version or self.tensors[name].requires_grad
-            if edited and name not in replaced:
+            if name not in replaced and self._is_edited(name):
                 self.tensors[name] = self._copy(name)
                 raise ArgumentError(
                     f"model.{name} was changed in place, but a model is immutable and has kept its "
                     f"own values. Change a copy, model.{name}.clone(), and pass parameters to "
                     "model.replace()."
                 )
+
+    def _is_edited(self, name: str) -> bool:
+        shown = self.tensors[name]
+        with torch_internals.without_torch_function():  # to a tracer, this is no use of the tensor
+            if shown.requires_grad or (edits := torch_internals.version_of(shown)):
+                return True
+            return edits is None and shown.numpy().tobytes() != self._arrays[name].tobytes()
 
     def _copy(self, name: str) -> Tensor:
         with torch.inference_mode(False):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchrbd import torch_internals
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.model.description import Description
 from torchrbd.model.exposed import Exposed
@@ -203,12 +203,8 @@ def _batch_shape(batch: tuple[Any, ...]) -> tuple[int, ...]:
     return shape
 
 
-def _flatten(model: Model) -> tuple[list[Tensor], Any]:
-    return list(model._replaced.values()), (model._skeleton, model._exposed, tuple(model._replaced))
-
-
-def _flatten_with_keys(model: Model) -> tuple[list[tuple[Any, Tensor]], Any]:
-    return [(pytree.GetAttrKey(k), v) for k, v in model._replaced.items()], _flatten(model)[1]
+def _flatten(model: Model) -> tuple[dict[str, Tensor], Any]:
+    return model._replaced, (model._skeleton, model._exposed, tuple(model._replaced))
 
 
 def _unflatten(leaves: Iterable[Tensor], context: Any) -> Model:
@@ -216,4 +212,4 @@ def _unflatten(leaves: Iterable[Tensor], context: Any) -> Model:
     return Model(skeleton, exposed, dict(zip(names, leaves, strict=True)))
 
 
-pytree.register_pytree_node(Model, _flatten, _unflatten, flatten_with_keys_fn=_flatten_with_keys)
+torch_internals.register_pytree(Model, _flatten, _unflatten)

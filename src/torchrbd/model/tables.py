@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.model.tree import Index
 from torchrbd.spatial.inertia import Inertia
 from torchrbd.spatial.pose import Pose
@@ -63,7 +64,7 @@ class Tables:
         key = (array.tobytes(), array.shape, dtype)
         if key not in self._known:
             # It outlives this call, so no inference mode or torch.func transform may mark it.
-            with torch.inference_mode(False), torch._C._DisableFuncTorch():
+            with torch.inference_mode(False), torch_internals.outside_transforms():
                 on_host = torch.tensor(np.ascontiguousarray(array), dtype=dtype, device="cpu")
                 self._known[key] = on_host.to(self.device)
         return self._known[key]

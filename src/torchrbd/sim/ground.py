@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
 from torchrbd.api.fusion.holder import ScalarHolder
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -101,13 +101,9 @@ def checked_scalar(name: str, value: object) -> float | Tensor:
     return number
 
 
-def _flatten(ground: Ground) -> tuple[list[Tensor], Any]:
+def _flatten(ground: Ground) -> tuple[dict[str, Tensor], Any]:
     context = (ground._frames, tuple(ground._plain.items()), tuple(ground._replaced))
-    return list(ground._replaced.values()), context
-
-
-def _flatten_with_keys(ground: Ground) -> tuple[list[tuple[Any, Tensor]], Any]:
-    return [(pytree.GetAttrKey(k), v) for k, v in ground._replaced.items()], _flatten(ground)[1]
+    return ground._replaced, context
 
 
 def _unflatten(leaves: Iterable[Tensor], context: Any) -> Ground:
@@ -117,4 +113,4 @@ def _unflatten(leaves: Iterable[Tensor], context: Any) -> Ground:
     return ground
 
 
-pytree.register_pytree_node(Ground, _flatten, _unflatten, flatten_with_keys_fn=_flatten_with_keys)
+torch_internals.register_pytree(Ground, _flatten, _unflatten)

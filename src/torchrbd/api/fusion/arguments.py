@@ -1,14 +1,14 @@
 """The arguments of a fused function, split into tensors and everything else."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.watchers import is_concrete
@@ -42,7 +42,7 @@ class _GivenModel(NamedTuple):
 class Structure(NamedTuple):
     """All that a trace depends on. It holds no tensor argument's memory."""
 
-    tree: pytree.TreeSpec
+    tree: Any
     leaves: tuple[Any, ...]
     inputs: tuple[Input, ...]
 
@@ -74,7 +74,7 @@ class Structure(NamedTuple):
                 leaves.append(Model(leaf.bare._skeleton, leaf.bare._exposed, replaced))
             else:
                 leaves.append(next(supply) if leaf is _Given else leaf)
-        args, kwargs = pytree.tree_unflatten(leaves, self.tree)
+        args, kwargs = torch_internals.tree_unflatten(leaves, self.tree)
         return args, kwargs
 
 
@@ -82,7 +82,7 @@ class Arguments:
     """`tensors` have any mapped dimension first. Models' parameters take the others' dtype."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_dims: Any) -> None:
-        values, tree = pytree.tree_flatten((args, kwargs), is_leaf=_is_model)
+        values, tree = torch_internals.tree_flatten((args, kwargs), is_leaf=_is_model)
         dims = _dims_of_leaves(args, in_dims)
         dims += [None] * (len(values) - len(dims))
         self.tensors: list[Tensor] = []
@@ -177,7 +177,7 @@ def _is_model(value: object) -> bool:
 
 def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
     if dims is None or isinstance(dims, int):
-        return [dims] * len(pytree.tree_leaves(value, is_leaf=_is_model))
+        return [dims] * len(torch_internals.tree_leaves(value, is_leaf=_is_model))
     if isinstance(dims, dict) and isinstance(value, dict) and dims.keys() == value.keys():
         return [dim for key in value for dim in _dims_of_leaves(value[key], dims[key])]
     if (
@@ -198,7 +198,6 @@ def _leaf_key(leaf: Any) -> object:
     return (type(leaf), leaf) if isinstance(leaf, _CONSTANTS) else id(leaf)
 
 
-def _tree_key(tree: pytree.TreeSpec) -> Hashable:
-    children: Sequence[pytree.TreeSpec] = tree.children()
+def _tree_key(tree: Any) -> Hashable:
     context = tuple(tree.context) if isinstance(tree.context, list) else tree.context
-    return tree.type, context, tuple(map(_tree_key, children))
+    return tree.type, context, tuple(map(_tree_key, torch_internals.children_of(tree)))

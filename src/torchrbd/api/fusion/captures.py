@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.api.fusion.holder import ScalarHolder
 from torchrbd.api.fusion.parts import MISSING, SCALARS, Ran, Read, absences_of, parts_of
 from torchrbd.api.fusion.witness import Witness
@@ -94,10 +95,16 @@ class Captures:
         """Make `read` fail once the values of a tensor change."""
         place, copy = self.place_of(tensor), tensor.clone()
         # Comparing values would wait for a GPU, so there the version counter has to do.
-        version = None if tensor.is_cpu or tensor.is_inference() else tensor._version
+        version = (
+            None if tensor.is_cpu or tensor.is_inference() else torch_internals.version_of(tensor)
+        )
 
         def holds(value: Any, _: list[Any]) -> bool:
-            if version is not None and value is tensor and value._version == version:
+            if (
+                version is not None
+                and value is tensor
+                and torch_internals.version_of(value) == version
+            ):
                 return True
             return (
                 isinstance(value, Tensor)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from torchrbd import torch_internals
 from torchrbd.api.backend import backend, current_backend
 from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
@@ -76,7 +76,9 @@ class FusedFunction:
         if not arguments.is_numpy:
             return self.__fusion.run(arguments)
         with torch.no_grad():
-            return tree_map_only(Tensor, lambda y: y.numpy(), self.__fusion.run(arguments))
+            return torch_internals.tree_map_only(
+                Tensor, lambda y: y.numpy(), self.__fusion.run(arguments)
+            )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -124,7 +126,7 @@ class _Fusion:
             results = vmapped(
                 self._function, arguments.structure, arguments.tensors, mapped, checked
             )
-        return tree_map_only(
+        return torch_internals.tree_map_only(
             Tensor, lambda y: y.clone(memory_format=torch.contiguous_format), results
         )
 

@@ -16,13 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.api.fusion.holder import ScalarHolder
 from torchrbd.api.fusion.libraries import is_library_code, is_python_code
 from torchrbd.model.model import Model
 
 SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
-_MODULE_PARTS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
-_GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 MISSING = object()
 
 Read = Callable[[Any], Any]
@@ -44,7 +43,7 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
         yield "", lambda proxy: proxy.__repr__.__self__
         return
     if isinstance(value, weakref.ref):
-        yield "", operator.call
+        yield "", lambda reference: reference()
         return
     if isinstance(value, Ran):
         names |= set(value.__code__.co_names)
@@ -68,11 +67,11 @@ def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
             yield f".{name}", functools.partial(_attribute, name)
     elif _has_users_attributes(value):
         is_module = isinstance(value, torch.nn.Module)
-        for name in sorted(names | _MODULE_PARTS if is_module else names):
+        for name in sorted(names | torch_internals.module_state() if is_module else names):
             part = _stored(name, value)
             if _is_slot(name, value) if part is MISSING else not _is_builtin_member(part):
                 yield f".{name}", functools.partial(_stored, name)
-        for name in _GLOBAL_HOOKS if is_module else ():
+        for name in torch_internals.GLOBAL_MODULE_HOOKS if is_module else ():
             yield f".{name}", functools.partial(_global_hooks, name)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchrbd import torch_internals
 from torchrbd.api.backend import backend
 from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.captures import Captures
@@ -76,7 +76,7 @@ class Traced:
             y if dtype is None else y.to(dtype)
             for y, dtype in zip(tensors, self._casts, strict=True)
         ]
-        return pytree.tree_unflatten(leaves, self._result_tree)
+        return torch_internals.tree_unflatten(leaves, self._result_tree)
 
     def _trace(self, recording: ForeignRecording) -> Listing:
         args, kwargs = self._structure.rebuild(
@@ -86,7 +86,9 @@ class Traced:
         for constant in self._structure.model_constants():
             recording.fold(constant)
         with recording.tracing(), self.witness.observing():
-            leaves, self._result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
+            leaves, self._result_tree = torch_internals.tree_flatten(
+                self._function(*args, **kwargs)
+            )
         if not leaves or not all(isinstance(y, Tensor) for y in leaves):
             kinds = ", ".join(type(y).__name__ for y in leaves) or "nothing"
             raise TraceError(
@@ -122,7 +124,7 @@ class Traced:
             results = vmapped(self._function, self._structure, rows, [True] * len(rows), swap)
         return [
             y.to(tensors[0].dtype).reshape((*batch, *y.shape[1:]))
-            for y in pytree.tree_leaves(results)
+            for y in torch_internals.tree_leaves(results)
         ]
 
     def _remember(self, tensors: Sequence[Tensor]) -> None:

@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from torchrbd.compat.bard.data import Data
 from torchrbd.compat.bard.tree import Node, read_tree

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Values
 from torchrbd.compat.pinocchio.fields import FIELDS, of_frame

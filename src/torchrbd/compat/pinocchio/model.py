@@ -2,11 +2,12 @@
 
 import copy
 import operator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Values, shaped
 from torchrbd.compat.pinocchio.enums import FrameType

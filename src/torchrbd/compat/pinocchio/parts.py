@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Values, blocks, hat, lift
 from torchrbd.compat.pinocchio.enums import FrameType

@@ -1,10 +1,11 @@
 """Rigid transforms."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
 from torchrbd.compat.pinocchio.generator import RANDOM

@@ -1,9 +1,10 @@
 """What `SE3`, `Motion` and `Force` share: one array, which may be an entry of a `Data`."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Values, lift, shaped
 from torchrbd.compat.uncovered import StandIn, not_covered

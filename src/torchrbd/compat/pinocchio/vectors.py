@@ -1,10 +1,11 @@
 """Spatial motions and forces `(..., 6)`, linear part first."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
 from torchrbd.compat.pinocchio.generator import RANDOM

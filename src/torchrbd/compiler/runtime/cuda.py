@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simt import MAX_BLOCK, access_width, ptx_target, simt_module
 from torchrbd.compiler.graph import Listing
@@ -27,7 +28,7 @@ def load_driver() -> Any:
 
 
 def current_stream(index: int) -> int:
-    return torch._C._cuda_getCurrentRawStream(index)
+    return torch_internals.current_cuda_stream(index)
 
 
 def is_capturing() -> bool:

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import torch
+from torchrbd import torch_internals
 
 _FORKED_WITHOUT_EXEC = 0x40
 _PAUSE_SOFT = 1
@@ -27,7 +27,7 @@ def _was_forked() -> bool:
 def _find_openmp() -> ctypes.CDLL | None:
     """A handle that reaches the OpenMP runtime that PyTorch is linked against."""
     try:
-        library = ctypes.CDLL(torch._C.__file__)
+        library = ctypes.CDLL(torch_internals.extension_file)
         library.GOMP_parallel.argtypes = (
             ctypes.c_void_p,
             ctypes.c_void_p,

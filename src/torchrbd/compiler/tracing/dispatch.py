@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._mode_utils import no_dispatch
 
+from torchrbd import torch_internals
 from torchrbd.compiler.tracing import elementwise
 from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
@@ -32,9 +32,15 @@ _NO_OVERFLOW = "a kernel's integers do not wrap around as narrow ones do; use .l
 _INDEX_ARGUMENTS = ("index", "indices")
 
 
+def name_of(func: Any) -> tuple[str, str]:
+    """An ATen operation's name and overload, such as `("add", "Tensor")`."""
+    name, _, overload = func.__name__.partition(".")
+    return name, overload
+
+
 def record(recording: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run one ATen operation symbolically."""
-    name = func._opname
+    name, overload = name_of(func)
     if "out" in kwargs:
         raise Unsupported("out= has no rule")
     if not name.endswith("_") or name.startswith("__"):
@@ -44,15 +50,13 @@ def record(recording: Recording, func: Any, args: Sequence[Any], kwargs: dict[st
         raise Unsupported("it writes a traced value into a constant tensor")
     if torch.Tag.inplace_view in func.tags:
         func(target.ids, *args[1:], **kwargs)
-        with no_dispatch():
+        with torch_internals.without_dispatch():
             return func(*args, **kwargs)
     if name in ("copy_", "fill_", "zero_"):
         value = _convert(recording, args[1] if len(args) > 1 else 0.0, target.dtype)
     else:
         packet = getattr(torch.ops.aten, name[:-1], None)
-        value = _functional(
-            recording, name[:-1], getattr(packet, func._overloadname, func), args, kwargs
-        )
+        value = _functional(recording, name[:-1], getattr(packet, overload, func), args, kwargs)
         if not torch.can_cast(value.dtype, target.dtype):
             raise Unsupported(f"its {value.dtype} result cannot be stored in a {target.dtype}")
     target.ids.copy_(value.ids.clone())
@@ -155,7 +159,8 @@ def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
             else torch.from_numpy(r.nodes(value))
         )
 
-    if func._opname == "index_put":
+    name, overload = name_of(func)
+    if name == "index_put":
         if any(args[3:]) or kwargs.get("accumulate"):
             raise Unsupported("accumulate=True has no rule; use index_add")
         if _is_masked_fill(args[1], args[2]):
@@ -163,7 +168,7 @@ def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
             return torch.where(
                 mask.reshape(*mask.shape, *[1] * (args[0].dim() - mask.dim())), args[2], args[0]
             )
-    if func._overloadname == "dtype":
+    if overload == "dtype":
         raise Unsupported("it reinterprets bits")
     result = func(*map(unwrap, args, _index_flags(func)), **kwargs)
     dtype = data[0].dtype if len(data) == 1 else _kind(r, data)
@@ -233,4 +238,5 @@ def _check_keywords(rule: Rule, kwargs: dict[str, Any]) -> None:
 
 @cache
 def _index_flags(func: Any) -> list[bool]:
-    return [a.name in _INDEX_ARGUMENTS and "Tensor" in str(a.type) for a in func._schema.arguments]
+    arguments = torch_internals.schema_of(func).arguments
+    return [a.name in _INDEX_ARGUMENTS and "Tensor" in str(a.type) for a in arguments]

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torchrbd.compiler.tracing.dispatch import record
+from torchrbd import torch_internals
+from torchrbd.compiler.tracing.dispatch import name_of, record
 from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Unsupported, each
@@ -75,8 +74,9 @@ class ForeignRecording(Recording):
     @contextmanager
     def tracing(self) -> Iterator[None]:
         """Record all that PyTorch does on this thread."""
+        dispatch = torch_internals.dispatch_mode(partial(_dispatch, self))
         try:
-            with self.active(), Swapping(self.adopt, _check_call), _Dispatch(self):
+            with self.active(), Swapping(self.adopt, _check_call), dispatch:
                 yield
         except Unsupported as error:
             raise TraceError(_explain(error, error.operation, str(error))) from None
@@ -100,7 +100,7 @@ class Swapping(TorchFunctionMode):
         self._swap, self._run = swap, run
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(Tensor, self._swap, (args, kwargs or {}))
+        args, kwargs = torch_internals.tree_map_only(Tensor, self._swap, (args, kwargs or {}))
         return self._run(func, args, kwargs)
 
 
@@ -112,12 +112,12 @@ def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
         if (
             name in _USE_AUTOGRAD
             or kwargs.get("requires_grad")
-            or torch._C._are_functorch_transforms_active()
+            or torch_internals.is_in_transform()
         ):
             raise Unsupported(
                 "autograd and torch.func work on a fused function, but not inside one"
             )
-        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        if not torch_internals.is_forward_grad_enabled() and not torch.is_inference_mode_enabled():
             raise Unsupported(
                 "it is inside an autograd.Function, whose backward a kernel would miss"
             )
@@ -127,43 +127,37 @@ def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
         raise
 
 
-class _Dispatch(TorchDispatchMode):
-    def __init__(self, recording: ForeignRecording) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._recording = recording
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise PyTorch imports Dynamo, which takes seconds
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recording, kwargs = self._recording, kwargs or {}
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            raise Unsupported("it is random; draw the numbers outside and pass them in")
-        with torch._C.DisableTorchFunction():
-            if func is torch.ops.aten.lift_fresh.default:
-                return recording.constant(args[0])
-            if not any(isinstance(x, Tensor) for x in tree_leaves((args, kwargs))):
-                made = func(
-                    *args,
-                    **kwargs | {"device": torch.device("cpu")} if "device" in kwargs else kwargs,
-                )
-                return tree_map_only(
-                    Tensor,
-                    lambda x: recording.constant(x.zero_() if "empty" in func._opname else x),
-                    made,
-                )
-            args, kwargs = tree_map_only(Tensor, recording.adopt, (args, kwargs))
-            if any(isinstance(x, Tensor) and x.requires_grad for x in tree_leaves(args)):
-                raise Unsupported("autograd works on a fused function, but not inside one")
-            if torch.is_grad_enabled():
-                return record(recording, func, args, kwargs)
-            return _without_gradient(recording, func, args, kwargs)
+def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if torch.Tag.nondeterministic_seeded in func.tags:
+        raise Unsupported("it is random; draw the numbers outside and pass them in")
+    with torch_internals.without_torch_function():
+        if func is torch.ops.aten.lift_fresh.default:
+            return recording.constant(args[0])
+        if not any(isinstance(x, Tensor) for x in torch_internals.tree_leaves((args, kwargs))):
+            made = func(
+                *args, **kwargs | {"device": torch.device("cpu")} if "device" in kwargs else kwargs
+            )
+            is_empty = "empty" in name_of(func)[0]
+            return torch_internals.tree_map_only(
+                Tensor, lambda x: recording.constant(x.zero_() if is_empty else x), made
+            )
+        args, kwargs = torch_internals.tree_map_only(Tensor, recording.adopt, (args, kwargs))
+        if any(
+            isinstance(x, Tensor) and x.requires_grad for x in torch_internals.tree_leaves(args)
+        ):
+            raise Unsupported("autograd works on a fused function, but not inside one")
+        if torch.is_grad_enabled():
+            return record(recording, func, args, kwargs)
+        return _without_gradient(recording, func, args, kwargs)
 
 
 def _without_gradient(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
-    if not func._schema.is_mutable or not isinstance(target := args[0], Symbolic):
-        return tree_map_only(Symbolic, recording.detached, record(recording, func, args, kwargs))
+    if not torch_internals.schema_of(func).is_mutable or not isinstance(
+        target := args[0], Symbolic
+    ):
+        return torch_internals.tree_map_only(
+            Symbolic, recording.detached, record(recording, func, args, kwargs)
+        )
     # A write that autograd does not see changes the value, and leaves the gradient as it was.
     before = recording.nodes(target).copy()
     record(recording, func, args, kwargs)

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
+from torchrbd import torch_internals
 from torchrbd.compiler.graph import Graph
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
 
@@ -54,7 +54,7 @@ class Recording:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Let the tracer itself use PyTorch, unseen by the modes that record."""
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+        with torch_internals.without_torch_function(), torch_internals.without_dispatch_modes():
             yield
 
     def adopt(self, tensor: Tensor) -> Tensor:
@@ -88,13 +88,11 @@ class Symbolic(Tensor):
 
     @staticmethod
     def __new__(cls, recording: Recording, ids: Tensor, dtype: torch.dtype) -> "Symbolic":
-        self = Tensor._make_wrapper_subclass(
+        self: Symbolic = torch_internals.make_wrapper_subclass(
             cls, ids.shape, ids.stride(), ids.storage_offset(), dtype=dtype, device=ids.device
         )
         self.recording, self.ids = recording, ids
         return self
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
