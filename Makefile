@@ -1,7 +1,9 @@
-# Every target creates .venv by itself. Only Python 3.11+ and make are needed.
+# Every target creates .venv by itself. Only Python 3.10+ and make are needed.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+ON_THE_STAND_IN := CUDA_VISIBLE_DEVICES=
 # The folder with the five robots of the bard paper, for the benchmarks: see docs/performance.md.
 ROBOTS ?=
 
@@ -12,7 +14,8 @@ demo: .venv/.base
 	$(BIN)/torchrbd bench spined_quadruped
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
+	$(ON_THE_STAND_IN) $(BIN)/python $(PYTEST) tests/gpu
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -52,4 +55,4 @@ test-gpu:
 	$(INSTALL) --requirement benchmarks/requirements.txt
 	touch $@
 
-include isaaclab.mk
+include environments.mk isaaclab.mk

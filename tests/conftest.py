@@ -8,6 +8,7 @@ import torch
 import torchrbd as rbd
 
 pytest.register_assert_rewrite("support")
+collect_ignore = ["gpu"]  # its stand-in device needs a process of its own
 
 
 def pytest_configure(config):

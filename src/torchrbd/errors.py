@@ -40,6 +40,14 @@ class BackendError(Error, RuntimeError):
     """The fused backend was demanded where it cannot run."""
 
 
+class Unavailable(BackendError):
+    """A kernel cannot be built or run, or is not to be trusted. The torch backend can stand in."""
+
+
+class OutOfDeviceMemory(Unavailable):
+    """The GPU's driver found no memory this time."""
+
+
 class MissingExtraError(Error, ImportError):
     """A feature needs an optional package that is not installed."""
 

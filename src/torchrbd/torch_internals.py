@@ -24,13 +24,21 @@ def _assume_so(*_: object) -> bool:
     return True
 
 
+def _seems_legacy_batched(x: Tensor) -> bool:
+    try:
+        x.untyped_storage()
+    except RuntimeError:
+        return not __getattr__("is_transform_tensor")(x)
+    return False
+
+
 _NAMES: dict[str, tuple[str, Any]] = {
     # What is watching a call.
     "any_requires_grad": (
         "torch._C:_any_requires_grad",
         lambda *tensors: any(x.requires_grad for x in tensors),
     ),
-    "is_jit_tracing": ("torch._C:_is_tracing", torch.jit.is_tracing),
+    "is_jit_tracing": ("torch._C:_is_tracing", torch.jit.is_tracing),  # type: ignore[attr-defined]
     "dispatch_mode_count": ("torch._C:_len_torch_dispatch_stack", _assume_so),
     "is_dispatch_key_included": ("torch._C:_dispatch_tls_is_dispatch_key_included", _assume_so),
     "PRE_DISPATCH": ("torch._C:DispatchKey.PreDispatch", None),
@@ -51,7 +59,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
         lambda index: torch.cuda.current_stream(index).cuda_stream,
     ),
     # The older vmap, behind `is_grads_batched=True`.
-    "is_legacy_batched": ("torch._C:_functorch.is_legacy_batchedtensor", lambda x: False),
+    "is_legacy_batched": ("torch._C:_functorch.is_legacy_batchedtensor", _seems_legacy_batched),
     "enter_legacy_vmap": ("torch._C:_vmapmode_increment_nesting", _REQUIRED),
     "leave_legacy_vmap": ("torch._C:_vmapmode_decrement_nesting", _REQUIRED),
     "add_batch_dim": ("torch:_add_batch_dim", _REQUIRED),
@@ -129,11 +137,13 @@ def schema_of(operation: Any) -> Any:
 
 def children_of(tree: Any) -> Sequence[Any]:
     """The subtrees of a pytree's structure."""
-    for read in (lambda: tree.children(), lambda: tree.children_specs):
-        with suppress(AttributeError):
-            subtrees: Sequence[Any] = read()
-            return subtrees
-    raise _refusal("torch.utils._pytree:TreeSpec.children")
+    try:
+        subtrees: Sequence[Any] = (
+            tree.children() if hasattr(tree, "children") else tree.children_specs
+        )
+    except AttributeError:
+        raise _refusal("torch.utils._pytree:TreeSpec.children") from None
+    return subtrees
 
 
 def register_pytree(

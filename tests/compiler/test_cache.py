@@ -33,7 +33,7 @@ def test_the_key_covers_graph_dtype_target_llvm_and_source(monkeypatch):
     doubles(factor=3), doubles(bits=64), doubles(vector_bits=1024)
     monkeypatch.setattr(llvm, "host", lambda: host._replace(cpu="generic"))
     doubles()
-    monkeypatch.setattr(llvm, "VERSION", (99, 0, 0))
+    monkeypatch.setattr(llvm, "version", lambda: (99, 0, 0))
     doubles()
     monkeypatch.setattr(cache, "_COMPILER_SOURCE", "edited")
     doubles()

@@ -16,9 +16,9 @@ from support.robots import BRANCHED, random_urdf
 @pytest.mark.parametrize("use_openmp", [True, False])
 def test_large_batches_use_pytorchs_thread_count_and_small_ones_the_caller(use_openmp, monkeypatch):
     if not use_openmp:
-        monkeypatch.setattr(threads, "_openmp", None)
+        monkeypatch.setattr(threads, "_forked", True)
     elif sys.platform == "linux":
-        assert threads._openmp is not None
+        assert threads._find_openmp() and not threads._forked
     model, parallel = rbd.load(BRANCHED), count_calls(monkeypatch, cpu, "run_on_threads")
     state = random_state(model, 5003)
     alone = rbd.rnea(model, *state)
@@ -50,7 +50,7 @@ def work(model, q):
     import torchrbd as rbd
     from torchrbd.compiler.runtime import threads
     torch.set_num_threads(2)
-    assert (threads._openmp is None) == (sys.argv[1] != "spawn")
+    assert threads._forked == (sys.argv[1] != "spawn")
     if model is None:
         return rbd.crba(rbd.load("arm7"), q).numpy()
     rbd.jacobian(model, q.T.contiguous().T)  # a new kernel, after a copy on PyTorch's threads

@@ -3,7 +3,9 @@
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -84,6 +86,26 @@ def test_refresh_updates_the_same_model_in_any_mode(floating):
     assert bound.model is model
     assert_matches(model.mass.sum(1), robot.truth["body_mass"].sum(1), FLOAT32)
     assert_agrees(bound, robot)
+
+
+@pytest.mark.parametrize("version", ["newton", "physx", "ovphysx", "2.x"])
+def test_gravity_is_the_scenes_own_also_where_it_is_zero(version, monkeypatch):
+    robot = StandIn(ROBOT, version=version)
+    module = SimpleNamespace(OvPhysxManager=robot.scene)
+    monkeypatch.setitem(sys.modules, "isaaclab_ov.physics.ovphysx_manager", module)
+    bound = bind(ROBOT, robot)
+    for gravity in ([0, 0, 0], [0, 1, -1.62]):
+        robot.gravity = np.array(gravity)
+        robot.randomise()
+        bound.refresh()
+        assert torch.equal(bound.model.gravity, torch.tensor([gravity] * 3, dtype=torch.float32))
+        assert_agrees(bound, robot)
+
+
+def test_without_its_scene_gravity_has_the_models_strength():
+    robot = StandIn(ROBOT, version="physx")
+    del robot.data._physics_sim_view
+    assert_matches(bind(ROBOT, robot).model.gravity, 9.81 * robot.truth["GRAVITY_VEC_W"], FLOAT32)
 
 
 def test_the_files_parameters_can_be_kept():

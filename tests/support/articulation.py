@@ -19,12 +19,14 @@ def _tensor(values):
 class StandIn:
     """Fixed joints are merged, and joints are in reverse order. `truth` has what Isaac Lab reports.
 
-    `version` is "newton" or "physx" for 3.0, or "2.x".
+    `version` is "newton", "physx" or "ovphysx" for 3.0, or "2.x".
     """
 
-    def __init__(self, urdf, floating=True, version="newton", environments=3):
+    def __init__(self, urdf, floating=True, version="newton", environments=3, device="cpu"):
         self.is_fixed_base, self.is_initialized = not floating, True
         self._urdf, self._version, self._count = urdf, version, environments
+        self.device, self.gravity = device, GRAVITY
+        self.scene = SimpleNamespace(get_gravity=lambda: tuple(self.gravity))
         self._rng = np.random.default_rng(0)
         model, self._first = self._model(), 1 + floating
         self.joint_names = list(model.names[self._first :])[::-1]
@@ -34,6 +36,8 @@ class StandIn:
         self._joints = [self._first - 1, *map(model.getJointId, self.joint_names)]
         self.body_names = [carried[joint] for joint in self._joints]
         self.data = SimpleNamespace()
+        if version in ("physx", "2.x"):
+            self.data._physics_sim_view = self.scene
         self.randomise()
 
     def _model(self):
@@ -43,7 +47,10 @@ class StandIn:
     def randomise(self, spread=1.0, distance=1.0):
         """New parameters, and a new state with joints within `spread` of zero."""
         rows = [self._environment(spread, distance) for _ in range(self._count)]
-        self.truth = truth = {name: _tensor([row[name] for row in rows]) for name in rows[0]}
+        truth = {name: _tensor([row[name] for row in rows]).to(self.device) for name in rows[0]}
+        self.truth = truth
+        if self._version == "ovphysx" and not self.gravity.any():
+            truth["GRAVITY_VEC_W"][:, 2] = -1
         if self._version != "newton":
             truth["GRAVITY_VEC_W"] = torch.nn.functional.normalize(truth["GRAVITY_VEC_W"])
         if self._version == "2.x":
@@ -60,9 +67,11 @@ class StandIn:
             state = [truth[f"{part}_link_pose_w"][..., w_first], truth[f"{part}_link_vel_w"]]
             setattr(self.data, f"{part}_link_state_w", torch.cat(state, -1))
         self.root_physx_view = SimpleNamespace(
-            get_masses=lambda: truth["body_mass"],
-            get_coms=lambda: torch.nn.functional.pad(truth["body_com_pos_b"], (0, 4), value=0.5),
-            get_inertias=lambda: truth["body_inertia"],
+            get_masses=lambda: truth["body_mass"].cpu(),
+            get_coms=lambda: torch.nn.functional.pad(
+                truth["body_com_pos_b"].cpu(), (0, 4), value=0.5
+            ),
+            get_inertias=lambda: truth["body_inertia"].cpu(),
         )
 
     def _environment(self, spread, distance):
@@ -76,8 +85,7 @@ class StandIn:
         root_pose = np.r_[rng.normal(size=3) * distance, turn / np.linalg.norm(turn)]
         root = pin.XYZQUATToSE3(root_pose)
         world = pin.SE3.Identity() if floating else root
-        gravity = GRAVITY * (1 if self._version == "newton" else 9.81 / np.linalg.norm(GRAVITY))
-        model.gravity.linear = world.rotation.T @ gravity
+        model.gravity.linear = world.rotation.T @ self.gravity
 
         angles = rng.uniform(-spread, spread, len(self.joint_names))
         q = np.r_[root_pose[: 7 * floating], angles[::-1]]
@@ -111,7 +119,7 @@ class StandIn:
             "body_mass": [inertia.mass for inertia in inertias],
             "body_com_pos_b": [inertia.lever.copy() for inertia in inertias],
             "body_inertia": [inertia.inertia.flatten() for inertia in inertias],
-            "GRAVITY_VEC_W": gravity,
+            "GRAVITY_VEC_W": self.gravity,
             "body_link_jacobian_w": at_link[not floating :],
             "body_com_jacobian_w": at_com[not floating :],
             "mass_matrix": mass_matrix,

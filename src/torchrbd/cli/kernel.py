@@ -72,4 +72,4 @@ def assembly_of(program: Program, bits: int, target: str) -> str:
         return llvm.assembly(
             simd_module(listing, widths, bits, llvm.host().vector_bits), llvm.host()
         )
-    return llvm.assembly(simt_module(listing, widths, bits, wide=True), ptx_target(int(target[3:])))
+    return llvm.assembly(simt_module(listing, widths, bits), ptx_target(int(target[3:])))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
+from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch import launch, report
 from torchrbd.compiler.operation import call
@@ -52,11 +53,22 @@ def execute(
     return results if out is None else _copied(results[0], out)
 
 
+def has_kernels(name: str, device: torch.device, strict: bool) -> bool:
+    """Whether any kernel can run on a device, with the packages that are installed."""
+    if device.type not in TARGETS:
+        if strict:
+            report(name, f"it has no kernels for the device {device}", strict)
+        return False
+    if reason := llvm.obstacle() or torch_internals.lack_of(*torch_internals.TRACER):
+        report(name, reason, strict)
+    return not reason
+
+
 def can_fuse(program: Program, like: Tensor, strict: bool) -> bool:
     device = like.device
-    if device.type not in TARGETS:
-        reason, expected = f"it has no kernels for the device {device}", True
-    elif torch.compiler.is_exporting() or torch_internals.is_jit_tracing():
+    if not has_kernels(program.name, device, strict):
+        return False
+    if torch.compiler.is_exporting() or torch_internals.is_jit_tracing():
         reason, expected = "an exported program could not find its kernels", True
     elif program.listing is None:
         reason, expected = TOO_LARGE, False
@@ -65,7 +77,7 @@ def can_fuse(program: Program, like: Tensor, strict: bool) -> bool:
     else:
         return True
     if strict or not expected:
-        report(program, reason, strict)
+        report(program.name, reason, strict)
     return False
 
 

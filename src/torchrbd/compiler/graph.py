@@ -21,7 +21,11 @@ MAX_OPERATIONS = 150_000
 """The largest graph that is compiled. It takes about 20 s."""
 _MAX_NODES = 4 * MAX_OPERATIONS
 
-_FOLD: dict[str, Callable[..., Any]] = {
+NUMPY_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "neg": np.negative,
+    "add": np.add,
+    "mul": np.multiply,
+    "select": np.where,
     "div": np.divide,
     "sqrt": np.sqrt,
     "sin": np.sin,
@@ -151,7 +155,7 @@ class Graph:
         if None in values:
             return self._node((op, *operands))
         with np.errstate(all="ignore"):
-            return self.const(float(_FOLD[op](*values)))
+            return self.const(float(NUMPY_OPERATIONS[op](*values)))
 
     def total(self, terms: Iterable[int]) -> int:
         result = ZERO

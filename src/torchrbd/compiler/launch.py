@@ -7,8 +7,7 @@ from torch import Tensor
 
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.program import Program
-from torchrbd.compiler.runtime.kernel import Unavailable
-from torchrbd.errors import BackendError, BackendWarning, warn
+from torchrbd.errors import BackendError, BackendWarning, Unavailable, warn
 
 _reported: set[str] = set()
 
@@ -23,17 +22,17 @@ def launch(
     try:
         return program.run(tensors, batch, out)
     except Unavailable as error:
-        report(program, str(error), strict)
+        report(program.name, str(error), strict)
     results = program.reference(*(x.detach() for x in tensors))
     if out is not None:
         return [out.copy_(results[0])]
     return [y.detach().clone(memory_format=torch.contiguous_format) for y in results]
 
 
-def report(program: Program, reason: str, strict: bool) -> None:
+def report(name: str, reason: str, strict: bool) -> None:
     """Raise if the fused backend was demanded; otherwise warn, once for each reason."""
     if strict:
-        raise BackendError(f"The fused backend cannot run {program.name}: {reason}.") from None
+        raise BackendError(f"The fused backend cannot run {name}: {reason}.") from None
     if reason not in _reported:
         _reported.add(reason)
-        warn(f"The slower torch backend runs {program.name}: {reason}.", BackendWarning)
+        warn(f"The slower torch backend runs {name}: {reason}.", BackendWarning)

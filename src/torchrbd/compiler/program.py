@@ -4,7 +4,6 @@ import marshal
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,9 +15,10 @@ from torchrbd.compiler.repeats import Repeats
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
-from torchrbd.compiler.runtime.kernel import Kernel, Unavailable
+from torchrbd.compiler.runtime.kernel import Kernel
 from torchrbd.compiler.signature import BITS, Signature, as_rows
-from torchrbd.compiler.verification import SAMPLES, verify
+from torchrbd.compiler.verification import SAMPLES, Values, verify
+from torchrbd.errors import OutOfDeviceMemory, Unavailable
 from torchrbd.isolation import isolated
 from torchrbd.lazy import lazy
 
@@ -49,7 +49,7 @@ class Program:
         self.root = self
         """The program of which this one is a derivative, of any order, or else itself."""
         self.obstacles: dict[tuple[torch.dtype, torch.device], str] = {}
-        """Why the kernel has failed, for each dtype and device where it has."""
+        """Why no kernel could be built, for each dtype and device where that is so."""
         self.repeats = Repeats()
         self._kernels: dict[tuple[torch.dtype, torch.device], Kernel] = {}
         self._derivatives: dict[Recipe, Program] = {}
@@ -83,12 +83,8 @@ class Program:
         place = (tensors[0].dtype, tensors[0].device)
         if place in self.obstacles:
             raise Unavailable(self.obstacles[place])
-        try:
-            kernel = self._kernels.get(place) or self._compile(*place)
-            results, rows = self._launch(kernel, tensors, batch, out)
-        except Unavailable as error:
-            self.obstacles[place] = str(error)
-            raise
+        kernel = self._kernels.get(place) or self._compile(*place)
+        results, rows = self._launch(kernel, tensors, batch, out)
         if rows and out is None:
             self.repeats.remember(kernel, math.prod(batch), rows, tensors, results)
         return results
@@ -102,10 +98,14 @@ class Program:
     def _compile(self, dtype: torch.dtype, device: torch.device) -> Kernel:
         if self.listing is None:
             raise Unavailable(TOO_LARGE)
-        check = partial(self._verify, dtype, device)
-        kernel = TARGETS[device.type](
-            self.listing, self.signature.widths, BITS[dtype], device, check
-        )
+        try:
+            kernel = TARGETS[device.type](self.listing, self.signature.widths, BITS[dtype], device)
+            if kernel.needs_check:
+                isolated(lambda: self._verify(kernel, dtype, device))
+        except Unavailable as error:
+            if not isinstance(error, OutOfDeviceMemory):
+                self.obstacles[dtype, device] = str(error)
+            raise
         return self._kernels.setdefault((dtype, device), kernel)
 
     def _launch(
@@ -137,12 +137,20 @@ class Program:
         kernel.launch(count, rows)
         return results, rows
 
-    def _verify(self, dtype: torch.dtype, device: torch.device, kernel: Kernel) -> None:
-        def work() -> None:
-            inputs = [x.to(device, dtype, copy=True) for x in self.examples()]
-            verify(lambda xs: self._launch(kernel, xs, (SAMPLES,))[0], self.reference, inputs)
+    def _verify(self, kernel: Kernel, dtype: torch.dtype, device: torch.device) -> None:
+        def run(inputs: list[Values]) -> list[Values]:
+            count, shapes = len(inputs[0]), self.signature.shapes
+            tensors = [
+                torch.from_numpy(x).to(device).view(count, *shape)
+                for x, shape in zip(inputs, shapes, strict=True)
+            ]
+            return [_matrix(y.cpu()) for y in self._launch(kernel, tensors, (count,))[0]]
 
-        isolated(work)
+        verify(run, self.graph(), [_matrix(x.to(dtype)) for x in self.examples()])
+
+
+def _matrix(rows: Tensor) -> Values:
+    return rows.reshape(len(rows), math.prod(rows.shape[1:])).numpy()
 
 
 class _Derivative(Program):
@@ -184,10 +192,8 @@ _MODES: dict[str, tuple[Callable[..., Listing], Callable[..., Reference]]] = {
 }
 
 TARGETS: dict[str, Callable[..., Kernel]] = {
-    "cpu": lambda listing, widths, bits, device, check: CpuKernel(listing, widths, bits),
-    "cuda": lambda listing, widths, bits, device, check: CudaKernel(
-        listing, widths, bits, device.index, check
-    ),
+    "cpu": lambda listing, widths, bits, device: CpuKernel(listing, widths, bits),
+    "cuda": lambda listing, widths, bits, device: CudaKernel(listing, widths, bits, device.index),
 }
 if torch.version.hip:  # ROCm calls its devices "cuda" too
     del TARGETS["cuda"]

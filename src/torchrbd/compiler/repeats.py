@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.compiler.runtime.kernel import Kernel, Unavailable
+from torchrbd.compiler.runtime.kernel import Kernel
 from torchrbd.compiler.watchers import is_concrete, is_watched
+from torchrbd.errors import Unavailable
 
 _KEPT = 4
 _address = Tensor.data_ptr

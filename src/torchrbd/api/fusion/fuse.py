@@ -15,8 +15,7 @@ from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.api.fusion.traced import Traced
-from torchrbd.compiler.execute import can_fuse, execute
-from torchrbd.compiler.program import TARGETS
+from torchrbd.compiler.execute import can_fuse, execute, has_kernels
 from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -103,12 +102,12 @@ class _Fusion:
         self._trace_count = 0
 
     def run(self, arguments: Arguments) -> Any:
-        chosen = current_backend()
-        if chosen == "torch" or (chosen == "auto" and arguments.like.device.type not in TARGETS):
+        strict = (chosen := current_backend()) == "fused"
+        if chosen == "torch" or not has_kernels(self._name, arguments.like.device, strict):
             return self._unfused(arguments)
         traced, outside = self._find(arguments)
         traced.witness.pass_on()
-        if not can_fuse(traced.program, arguments.like, chosen == "fused"):
+        if not can_fuse(traced.program, arguments.like, strict):
             return self._unfused(arguments)
         return traced.results(execute(traced.program, traced.inputs(arguments, outside), chosen))
 

@@ -14,7 +14,7 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
 from torchrbd.api.fusion.witness import Witness
-from torchrbd.compiler.graph import GraphTooLarge, Listing
+from torchrbd.compiler.graph import GraphTooLarge, Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
@@ -58,7 +58,7 @@ class Traced:
             [*(given.name for given in inputs), *["a captured tensor"] * len(self._places)],
             [*(given.shape for given in inputs), *(tuple(x.shape) for x in recording.captured)],
         )
-        self._is_new, self._sample = True, list[Tensor]()
+        self._is_new, self._samples = True, list[Tensor]()
         self.program = Program(name, signature, self._build, self._reference, self._examples)
 
     def inputs(self, arguments: Arguments, outside: list[Any]) -> list[Tensor]:
@@ -128,15 +128,14 @@ class Traced:
         ]
 
     def _remember(self, tensors: Sequence[Tensor]) -> None:
-        """Keep one real sample: only the caller knows which inputs make sense."""
+        """Keep a few real samples: only the caller knows which inputs make sense."""
         if is_concrete(tensors) and not is_transformed() and all(x.numel() for x in tensors):
-            shapes = self.program.signature.shapes
-            pairs = zip(tensors, shapes, strict=True)
-            self._sample = [
-                (x[0] if x.dim() > len(shape) else x).detach().cpu().clone() for x, shape in pairs
-            ]
+            self._samples = list(map(_first_rows, tensors, self.program.signature.shapes))
 
     def _examples(self) -> list[Tensor]:
-        if not self._sample:
-            return random_examples(self.program.signature.shapes)
-        return [x.expand(SAMPLES, *x.shape).contiguous() for x in self._sample]
+        return self._samples or random_examples(self.program.signature.shapes)
+
+
+def _first_rows(x: Tensor, shape: Shape) -> Tensor:
+    rows = (x[:SAMPLES] if x.dim() > len(shape) else x[None]).detach().cpu()
+    return torch.stack([rows[k % len(rows)] for k in range(SAMPLES)])

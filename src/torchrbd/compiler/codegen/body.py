@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torchrbd.compiler.codegen import exponentials, trigonometry
+from torchrbd.compiler.codegen import exponentials, huge_angles, trigonometry
 from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.selection import Code, node_of
 
@@ -35,6 +35,7 @@ class Body:
         self.block, self._code, self._fetch = block, code, fetch
         self.names: dict[int, str] = {}
         self._flags: dict[int, str] = {}
+        self._reduced: dict[int, str] = {}
         self._angles: dict[int, tuple[str, str]] = {}
 
     def value(self, value: int) -> str:
@@ -49,10 +50,17 @@ class Body:
 
     def compute(self, node: int) -> None:
         b, (op, operands) = self.block, self._code.instructions[node]
+        if op == "reduce_angles":
+            reduced = huge_angles.all_within_fast_range(b, list(map(self.value, operands)))
+            self._reduced.update(zip(operands, reduced, strict=True))
+            return
         if op in ("sin", "cos"):
-            (angle,) = operands
-            if angle not in self._angles:
-                self._angles[angle] = trigonometry.sincos(b, self.value(angle))
+            if (angle := operands[0]) not in self._angles:
+                self._angles[angle] = (
+                    trigonometry.fast_sincos(b, self._reduced[angle])
+                    if angle in self._reduced
+                    else trigonometry.sincos(b, self.value(angle))
+                )
             name = self._angles[angle][op == "cos"]
         elif op in _COMPARISONS:
             self._flags[node] = b.compare(_COMPARISONS[op], *map(self.value, operands))

@@ -1,7 +1,12 @@
 """The slow path of sine and cosine: Payne and Hanek's exact reduction of a huge angle."""
 
 import math
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import cache, partial, reduce
+
+import numpy as np
 
 from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.series import scaled_pi
@@ -11,24 +16,51 @@ FAST_ANGLE = {32: 1e6, 64: 1e15}
 _TURN_WORDS = 20
 
 
+@cache
+def quarter_turn(bits: int) -> list[float]:
+    """π/2 as a sum of two floats, which is enough below `FAST_ANGLE`."""
+    rest, parts = Fraction(scaled_pi(256), 1 << 257), []
+    for _ in range(2):
+        parts.append(float(np.float32(rest)) if bits == 32 else float(rest))
+        rest -= Fraction(parts[-1])
+    return parts
+
+
 def within_fast_range(b: Block, x: str) -> tuple[str, str]:
     """`x`, less some quarter turns in any lane where it is huge, and their number modulo 4."""
-    huge = _is_huge(b, x)
-    if b.lanes > 1:
-        mask = b.let(f"bitcast {b.flag} {huge} to i{b.lanes}")
-        huge = b.let(f"icmp ne i{b.lanes} {mask}, 0")
-    before, slow, after = b.current, f"slow{len(b.lines)}", f"after{len(b.lines)}"
-    b.do(f"br i1 {huge}, label %{slow}, label %{after}, !prof !0")
-    b.label(slow)
-    pair = b.let(f"call {_pair(b)} @reduce_angles{b.lanes}({b.real} {x})")
-    rest, quarters = (b.let(f"extractvalue {_pair(b)} {pair}, {k}") for k in (0, 1))
-    b.do(f"br label %{after}")
-    b.label(after)
-    b.needs |= dict.fromkeys([_turns(), _reduce_angles(b.bits, b.lanes)])
+    mask = b.let(f"bitcast {b.flag} {_is_huge(b, x)} to i{b.lanes}")
+    with _rarely(b, b.let(f"icmp ne i{b.lanes} {mask}, 0")) as (before, slow):
+        pair = b.let(f"call {_pair(b)} @reduce_angles{b.lanes}({b.real} {x})")
+        rest, quarters = (b.let(f"extractvalue {_pair(b)} {pair}, {k}") for k in (0, 1))
+    b.needs[_reduce_angles(b.bits, b.lanes)] = None
     return (
         b.let(f"phi {b.real} [{x}, %{before}], [{rest}, %{slow}]"),
         b.let(f"phi {b.whole} [zeroinitializer, %{before}], [{quarters}, %{slow}]"),
     )
+
+
+def all_within_fast_range(b: Block, angles: list[str]) -> list[str]:
+    """Scalar angles, each less its whole turns if it is huge. One branch serves them all."""
+    largest = reduce(partial(b.intrinsic, "maxnum"), [b.intrinsic("fabs", x) for x in angles])
+    with _rarely(b, _is_huge(b, largest)) as (before, slow):
+        rests = [b.let(f"call {b.real} @reduce_angle({b.real} {x})") for x in angles]
+    b.needs[_reduce_angle(b.bits)] = None
+    return [
+        b.let(f"phi {b.real} [{x}, %{before}], [{rest}, %{slow}]")
+        for x, rest in zip(angles, rests, strict=True)
+    ]
+
+
+@contextmanager
+def _rarely(b: Block, flag: str) -> Iterator[tuple[str, str]]:
+    """Write code that runs only if `flag` is set. Gives the labels before it and of it."""
+    before, slow, after = b.current, f"slow{len(b.lines)}", f"after{len(b.lines)}"
+    b.do(f"br i1 {flag}, label %{slow}, label %{after}, !prof !0")
+    b.label(slow)
+    b.needs[_turns()] = None
+    yield before, slow
+    b.do(f"br label %{after}")
+    b.label(after)
 
 
 def _is_huge(b: Block, x: str) -> str:
@@ -41,15 +73,28 @@ def _pair(b: Block) -> str:
 
 @cache
 def _reduce_angles(bits: int, lanes: int) -> str:
-    """The function of the slow path."""
+    """The slow path for a vector."""
     b = Block(bits, lanes)
-    rest, quarters = _reduce_scalar(b, "%x") if lanes == 1 else _reduce_huge_lanes(b, "%x")
+    rest, quarters = _reduce_huge_lanes(b, "%x")
     pair = b.let(f"insertvalue {_pair(b)} poison, {b.real} {rest}, 0")
     pair = b.let(f"insertvalue {_pair(b)} {pair}, {b.whole} {quarters}, 1")
     b.do(f"ret {_pair(b)} {pair}")
     return b.define(
         f"internal {_pair(b)} @reduce_angles{lanes}({b.real} %x) noinline cold nounwind"
     )
+
+
+@cache
+def _reduce_angle(bits: int) -> str:
+    """The slow path for a scalar. Its result lies within ±5π/4, where rounding costs least."""
+    b = Block(bits, 1)
+    rest, quarters = _reduce_scalar(b, "%x")
+    signed = b.bitwise("ashr", b.bitwise("shl", quarters, bits - 2), bits - 2)
+    count = b.let(f"sitofp {b.whole} {signed} to {b.real}")
+    for part in reversed(quarter_turn(bits)):
+        rest = b.intrinsic("fma", count, b.const(part), rest)
+    b.do(f"ret {b.real} {b.select(_is_huge(b, '%x'), rest, '%x')}")
+    return b.define(f"internal {b.real} @reduce_angle({b.real} %x) noinline cold nounwind")
 
 
 @cache

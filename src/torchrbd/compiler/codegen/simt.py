@@ -1,100 +1,128 @@
-"""A GPU kernel in IR: one thread per sample.
+"""A GPU kernel in IR: one thread per sample, and one warp per block.
 
 `kernel(count, address, stride, ...)` takes the number of samples, and then an address and a row
-stride in bytes for each input and output, all 64 bits wide.
+stride in bytes for each input and output, all 64 bits wide. Outputs are packed.
 """
 
 from collections.abc import Sequence
 
+from torchrbd.compiler.codegen import llvm, tiles
 from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.llvm import Target
 from torchrbd.compiler.codegen.schedule import schedule
-from torchrbd.compiler.codegen.selection import select_instructions
-from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.codegen.selection import Code, Instruction, select_instructions
+from torchrbd.compiler.codegen.tiles import GLOBAL, WARP, Tile
+from torchrbd.compiler.graph import LEAVES, Listing
 
 TRIPLE = "nvptx64-nvidia-cuda"
-MAX_BLOCK = 128
-_GLOBAL = "ptr addrspace(1)"
-_ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90, 100, 120)
+MAX_STAGED_BYTES = 1024
+"""How much of a sample's inputs passes through shared memory. A block may have 48 kB of that."""
+_ARCHITECTURES = {50: 14, 60: 14, 70: 14, 75: 14, 80: 14, 86: 14, 89: 16, 90: 16, 100: 20, 120: 20}
+"""Compute capabilities, each with an LLVM version that knows it."""
+_ANGLES_PER_TEST = 64
+"""The angles of one test are in registers together."""
 
 
-def ptx_target(capability: int) -> Target:
+def ptx_target(capability: int) -> llvm.Target:
     """The newest known target that a card can run. Its driver translates older PTX."""
-    known = max((n for n in _ARCHITECTURES if n <= capability), default=_ARCHITECTURES[0])
-    return Target(TRIPLE, f"sm_{known}")
+    usable = (n for n, since in _ARCHITECTURES.items() if n <= capability and since <= llvm.major())
+    known = max(usable, default=min(_ARCHITECTURES))
+    return llvm.Target(TRIPLE, f"sm_{known}", "+ptx60" if known < 70 else "")  # for bar.warp.sync
 
 
-def access_width(row_width: int, bits: int) -> int:
-    """The most numbers that one access can move, if rows are packed and the first is aligned."""
-    return next(n for n in (4, 2, 1) if n * bits <= 128 and row_width % n == 0)
-
-
-def simt_module(listing: Listing, widths: Sequence[int], bits: int, wide: bool) -> str:
-    """The IR for inputs that have `widths` numbers per sample.
-
-    If `wide`, every row must start at a multiple of its `access_width`.
-    """
-    code, b = select_instructions(listing), Block(bits, 1)
-    every = [*widths, *map(len, code.outputs)]
-    accesses = [access_width(width, bits) if wide else 1 for width in every]
-    _find_rows(b, len(every))
-
-    def place(argument: int, start: int) -> tuple[str, str]:
-        size = accesses[argument]
-        address = b.let(f"getelementptr {b.scalar}, {_GLOBAL} %row{argument}, i64 {start}")
-        return f"<{size} x {b.scalar}>", f"{_GLOBAL} {address}, align {size * bits // 8}"
-
-    loaded: dict[tuple[int, int], str] = {}
+def simt_module(listing: Listing, widths: Sequence[int], bits: int) -> str:
+    """The IR for inputs that have `widths` numbers per sample."""
+    code, b = _with_angle_tests(select_instructions(listing), listing), Block(bits, 1)
+    tensors = len(widths) + len(code.outputs)
+    staged = _input_tiles(code, widths, bits)
+    stores = [
+        (tile, output[tile.columns.start : tile.columns.stop])
+        for tensor, output in enumerate(code.outputs, len(widths))
+        for tile in tiles.result_tiles(tensor, len(output), bits)
+    ]
 
     def fetch(node: int) -> str:
-        argument, column = code.inputs[node]
-        start = column - column % accesses[argument]
-        if (argument, start) not in loaded:
-            loaded[argument, start] = b.let("load {}, {}".format(*place(argument, start)))
-        kind = f"<{accesses[argument]} x {b.scalar}>"
-        return b.let(f"extractelement {kind} {loaded[argument, start]}, i32 {column - start}")
+        tensor, column = code.inputs[node]
+        if tensor in staged:
+            return b.let(f"load {b.scalar}, {tiles.own_entry(b, staged[tensor], column)}")
+        return tiles.read_directly(b, tensor, column)
 
-    stores = [
-        (argument, start, output[start : start + accesses[argument]])
-        for argument, output in enumerate(code.outputs, len(widths))
-        for start in range(0, len(output), accesses[argument])
-    ]
+    _find_samples(b)
+    tiles.fill(b, list(staged.values()))
     body = Body(b, code, fetch)
-    for task in schedule(code, [values for *_, values in stores]):
+    for task in schedule(code, [values for _, values in stores]):
         if task < 0:
-            argument, start, values = stores[~task]
-            (kind, address), packed = place(argument, start), "poison"
-            for k, value in enumerate(values):
-                packed = b.let(
-                    f"insertelement {kind} {packed}, {b.scalar} {body.value(value)}, i32 {k}"
-                )
-            b.do(f"store {kind} {packed}, {address}")
+            tile, values = stores[~task]
+            tiles.write(b, tile, [body.value(value) for value in values])
         elif task in code.instructions:
             body.compute(task)
-    b.do("br label %done")
-    b.label("done")
     b.do("ret void")
 
     parameters = "".join(
-        f", {_GLOBAL} noalias{' readonly' * (k < len(widths))} %base{k}, i64 %stride{k}"
-        for k in range(len(every))
+        f", {GLOBAL} noalias{' readonly' * (k < len(widths))} %base{k}, i64 %stride{k}"
+        for k in range(tensors)
     )
-    # Asking for only one resident block stops ptxas from spilling to make room for more.
-    bounds = f'"nvvm.maxntid"="{MAX_BLOCK}" "nvvm.minctasm"="1"'
-    header = f"ptx_kernel void @kernel(i64 %count{parameters}) nounwind {bounds}"
-    return "\n".join([f'target triple = "{TRIPLE}"', *b.needs, b.define(header)])
+    return "\n".join(
+        [
+            f'target triple = "{TRIPLE}"',
+            *tiles.shared_arrays(b, [*staged.values(), *(tile for tile, _ in stores)]),
+            *b.needs,
+            b.define(f"ptx_kernel void @kernel(i64 %count{parameters}) nounwind"),
+            _launch_bounds(tensors),
+        ]
+    )
 
 
-def _find_rows(b: Block, tensors: int) -> None:
-    """Leave if this thread has no sample. Offsets are 64-bit, so large tensors are safe."""
-    thread, block, size = (
-        b.let(f"zext i32 {b.let(f'call i32 @llvm.nvvm.read.ptx.sreg.{name}.x()')} to i64")
-        for name in ("tid", "ctaid", "ntid")
-    )
-    b.do(f"%sample = add i64 {b.let(f'mul i64 {block}, {size}')}, {thread}")
-    b.do(f"br i1 {b.let('icmp ult i64 %sample, %count')}, label %work, label %done")
-    b.label("work")
-    for k in range(tensors):
-        offset = b.let(f"mul i64 %sample, %stride{k}")
-        b.do(f"%row{k} = getelementptr i8, {_GLOBAL} %base{k}, i64 {offset}")
+def _launch_bounds(tensors: int) -> str:
+    """Asking for only one resident block stops ptxas from spilling to make room for more.
+
+    They are annotations, since LLVM before 21 silently ignores the attributes that replace those.
+    """
+    kernel = f"void (i64{f', {GLOBAL}, i64' * tensors})*" if llvm.has_typed_pointers() else "ptr"
+    bounds = f'!"maxntidx", i32 {WARP}, !"minctasm", i32 1'
+    return f"!nvvm.annotations = !{{!1}}\n!1 = !{{{kernel} @kernel, {bounds}}}"
+
+
+def _find_samples(b: Block) -> None:
+    """The warp's `%first` sample and number of `%rows`, and the thread's `%lane` and `%sample`."""
+    thread, block = (b.let(f"call i32 @llvm.nvvm.read.ptx.sreg.{x}.x()") for x in ("tid", "ctaid"))
+    b.do(f"%lane = and i32 {thread}, {WARP - 1}")
+    b.do(f"%first = mul i64 {b.let(f'zext i32 {block} to i64')}, {WARP}")
+    rows = b.let(f"call i64 @llvm.umin.i64(i64 {b.let('sub i64 %count, %first')}, i64 {WARP})")
+    b.do(f"%rows = trunc i64 {rows} to i32")
+    b.do(f"%is_full = icmp eq i32 %rows, {WARP}")
+    row = b.let(f"call i32 @llvm.umin.i32(i32 %lane, i32 {b.let('sub i32 %rows, 1')})")
+    b.do(f"%sample = add i64 %first, {b.let(f'zext i32 {row} to i64')}")
+
+
+def _input_tiles(code: Code, widths: Sequence[int], bits: int) -> dict[int, Tile]:
+    """For as many tensors as fit, in order. A thread reads the others when it needs them."""
+    staged, end = dict[int, Tile](), 0
+    for tensor in sorted({tensor for tensor, _ in code.inputs.values()}):
+        tile = tiles.input_tile(tensor, widths[tensor], end)
+        if tile.end * bits // 8 <= WARP * MAX_STAGED_BYTES:
+            staged[tensor], end = tile, tile.end
+    return staged
+
+
+def _with_angle_tests(code: Code, listing: Listing) -> Code:
+    """One test for all huge angles, and another for those that depend on the sines of the first."""
+    depths: list[int] = []
+    sines: dict[int, dict[int, list[int]]] = {}
+    for node, (op, *operands) in enumerate(listing.nodes):
+        depth = 0 if op in LEAVES else max(map(depths.__getitem__, operands))
+        if op in ("sin", "cos"):
+            (angle,) = code.instructions[node].operands
+            sines.setdefault(depth, {}).setdefault(angle, []).append(node)
+        depths.append(depth + (op in ("sin", "cos")))
+
+    instructions, test = dict(code.instructions), len(listing.nodes)
+    for readers in sines.values():
+        for start in range(0, len(readers), _ANGLES_PER_TEST):
+            angles = tuple(readers)[start : start + _ANGLES_PER_TEST]
+            instructions[test] = Instruction("reduce_angles", angles)
+            for angle in angles:
+                for node in readers[angle]:
+                    instructions[node] = Instruction(instructions[node].op, (angle, test))
+            test += 1
+    return code._replace(instructions=instructions)

@@ -4,11 +4,9 @@ import math
 from fractions import Fraction
 from functools import cache
 
-import numpy as np
-
-from torchrbd.compiler.codegen.huge_angles import within_fast_range
+from torchrbd.compiler.codegen.huge_angles import quarter_turn, within_fast_range
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.series import economised, scaled_pi
+from torchrbd.compiler.codegen.series import economised
 
 
 @cache
@@ -22,16 +20,6 @@ def _sine_and_cosine_series(bits: int) -> tuple[list[float], list[float]]:
     return (fit(3, 3), fit(2, 4)) if bits == 32 else (fit(3, 6), fit(2, 7))
 
 
-@cache
-def _quarter_turn(bits: int) -> list[float]:
-    """π/2 as a sum of two floats, which is enough below `FAST_ANGLE`."""
-    rest, parts = Fraction(scaled_pi(256), 1 << 257), []
-    for _ in range(2):
-        parts.append(float(np.float32(rest)) if bits == 32 else float(rest))
-        rest -= Fraction(parts[-1])
-    return parts
-
-
 def nearest_whole(b: Block, x: str, scale: float) -> tuple[str, str]:
     """`x scale` rounded: as a float, and as an integer whose low bits are right."""
     magic = b.const(1.5 * 2**b.mantissa)
@@ -40,10 +28,14 @@ def nearest_whole(b: Block, x: str, scale: float) -> tuple[str, str]:
 
 
 def sincos(b: Block, x: str) -> tuple[str, str]:
-    x, removed = within_fast_range(b, x)
+    return fast_sincos(b, *within_fast_range(b, x))
+
+
+def fast_sincos(b: Block, x: str, quarters: str | None = None) -> tuple[str, str]:
+    """The sine and cosine of `x`, which is below `FAST_ANGLE`, plus some quarter turns."""
     turns, quadrant = nearest_whole(b, x, 2 / math.pi)
-    quadrant = b.bitwise("add", quadrant, removed)
-    for part in _quarter_turn(b.bits):
+    quadrant = b.bitwise("add", quadrant, quarters) if quarters else quadrant
+    for part in quarter_turn(b.bits):
         x = b.intrinsic("fma", turns, b.const(-part), x)
     z, (sines, cosines) = b.mul(x, x), _sine_and_cosine_series(b.bits)
     sine = b.fma(b.polynomial(sines, z), b.mul(z, x), x)

@@ -11,13 +11,18 @@ from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
 from torchrbd.compiler.graph import Listing
 from torchrbd.compiler.runtime.cache import cached
-from torchrbd.compiler.runtime.kernel import Unavailable
 from torchrbd.compiler.runtime.pages import prefer_huge_pages
 from torchrbd.compiler.runtime.threads import run_on_threads
 
 _WORK_PER_THREAD = 20_000
 """Vector operations that repay waking a thread: about 10 µs."""
 _CLAIMS_PER_THREAD = 8
+
+
+def is_tested(target: llvm.Target) -> bool:
+    """Whether the tests have run on real processors of this family: x86-64 Linux with AVX2."""
+    has_avx2 = "+avx2" in target.features.split(",") and target.vector_bits == 256
+    return has_avx2 and target.triple.startswith("x86_64") and "linux" in target.triple
 
 
 class CpuKernel:
@@ -29,13 +34,11 @@ class CpuKernel:
         target = llvm.host()
         width = vector_bits or target.vector_bits
         code = cached(
-            (listing.digest(), tuple(widths), bits, width, target, llvm.VERSION),
+            (listing.digest(), tuple(widths), bits, width, target, llvm.version()),
             lambda: llvm.object_code(simd_module(listing, widths, bits, width), target),
         )
-        try:
-            self._library = llvm.Library(code, "kernel")
-        except RuntimeError as error:  # as where the system forbids executable memory
-            raise Unavailable(f"its machine code could not be loaded: {error}") from error
+        self._library = llvm.Library(code, "kernel")
+        self.needs_check = not is_tested(target)
         self._function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(self._library.address)
         # For a few microseconds of work it is quicker to keep the GIL, and to convert no argument.
         self._briefly = ctypes.PYFUNCTYPE(ctypes.c_int)(self._library.address)

@@ -1,7 +1,9 @@
 """Load and launch PTX through the CUDA driver. This is the only code that needs a GPU."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import struct
+import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,72 +11,69 @@ import torch
 
 from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
-from torchrbd.compiler.codegen.simt import MAX_BLOCK, access_width, ptx_target, simt_module
+from torchrbd.compiler.codegen.simt import ptx_target, simt_module
+from torchrbd.compiler.codegen.tiles import WARP
 from torchrbd.compiler.graph import Listing
 from torchrbd.compiler.runtime.cache import cached
-from torchrbd.compiler.runtime.kernel import Kernel, Unavailable
-from torchrbd.errors import BackendError
+from torchrbd.errors import BackendError, OutOfDeviceMemory, Unavailable
 
-_WARP = 32
 _MAX_TENSORS = 255  # a kernel's parameters take at most 4 kB
-
-
-def load_driver() -> Any:
-    try:
-        from cuda.bindings import driver
-    except ImportError:
-        raise Unavailable("cuda-bindings is missing; install torchrbd's `cuda` extra") from None
-    return driver
-
-
-def current_stream(index: int) -> int:
-    return torch_internals.current_cuda_stream(index)
-
-
-def is_capturing() -> bool:
-    return torch.cuda.is_current_stream_capturing()
 
 
 class Card:
     """One GPU, through the primary context that PyTorch also uses."""
 
     def __init__(self, index: int) -> None:
-        self.index, self._driver = index, load_driver()
+        try:
+            from cuda.bindings import driver
+        except ImportError:
+            raise Unavailable("cuda-bindings is missing; install torchrbd's `cuda` extra") from None
+        self._index, self._driver, self._functions = index, driver, dict[bytes, Any]()
         self._call("cuInit", 0)
         handle = self._call("cuDeviceGet", index)
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
-        major, minor, self.multiprocessors = (
-            self._call(
-                "cuDeviceGetAttribute",
-                getattr(self._driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
-                handle,
-            )
-            for name in (
-                "COMPUTE_CAPABILITY_MAJOR",
-                "COMPUTE_CAPABILITY_MINOR",
-                "MULTIPROCESSOR_COUNT",
+        self._context_address = int(self._context)
+        major, minor = (
+            self._call("cuDeviceGetAttribute", attribute, handle)
+            for attribute in (
+                driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             )
         )
         self.target = ptx_target(10 * major + minor)
 
+    def is_capturing(self) -> bool:
+        """Whether PyTorch's current stream is being recorded into a CUDA graph."""
+        stream = torch_internals.current_cuda_stream(self._index)
+        return bool(self._in_context("cuStreamIsCapturing", stream))
+
     def load(self, ptx: bytes) -> Any:
         """The kernel of a module. It is never unloaded: a CUDA graph may hold on to it."""
-        module = self._in_context("cuModuleLoadData", ptx + b"\0")
-        return self._in_context("cuModuleGetFunction", module, b"kernel")
+        if ptx not in self._functions:
+            module = self._with_memory("cuModuleLoadData", ptx + b"\0")
+            self._functions[ptx] = self._with_memory("cuModuleGetFunction", module, b"kernel")
+        return self._functions[ptx]
 
     def launch(self, function: Any, count: int, parameters: int) -> None:
         """Queue `count` threads on PyTorch's current stream, without waiting."""
-        block = MAX_BLOCK
-        while block > _WARP and count < 2 * block * self.multiprocessors:
-            block //= 2
-        grid, stream = -(-count // block), current_stream(self.index)
-        self._in_context(
-            "cuLaunchKernel", function, grid, 1, 1, block, 1, 1, 0, stream, parameters, 0
+        grid, stream = -(-count // WARP), torch_internals.current_cuda_stream(self._index)
+        self._with_memory(
+            "cuLaunchKernel", function, grid, 1, 1, WARP, 1, 1, 0, stream, parameters, 0
         )
+
+    def _with_memory(self, name: str, *arguments: Any) -> Any:
+        """The driver needs memory for code and stacks, and PyTorch may be sitting on all of it."""
+        try:
+            return self._in_context(name, *arguments)
+        except OutOfDeviceMemory:
+            if self.is_capturing():
+                raise
+        torch.cuda.empty_cache()
+        return self._in_context(name, *arguments)
 
     def _in_context(self, name: str, *arguments: Any) -> Any:
         # A backward thread may have no context yet, and any thread may have another card's.
-        if int(self._call("cuCtxGetCurrent")) == int(self._context):
+        if int(self._call("cuCtxGetCurrent")) == self._context_address:
             return self._call(name, *arguments)
         self._call("cuCtxPushCurrent", self._context)
         try:
@@ -88,7 +87,8 @@ class Card:
         except (RuntimeError, OSError) as error:  # the bindings found no driver library
             raise Unavailable(f"the CUDA driver could not run {name}: {error}") from error
         if status:
-            raise Unavailable(f"the CUDA driver answered {name} with {status.name}")
+            kind = OutOfDeviceMemory if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else Unavailable
+            raise kind(f"the CUDA driver answered {name} with {status.name}")
         return results[0] if results else None
 
 
@@ -96,56 +96,35 @@ card = cache(Card)
 
 
 class CudaKernel:
-    """One listing on one card, with wide accesses for aligned tensors and narrow ones for others.
+    """One listing on one card."""
 
-    Each form is built when first needed, and must pass `verify` before it sees real data.
-    """
+    needs_check = True
 
-    def __init__(
-        self,
-        listing: Listing,
-        widths: Sequence[int],
-        bits: int,
-        index: int,
-        verify: Callable[[Kernel], None],
-    ) -> None:
-        every = [*widths, *map(len, listing.outputs)]
-        if len(every) > _MAX_TENSORS:
-            raise Unavailable(f"it has {len(every)} tensors, and a GPU kernel takes {_MAX_TENSORS}")
-        self._listing, self._widths, self._bits = listing, tuple(widths), bits
-        self._card, self._verify = card(index), verify
-        self._low_bits = [access_width(w, bits) * bits // 8 - 1 for w in every for _ in range(2)]
-        self._forms: dict[bool, _Form] = {}
-
-    def launch(self, count: int, rows: list[int]) -> None:
-        wide = not any(map(int.__and__, rows, self._low_bits))
-        (self._forms.get(wide) or self._prepare(wide)).launch(count, rows)
-
-    def _prepare(self, wide: bool) -> "_Form":
-        if is_capturing():
-            raise BackendError(
-                "Call this once, with the same layouts, before capturing a CUDA graph."
-            )
-        listing, target = self._listing, self._card.target
+    def __init__(self, listing: Listing, widths: Sequence[int], bits: int, index: int) -> None:
+        tensors = len(widths) + len(listing.outputs)
+        if tensors > _MAX_TENSORS:
+            raise Unavailable(f"it has {tensors} tensors, and a GPU kernel takes {_MAX_TENSORS}")
+        self._card = card(index)
+        if self._card.is_capturing():
+            raise BackendError("Call this once, and its backward pass, before capturing a graph.")
+        target = self._card.target
         ptx = cached(
-            (listing.digest(), self._widths, self._bits, wide, target, llvm.VERSION),
-            lambda: llvm.assembly(
-                simt_module(listing, self._widths, self._bits, wide), target
-            ).encode(),
+            (listing.digest(), tuple(widths), bits, target, llvm.version()),
+            lambda: llvm.assembly(simt_module(listing, widths, bits), target).encode(),
         )
-        form = _Form(self._card, self._card.load(ptx), 1 + len(self._low_bits))
-        self._verify(form)
-        return self._forms.setdefault(wide, form)
-
-
-class _Form:
-    def __init__(self, card: Card, function: Any, parameters: int) -> None:
-        self._card, self._function, self._parameters = card, function, parameters
-        self._buffer = ctypes.c_int64 * (2 * parameters)
+        self._function, self._parameters = self._card.load(ptx), _Parameters(1 + 2 * tensors)
 
     def launch(self, count: int, rows: list[int]) -> None:
-        # The values, then the array of pointers to them that the driver reads while it queues.
-        buffer = self._buffer()
-        values, size = ctypes.addressof(buffer), 8 * self._parameters
-        buffer[:] = [count, *rows, *range(values, values + size, 8)]
-        self._card.launch(self._function, count, values + size)
+        parameters = self._parameters
+        parameters.pack(parameters.words, 0, count, *rows)
+        self._card.launch(self._function, count, parameters.pointers)
+
+
+class _Parameters(threading.local):
+    """A thread's values, and the array of `pointers` to them that the driver reads as it queues."""
+
+    def __init__(self, count: int) -> None:
+        self.words = (ctypes.c_int64 * (2 * count))()
+        values = ctypes.addressof(self.words)
+        self.pack, self.pointers = struct.Struct(f"{count}q").pack_into, values + 8 * count
+        self.words[count:] = [*range(values, self.pointers, 8)]

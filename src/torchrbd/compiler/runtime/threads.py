@@ -6,6 +6,7 @@ A second pool would compete with OpenMP's threads, which spin for a while after 
 import ctypes
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ def _was_forked() -> bool:
     return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
+@cache
 def _find_openmp() -> ctypes.CDLL | None:
     """A handle that reaches the OpenMP runtime that PyTorch is linked against."""
     try:
@@ -40,14 +42,14 @@ def _find_openmp() -> ctypes.CDLL | None:
     return library
 
 
-_openmp = None if _was_forked() else _find_openmp()
+_forked = _was_forked()
 _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
 
 
 def run_on_threads(function: Any, arguments: Any, threads: int) -> None:
     """Call `function(arguments)` on up to `threads` threads, this one included, and wait."""
-    if _openmp is not None:
-        _openmp.GOMP_parallel(function, arguments, threads, 0)
+    if not _forked and (openmp := _find_openmp()):
+        openmp.GOMP_parallel(function, arguments, threads, 0)
         return
     helpers: list[Future[None]] = []
     try:
@@ -71,13 +73,13 @@ def _finish(function: Any, arguments: Any, helpers: list[Future[None]]) -> None:
 def _before_fork() -> None:
     # A child inherits the record of OpenMP's threads but not the threads, and PyTorch's next
     # large operation there would wait for them for ever. They restart when next needed.
-    if _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):
-        _openmp.omp_pause_resource_all(_PAUSE_SOFT)
+    if not _forked and (openmp := _find_openmp()) and hasattr(openmp, "omp_pause_resource_all"):
+        openmp.omp_pause_resource_all(_PAUSE_SOFT)
 
 
 def _after_fork_in_child() -> None:
-    global _openmp, _pool
-    _openmp, _pool = None, ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
+    global _forked, _pool
+    _forked, _pool = True, ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
 
 
 if hasattr(os, "register_at_fork"):

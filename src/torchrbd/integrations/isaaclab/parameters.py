@@ -50,9 +50,7 @@ class Parameters:
         values["armature"].index_copy_(1, self.columns, reader.field("joint_armature"))
         if self._root_inverse is not None:
             self.placement.copy_(pose_matrices(reader.body_poses()[:, 0]) @ self._root_inverse)
-        gravity = reader.field("GRAVITY_VEC_W")
-        if reader.gravity_is_unit:
-            gravity = gravity * self._strength[..., None]
+        gravity = reader.gravity(self._strength)
         values["gravity"].copy_((self.placement[:, :3, :3] * gravity[..., None]).sum(-2))
 
 

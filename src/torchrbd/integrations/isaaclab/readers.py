@@ -1,5 +1,6 @@
 """What each version of Isaac Lab calls an articulation's data."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+
+_OVPHYSX = "isaaclab_ov.physics.ovphysx_manager"
 
 
 class Reader(ABC):
@@ -19,8 +22,6 @@ class Reader(ABC):
         self.joint_names: list[str] = list(articulation.joint_names)
         self.body_names: list[str] = list(articulation.body_names)
         self.floating = not articulation.is_fixed_base
-        self.gravity_is_unit = getattr(self.data, "__backend_name__", "physx") != "newton"
-        """PhysX reports only the direction of gravity."""
 
     def rename(self, names: Mapping[str, str]) -> None:
         """From now on, call some joints and bodies as the model does."""
@@ -51,6 +52,21 @@ class Reader(ABC):
     @abstractmethod
     def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
         """Mass `(bodies,)`, its centre `(bodies, 3)`, and inertia `(bodies, 9)`, in link axes."""
+
+    def gravity(self, strength: Tensor) -> Tensor:
+        """`(3,)` in m/s² in world axes. `strength` serves where only a direction is to be had."""
+        backend = getattr(self.data, "__backend_name__", "physx")
+        reported = self.field("GRAVITY_VEC_W")
+        if backend == "newton":
+            return reported
+        # The others report the direction at start-up, and OVPhysX gives (0, 0, -1) for no gravity.
+        scene = getattr(self.data, "_physics_sim_view", None)
+        if backend == "ovphysx" and _OVPHYSX in sys.modules:
+            scene = sys.modules[_OVPHYSX].OvPhysxManager
+        if scene is None:
+            return reported * strength[..., None]
+        gravity = scene.get_gravity()
+        return reported.new_tensor([gravity[0], gravity[1], gravity[2]]).expand_as(reported)
 
     def jacobians(self) -> Tensor | None:
         """`body_link_jacobian_w`, where the simulator has it."""

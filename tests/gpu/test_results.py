@@ -1,0 +1,215 @@
+"""The CUDA backend's results. The oracle is the CPU, which other tests hold to Pinocchio."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import torchrbd as rbd
+from torchrbd import sim
+
+from support.calls import CORE, TOOLBOX
+from support.compare import assert_matches, random_state
+from support.gpu import GPU, IS_REAL, on_the_cpu, on_the_gpu, unseen
+from support.robots import ARM, BRANCHED, GEARED, PAPER_ROBOTS, ROOT, chain_urdf, paper_robot
+
+every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+
+
+@pytest.fixture
+def model():
+    return rbd.load("spined_quadruped")
+
+
+def assert_as_on_the_cpu(function, *tensors, tolerance=1e-11):
+    """The results, and their gradients by every argument."""
+
+    def differentiated(*tensors):
+        tensors = [x.detach().requires_grad_() for x in tensors]
+        results = function(*tensors)
+        loss = sum(y.square().sum() for y in results)
+        return *results, *torch.autograd.grad(loss, tensors, materialize_grads=True)
+
+    expected = on_the_cpu(differentiated, *(x.double() for x in tensors))
+    for got, wanted in zip(differentiated(*on_the_gpu(tensors)), expected, strict=True):
+        assert got.device.type == GPU
+        assert_matches(got, wanted, tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-11)])
+@pytest.mark.parametrize("name", ["arm7", "spined_quadruped", *PAPER_ROBOTS])
+def test_accuracy(name, dtype, tolerance):
+    source, floating = paper_robot(name) if name in PAPER_ROBOTS else (name, None)
+    model = rbd.load(source, floating_base=floating)
+    state = random_state(model, 1001, dtype=dtype)
+    for call in CORE.values():
+        expected = on_the_cpu(call, model, *(x.double() for x in state))
+        assert_matches(call(model, *on_the_gpu(state)), expected, tolerance)
+
+
+@pytest.mark.parametrize("call", CORE.values(), ids=CORE)
+@pytest.mark.parametrize("urdf", [BRANCHED, GEARED], ids=["branched", "geared"])
+def test_first_and_second_derivatives(urdf, call):
+    model = rbd.load(urdf, floating_base=True)
+    inputs = [x.requires_grad_() for x in on_the_gpu((*random_state(model, 3), model.mass.clone()))]
+
+    def function(q, v, a, mass):
+        return call(model.replace(mass=mass), q, v, a)
+
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True)
+    if urdf is BRANCHED:
+        assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_misaligned_shared_and_huge_inputs(model):
+    q, v, a = random_state(model, 100, dtype=torch.float32)
+    q[0, -1], packed = 1e30, torch.zeros(100, 1 + model.nq + model.nv)
+    packed[:, 1:] = torch.cat([q, v], 1)
+    views = packed.to(GPU)[:, 1:].split([model.nq, model.nv], 1)
+    assert_matches(
+        rbd.rnea(model, *views, a[0].to(GPU)), on_the_cpu(rbd.rnea, model, q, v, a[0]), 1e-4
+    )
+
+
+@pytest.mark.parametrize("call", TOOLBOX.values(), ids=TOOLBOX)
+def test_the_other_functions(call):
+    model = rbd.load(chain_urdf(1), floating_base=True)
+    state = random_state(model, 3, dtype=torch.float32)
+    expected = on_the_cpu(call, model, *(x.double() for x in state))
+    assert_matches(call(model, *on_the_gpu(state)), expected, 1e-4)
+
+
+@pytest.mark.parametrize("call", CORE.values(), ids=CORE)
+def test_the_torch_backend_keeps_its_accuracy_under_tf32(call, model):
+    state = random_state(model, 40, dtype=torch.float32)
+    with rbd.backend("torch"):
+        assert_as_on_the_cpu(lambda *state: [call(model, *state)], *state, tolerance=1e-4)
+
+
+@every_dtype
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 12, 24, 32, 33, 63, 64, 65, 100, 130, 300])
+def test_rows_of_every_width_in_batches_of_every_length(width, dtype):
+    function = rbd.fuse(lambda x: (2 * x.flip(0), x[-1]))
+    for count in (1, 5, 31, 32, 33, 64, 95):
+        memory = torch.randn(count + 1, width + 1, dtype=dtype).to(GPU)
+        packed, shifted = (memory.view(-1)[k : k + count * width].view(-1, width) for k in (0, 1))
+        for x in (packed, shifted, memory[1:, 1:], memory[0, 1:].expand(count, width)):
+            flipped, last = function(x)
+            assert torch.equal(flipped, 2 * x.flip(1)) and torch.equal(last, x[:, -1])
+
+
+def test_nothing_is_written_past_the_last_sample(model):
+    q = model.sample(45).to(GPU)
+    padded = torch.full((64, model.nv, model.nv), 7.0, device=GPU)
+    rbd.crba(model, q, out=padded[:45])
+    assert torch.equal(padded[:45], rbd.crba(model, q)) and (padded[45:] == 7).all()
+
+
+@every_dtype
+def test_sine_and_cosine_at_any_angle(dtype):
+    def function(x):
+        return torch.cat([x.sin(), (-x).cos(), (x * x.sin().sign()).sin()])
+
+    info = torch.finfo(dtype)
+    sizes = torch.logspace(-3, math.log10(info.max) - 0.01, 2096, dtype=torch.float64)
+    x = torch.cat([sizes, -sizes, torch.tensor([0, math.pi, 1e6, 1e15] * 2)]).to(dtype)
+    x = x[torch.randperm(len(x))].view(-1, 70)  # more angles than one test takes
+    x[0, :3] = torch.tensor([math.inf, -math.inf, math.nan])
+    got, expected = rbd.fuse(function)(x.to(GPU)).cpu(), torch.vmap(function)(x.double())
+    torch.testing.assert_close(got.double(), expected, rtol=0, atol=2 * info.eps, equal_nan=True)
+
+
+def test_every_instruction():
+    @rbd.fuse
+    def function(x):
+        names = ("asin", "acos", "exp", "expm1", "log", "log1p", "tanh", "floor", "round", "sqrt")
+        return [x**x, torch.atan2(x, x - 0.5), *(getattr(x, name)() for name in names)]
+
+    assert_as_on_the_cpu(function, torch.rand(50, dtype=torch.float64))
+    assert_as_on_the_cpu(function, 0.9 * torch.rand(50), tolerance=1e-5)
+
+
+def test_fuse_with_models_masks_and_captured_tensors():
+    model = unseen(ARM)
+
+    def results(q, gain, mass):
+        @rbd.fuse
+        def function(model, q, on):
+            push = torch.zeros(2, dtype=q.dtype, device=q.device)
+            push[0] = (2.0**70 * q[0].detach()).sin() + torch.atan2(q[0], q[1]).exp().log1p()
+            pull = torch.linalg.solve(rbd.crba(model, q), q[order].tanh())
+            return rbd.aba(model, q, gain * q, push * on + pull)
+
+        order, varied = torch.tensor([1, 0], device=q.device), model.replace(mass=mass)
+        return (
+            function(varied, q, torch.arange(5, device=q.device) > 1),
+            torch.func.jacfwd(lambda q: rbd.crba(varied, q))(q),
+        )
+
+    q, gain = model.sample(5, dtype=torch.float64), torch.tensor([2.0, 3.0], dtype=torch.float64)
+    assert_as_on_the_cpu(results, q, gain, model.mass * torch.linspace(1, 2, 5)[:, None])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tf32_does_not_fail_a_correct_kernel(seed):
+    torch.manual_seed(seed)
+    function = rbd.fuse(lambda a, b: [(a @ b @ a.T @ b).tanh()])
+    assert_as_on_the_cpu(function, *torch.randn(2, 8, 6, 6), tolerance=1e-3)
+
+
+def test_solve_ik():
+    model = rbd.load("arm7")
+    goal = model.sample(20, dtype=torch.float64)
+
+    def solve(position):
+        result = rbd.solve_ik(model, {"tool": position}, goal.to(position.device) * 0.9)
+        assert result.success.all()
+        return [result.q]
+
+    position = rbd.forward_kinematics(model, goal, "tool")[:, :3, 3]
+    assert_as_on_the_cpu(solve, position, tolerance=1e-7)
+    result = rbd.solve_ik(model, {"tool": torch.cat([position, 9 * position[:1]]).float().to(GPU)})
+    assert result.success.tolist() == [True] * 20 + [False]
+
+
+def test_sim_step(model):
+    def rollout(q, v, tau, friction):
+        ground = sim.Ground({"FL_foot": 0.02, "FR_foot": 0.02}, friction=friction)
+        for _ in range(3):
+            q, v = sim.step(model, q, v, tau, 0.002, ground)
+        return q, v
+
+    q, v, tau = random_state(model, 40)
+    q[:, 2] = 0
+    assert_as_on_the_cpu(rollout, q, v, tau, torch.rand(40, dtype=torch.float64), tolerance=1e-9)
+
+
+@pytest.mark.skipif(IS_REAL and torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_card_that_is_not_the_current_one(model):
+    q = model.sample(10, dtype=torch.float64).requires_grad_()
+    mass_matrix, expected = rbd.crba(model, q.to(f"{GPU}:1")), on_the_cpu(rbd.crba, model, q)
+    assert_matches(mass_matrix, expected)
+    assert_matches(*(torch.autograd.grad(y.sum(), q)[0] for y in (mass_matrix, expected)))
+    assert (mass_matrix.device.index, torch.empty(0, device=GPU).device.index) == (1, 0)
+
+
+SCRIPT = """
+import torch, torchrbd as rbd
+from support import gpu, stand_in_gpu
+driver = gpu.IS_REAL or stand_in_gpu.install()
+model = rbd.load("arm7")
+q = model.sample(4).to(gpu.GPU).requires_grad_()
+rbd.fuse(lambda q: rbd.crba(model, q).trace())(q).sum().backward()
+rbd.gravity_torque(model, q).sum().backward()
+"""
+
+
+def test_a_program_that_ends_with_its_first_backward_pass_exits_cleanly():
+    paths = os.pathsep.join([str(ROOT / "tests"), *sys.path])
+    variables = os.environ | {"PYTHONPATH": paths, "TORCHRBD_BACKEND": "fused"}
+    command = [sys.executable, "-c", SCRIPT]
+    run = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=100)
+    assert run.returncode == 0, run.stderr
