@@ -36,11 +36,11 @@ bench:
 	$(BIN)/python benchmarks/suite $(ROBOTS) --out build/benchmarks
 
 # This one installs nothing: it runs on the Python that already has a CUDA build of PyTorch.
-# Without ROBOTS it times the built-in robots.
+# Without ROBOTS it times the built-in robots. It is stopped before 8 minutes are up.
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU found.')"
-	export PYTHONPATH=src TORCHRBD_CACHE_DIR=build/kernels && \
-		$(PYTHON) -m pytest tests/gpu && $(PYTHON) benchmarks/gpu.py $(ROBOTS)
+	PYTHONPATH=src TORCHRBD_CACHE_DIR=build/kernels timeout --verbose --kill-after=5 465 sh -c \
+		'$(PYTHON) -m pytest tests/gpu && $(PYTHON) -u benchmarks/gpu.py $(ROBOTS)'
 
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

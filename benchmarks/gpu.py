@@ -1,16 +1,17 @@
 """Time both backends on a GPU: python benchmarks/gpu.py [FOLDER with the paper's robots]
 
 `call` is the wall-clock time per call when calls are queued back to back, Python included.
-`replay` is the same work from a CUDA graph: the card's time alone.
+`replay` is the same work from a CUDA graph: the card's time alone. `gradient` is a call and its
+backward pass, in float32.
 """
 
+import math
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import torch
-from paper import BATCH, ROBOTS, load
+from paper import BATCH, models
 
 import torchrbd as rbd
 
@@ -34,17 +35,16 @@ def replayed(call, repeats=50):
     return microseconds(graph.replay, 4) / repeats
 
 
+def with_gradient(function, model, q, *arguments):
+    q = q.detach().requires_grad_()
+    seed = torch.ones_like(function(model, q, *arguments))
+    return lambda: torch.autograd.grad(function(model, q, *arguments), q, seed)
+
+
 def main(folder=None):
-    if folder:
-        models = {name: (load(Path(folder), name), frame) for name, frame in ROBOTS.items()}
-    else:
-        models = {
-            "arm7": (rbd.load("arm7"), "tool"),
-            "quadruped": (rbd.load("spined_quadruped"), "FL_foot"),
-        }
     print(f"{torch.cuda.get_device_name()}, batch {BATCH}, µs")
-    print(f"{'':42}{'fused call':>12}{'replay':>10}{'torch call':>12}")
-    for name, (model, frame) in models.items():
+    print(f"{'':48}{'fused call':>12}{'replay':>10}{'gradient':>10}{'torch call':>12}")
+    for name, (model, frame) in models(folder).items():
         for dtype in (torch.float32, torch.float64):
             q = model.sample(BATCH, dtype=dtype, device="cuda")
             v, a = (torch.randn(BATCH, model.nv, dtype=dtype, device="cuda") for _ in range(2))
@@ -59,10 +59,14 @@ def main(folder=None):
                 call = partial(function, model, q, *arguments)
                 with rbd.backend("fused"):
                     fused, replay = microseconds(call, 200), replayed(call)
+                    both = math.nan
+                    if dtype == torch.float32:
+                        both = microseconds(with_gradient(function, model, q, *arguments), 50)
                 with rbd.backend("torch"):
                     plain = microseconds(call, 3)
                 print(
-                    f"{name:12}{function.__name__:20}{str(dtype)[6:]:10}{fused:12.1f}{replay:10.1f}{plain:12.0f}"
+                    f"{name:18}{function.__name__:20}{str(dtype)[6:]:10}{fused:12.1f}{replay:10.1f}"
+                    f"{both:10.1f}{plain:12.0f}"
                 )
 
 

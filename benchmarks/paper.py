@@ -1,5 +1,7 @@
 """The five robots of the bard paper's benchmark, each with the frame that it times."""
 
+from pathlib import Path
+
 import torchrbd as rbd
 
 BATCH = 4096
@@ -18,3 +20,11 @@ def floats(name):
 
 def load(folder, name):
     return rbd.load(folder / f"{name}.urdf", floating_base=floats(name))
+
+
+def models(folder=None):
+    """Each robot by name, with its frame. Without a folder, they are the built-in ones."""
+    if folder:
+        return {name: (load(Path(folder), name), frame) for name, frame in ROBOTS.items()}
+    built_in = {"arm7": "tool", "spined_quadruped": "FL_foot"}
+    return {name: (rbd.load(name), frame) for name, frame in built_in.items()}

@@ -1,4 +1,4 @@
-"""Operations, registers and spills of the float32 GPU kernels, from ptxas. It needs no GPU.
+"""Operations, registers, spills and stack of the float32 GPU kernels, from ptxas. It needs no GPU.
 
 python benchmarks/registers.py FOLDER [sm_90]
 """
@@ -6,24 +6,27 @@ python benchmarks/registers.py FOLDER [sm_90]
 import sys
 from pathlib import Path
 
-from paper import ROBOTS, load
+from paper import models
 
 from torchrbd.cli.kernel import assembly_of, program_of
 from torchrbd.cli.options import Algorithm
-from torchrbd.cli.ptxas import assemble
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.ptxas import assemble
+
+
+def cell(program, target):
+    usage = assemble(assembly_of(program, 32, target), target)
+    return " / ".join(f"{number:,}" for number in (program.graph().operations(), *usage))
 
 
 def main(folder, target="sm_90"):
-    print("operations / registers / bytes spilled\n\n| | " + " | ".join(Algorithm) + " |")
-    for name, frame in ROBOTS.items():
-        model, cells = load(Path(folder), name), []
-        for algorithm in Algorithm:
-            program = program_of(model, algorithm, frame)
-            usage = assemble(assembly_of(program, 32, target), target)
-            cells.append(
-                f"{program.graph().operations():,} / {usage.registers} / {usage.spilled_bytes}"
-            )
-        print(f"| {name} | {' | '.join(cells)} |")
+    print("operations / registers / bytes spilled / bytes of stack")
+    for backward in (False, True):
+        print(f"\n| {'backward' if backward else 'forward'} | {' | '.join(Algorithm)} |")
+        for name, (model, frame) in models(folder).items():
+            programs = (program_of(model, algorithm, frame, backward) for algorithm in Algorithm)
+            print(f"| {name} | {' | '.join(cell(program, target) for program in programs)} |")
 
 
 if __name__ == "__main__":

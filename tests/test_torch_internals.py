@@ -46,17 +46,16 @@ def test_no_other_module_uses_a_private_name():
     assert found.pop("torch_internals.py") and not found
 
 
-def test_importing_looks_up_only_what_registers_the_pytrees():
+def test_importing_needs_none_of_the_names():
     script = """
 import pkgutil, torch
-asked = set()
-pkgutil.resolve_name = lambda path: asked.add(path) or getattr(None, "missing")
-import torchrbd, torchrbd.sim
-print(*asked)
+pkgutil.resolve_name = lambda path: getattr(None, path)
+import torchrbd as rbd, torchrbd.sim
 import torchrbd.cli, torchrbd.compat.pinocchio, torchrbd.integrations.isaaclab
+print(*rbd.crba(rbd.load("arm7"), torch.zeros(7)).shape)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (run.returncode, run.stdout) == (0, "torch.utils._pytree:GetAttrKey\n"), run.stderr
+    assert run.stdout == "7 7\n" and run.stderr.count("BackendWarning") == 1, run.stderr
 
 
 @pytest.fixture

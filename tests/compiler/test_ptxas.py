@@ -5,8 +5,8 @@ import pytest
 import torchrbd as rbd
 from torchrbd.cli.kernel import assembly_of, program_of
 from torchrbd.cli.options import Algorithm
-from torchrbd.cli.ptxas import assemble
 
+from support.ptxas import assemble
 from support.robots import BRANCHED, PAPER_ROBOTS, paper_robot
 
 pytestmark = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the path")

@@ -1,6 +1,7 @@
 """What the CUDA backend asks of the driver, and what it does when the driver or a kernel fails."""
 
 import functools
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,12 +14,13 @@ from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.runtime import cuda
 from torchrbd.errors import Unavailable
 
-from support.calls import CORE
+from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
 from support.gpu import GPU, on_the_cpu, on_the_gpu, unseen
 from support.kernels import listing_of
 from support.oracle import Oracle
-from support.robots import ARM, BRANCHED
+from support.ptxas import assemble
+from support.robots import ARM, BRANCHED, chain_urdf
 
 INVALID = bindings.CUresult.CUDA_ERROR_INVALID_VALUE
 OUT_OF_MEMORY = bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
@@ -91,6 +93,22 @@ def test_a_card_gets_the_newest_ptx_that_it_can_run(capability, target, driver):
     driver.capability = capability
     assert rbd.fuse(lambda x: 2 * x)(torch.ones(1, device=GPU)).item() == 2
     assert f".target sm_{target if llvm.major() >= 20 else min(target, 86)}" in driver.loaded[-1]
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the path")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nvidias_assembler_takes_the_other_functions_and_every_instruction(dtype, driver):
+    @rbd.fuse
+    def instructions(x, widest_in_shared_memory):
+        names = ("asin", "acos", "exp", "expm1", "log", "log1p", "tanh", "floor", "round", "abs")
+        return x**x + sum(getattr(x, name)() for name in names) * widest_in_shared_memory[:-1]
+
+    model = unseen(chain_urdf(1), floating_base=True)
+    x, row = on_the_gpu(torch.rand(2, *n, dtype=dtype) for n in ([], [1024 // dtype.itemsize - 1]))
+    instructions(x.requires_grad_(), row).sum().backward()
+    for call in TOOLBOX.values() if dtype == torch.float32 else ():
+        call(model, *on_the_gpu(random_state(model, 2, dtype=dtype)))
+    assert driver.loaded and all(assemble(ptx, "sm_90").registers for ptx in driver.loaded)
 
 
 def replacing(old, new):

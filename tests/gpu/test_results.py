@@ -101,6 +101,15 @@ def test_rows_of_every_width_in_batches_of_every_length(width, dtype):
             assert torch.equal(flipped, 2 * x.flip(1)) and torch.equal(last, x[:, -1])
 
 
+def test_a_repeated_call_gives_a_fresh_result_in_the_callers_mode(model):
+    q = model.sample(dtype=torch.float64).to(GPU)
+    with torch.inference_mode():
+        first = rbd.potential_energy(model, q)
+    again = rbd.potential_energy(model, q)
+    assert first.is_inference() and not again.is_inference()
+    assert again.shape == () and again == first and again.data_ptr() != first.data_ptr()
+
+
 def test_nothing_is_written_past_the_last_sample(model):
     q = model.sample(45).to(GPU)
     padded = torch.full((64, model.nv, model.nv), 7.0, device=GPU)

@@ -49,7 +49,7 @@ def _repeated(
     """The shortest way to what `execute` would try first: a launch like an earlier one."""
     try:
         replaced = model._replaced
-        plan: Plan = model._skeleton.cache[name, options, tuple(replaced)]
+        plan: Plan = model._skeleton.cache[name, options, (*replaced,)]
     except (AttributeError, KeyError, TypeError):  # a first call, or a mistake to be explained
         return None
     model._exposed.check(replaced)

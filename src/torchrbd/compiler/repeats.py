@@ -74,10 +74,14 @@ class Repeats:
             return None
         if is_watched() or (launch.trainable and torch.is_grad_enabled()):
             return None
-        results, rows = [allocate() for allocate in launch.allocators], launch.rows.copy()
-        rows[::2] = addresses = [*map(_address, (*tensors, *results))]
-        if not all(addresses):  # as after a storage has been freed
-            return None
+        results, rows, place = [], launch.rows.copy(), 0
+        for x in tensors:
+            if not (address := x.data_ptr()):  # as after a storage has been freed
+                return None
+            rows[place], place = address, place + 2
+        for allocate in launch.allocators:
+            results.append(y := allocate())
+            rows[place], place = y.data_ptr(), place + 2
         try:
             launch.kernel.launch(launch.count, rows)
         except Unavailable:
@@ -89,4 +93,4 @@ class Repeats:
 def _allocator(like: Tensor) -> Callable[[], Tensor]:
     if like.is_cpu and (empty := torch_internals.empty_strided_cpu):
         return partial(empty, tuple(like.shape), like.stride(), like.dtype)
-    return partial(torch.empty, like.shape, dtype=like.dtype, device=like.device)
+    return partial(like.new_empty(0).new_empty, *like.shape or [()])  # the quickest to parse

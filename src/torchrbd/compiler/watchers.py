@@ -14,9 +14,9 @@ _PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 def is_concrete(tensors: Sequence[Tensor]) -> bool:
     """Whether the tensors are of no subclass, and no tracer or dispatch mode is watching."""
     key = torch_internals.PRE_DISPATCH  # its modes are on a stack of their own
-    if _is_recorded() or key is None or torch_internals.is_dispatch_key_included(key):
-        return False
-    return _PLAIN_TYPES.issuperset(map(type, tensors))
+    watched = torch_internals.dispatch_mode_count() or torch_internals.is_jit_tracing()
+    watched = watched or key is None or torch_internals.is_dispatch_key_included(key)
+    return not watched and _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
 def is_transformed() -> bool:
@@ -26,7 +26,13 @@ def is_transformed() -> bool:
 
 def is_watched() -> bool:
     """Whether a dispatch mode, a tracer or a transform is active, whatever the tensors."""
-    return _is_recorded() or is_transformed() or is_exporting()
+    return bool(
+        torch_internals.dispatch_mode_count()
+        or torch_internals.is_jit_tracing()
+        or torch_internals.may_be_in_transform()
+        or torch_internals.may_be_in_forward_mode()
+        or is_exporting()
+    )
 
 
 def is_tracked(tensors: Sequence[Tensor]) -> bool:
@@ -34,7 +40,3 @@ def is_tracked(tensors: Sequence[Tensor]) -> bool:
     return is_transformed() or (
         torch.is_grad_enabled() and torch_internals.any_requires_grad(*tensors)
     )
-
-
-def _is_recorded() -> bool:
-    return bool(torch_internals.dispatch_mode_count() or torch_internals.is_jit_tracing())

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -32,7 +32,6 @@ class Card:
         self._call("cuInit", 0)
         handle = self._call("cuDeviceGet", index)
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
-        self._context_address = int(self._context)
         major, minor = (
             self._call("cuDeviceGetAttribute", attribute, handle)
             for attribute in (
@@ -54,12 +53,23 @@ class Card:
             self._functions[ptx] = self._with_memory("cuModuleGetFunction", module, b"kernel")
         return self._functions[ptx]
 
-    def launch(self, function: Any, count: int, parameters: int) -> None:
-        """Queue `count` threads on PyTorch's current stream, without waiting."""
-        grid, stream = -(-count // WARP), torch_internals.current_cuda_stream(self._index)
-        self._with_memory(
-            "cuLaunchKernel", function, grid, 1, 1, WARP, 1, 1, 0, stream, parameters, 0
-        )
+    def launcher(self, function: Any, tensors: int) -> Callable[[int, list[int]], None]:
+        """A `Kernel.launch` that queues threads on PyTorch's current stream, without waiting."""
+        # Every look-up is done here: the host's time per call is as long as a small kernel's.
+        get_context, launch_kernel = self._driver.cuCtxGetCurrent, self._driver.cuLaunchKernel
+        get_stream, index = torch_internals.current_cuda_stream, self._index
+        context, parameters = int(self._context), _Parameters(1 + 2 * tensors)
+        pack = struct.Struct(f"{1 + 2 * tensors}q").pack_into
+
+        def launch(count: int, rows: list[int]) -> None:
+            words, pointers = parameters.memory
+            pack(words, 0, count, *rows)
+            grid, current = (count + WARP - 1) // WARP, get_context()[1]
+            arguments = (function, grid, 1, 1, WARP, 1, 1, 0, get_stream(index), pointers, 0)
+            if current is None or int(current) != context or launch_kernel(*arguments)[0]:
+                self._with_memory("cuLaunchKernel", *arguments)
+
+        return launch
 
     def _with_memory(self, name: str, *arguments: Any) -> Any:
         """The driver needs memory for code and stacks, and PyTorch may be sitting on all of it."""
@@ -73,7 +83,7 @@ class Card:
 
     def _in_context(self, name: str, *arguments: Any) -> Any:
         # A backward thread may have no context yet, and any thread may have another card's.
-        if int(self._call("cuCtxGetCurrent")) == self._context_address:
+        if int(self._call("cuCtxGetCurrent")) == int(self._context):
             return self._call(name, *arguments)
         self._call("cuCtxPushCurrent", self._context)
         try:
@@ -104,27 +114,22 @@ class CudaKernel:
         tensors = len(widths) + len(listing.outputs)
         if tensors > _MAX_TENSORS:
             raise Unavailable(f"it has {tensors} tensors, and a GPU kernel takes {_MAX_TENSORS}")
-        self._card = card(index)
-        if self._card.is_capturing():
+        gpu = card(index)
+        if gpu.is_capturing():
             raise BackendError("Call this once, and its backward pass, before capturing a graph.")
-        target = self._card.target
+        target = gpu.target
         ptx = cached(
             (listing.digest(), tuple(widths), bits, target, llvm.version()),
             lambda: llvm.assembly(simt_module(listing, widths, bits), target).encode(),
         )
-        self._function, self._parameters = self._card.load(ptx), _Parameters(1 + 2 * tensors)
-
-    def launch(self, count: int, rows: list[int]) -> None:
-        parameters = self._parameters
-        parameters.pack(parameters.words, 0, count, *rows)
-        self._card.launch(self._function, count, parameters.pointers)
+        self.launch = gpu.launcher(gpu.load(ptx), tensors)
 
 
 class _Parameters(threading.local):
-    """A thread's values, and the array of `pointers` to them that the driver reads as it queues."""
+    """A thread's values, and the address of the pointers to them that the driver reads at once."""
 
     def __init__(self, count: int) -> None:
-        self.words = (ctypes.c_int64 * (2 * count))()
-        values = ctypes.addressof(self.words)
-        self.pack, self.pointers = struct.Struct(f"{count}q").pack_into, values + 8 * count
-        self.words[count:] = [*range(values, self.pointers, 8)]
+        words = (ctypes.c_int64 * (2 * count))()
+        first = ctypes.addressof(words)
+        words[count:] = [first + 8 * k for k in range(count)]
+        self.memory = words, first + 8 * count

@@ -1,5 +1,6 @@
 """What the targets have in common."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 
@@ -7,5 +8,6 @@ class Kernel(Protocol):
     needs_check: bool
     """Whether it runs on hardware that the tests have not covered."""
 
-    def launch(self, count: int, rows: list[int]) -> None:
-        """Run `count` samples. `rows` holds each tensor's address and row stride in bytes."""
+    @property
+    def launch(self) -> Callable[[int, list[int]], None]:
+        """Takes the number of samples, and each tensor's address and row stride in bytes."""

@@ -6,14 +6,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from torchrbd.errors import BackendError
-
 
 class Usage(NamedTuple):
     """Per thread. `spilled_bytes` is the larger of what is stored and what is loaded back."""
 
     registers: int
     spilled_bytes: int
+    stack_bytes: int
 
 
 def assemble(ptx: str, target: str) -> Usage:
@@ -21,8 +20,8 @@ def assemble(ptx: str, target: str) -> Usage:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = ["ptxas", "-v", f"-arch={target}", "kernel.ptx"]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise BackendError(f"ptxas refused the kernel: {result.stderr}")
+    assert result.returncode == 0, result.stderr
     registers = re.findall(r"Used (\d+) registers", result.stderr)
     spills = (re.findall(rf"(\d+) bytes spill {way}", result.stderr) for way in ("stores", "loads"))
-    return Usage(int(registers[0]), max(sum(map(int, sizes)) for sizes in spills))
+    stack = sum(map(int, re.findall(r"(\d+) bytes stack frame", result.stderr)))
+    return Usage(int(registers[0]), max(sum(map(int, sizes)) for sizes in spills), stack)
