@@ -7,7 +7,7 @@ KERNEL_TESTS := tests/compiler tests/algorithms/test_against_pinocchio.py \
 
 # The oldest supported versions. PyPI has no CPU build of torch 2.7 for Linux, so it needs micromamba.
 MICROMAMBA ?= micromamba
-OLDEST := .venv-oldest/bin/python
+OLDEST := CONDA_PREFIX=$(CURDIR)/.venv-oldest .venv-oldest/bin/python
 
 test-oldest: .venv-oldest/.installed
 	$(OLDEST) $(PYTEST)

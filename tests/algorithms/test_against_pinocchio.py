@@ -123,7 +123,8 @@ def test_example_robot_data_is_complete():
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example_robot_data(path):
-    with warnings.catch_warnings(action="ignore", category=rbd.ModelWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rbd.ModelWarning)
         model = rbd.load(path, floating_base=True, mimic=False)
     has_own_base = 'type="floating"' in path.read_text() and "root_joint" not in model.frame_names
     oracle = Oracle(path, model, add_base=not has_own_base, mimic=False)

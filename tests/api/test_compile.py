@@ -184,7 +184,8 @@ class Dynamics(torch.nn.Module):
 
 
 def test_an_exported_program_runs_without_torchrbd(tmp_path):
-    module, batch = Dynamics(), {0: torch.export.Dim("batch")}
+    bound = {"max": 2**40} if torch.__version__ < "2.8" else {}  # 2.7 cannot slice without one
+    module, batch = Dynamics(), {0: torch.export.Dim("batch", **bound)}
     with rbd.backend("torch"):
         program = torch.export.export(
             module, random_state(module.model, 4), dynamic_shapes=[batch] * 3

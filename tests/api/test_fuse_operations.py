@@ -97,7 +97,10 @@ BINARY = {
 @pytest.mark.parametrize("name", BINARY)
 def test_functions_of_two_numbers(name):
     edges = torch.tensor(EDGES[:7], dtype=torch.float64)
-    check(BINARY[name], *torch.cartesian_prod(edges, edges).T)
+    pairs = torch.cartesian_prod(edges, edges)
+    if name == "atan2" and torch.func.grad(torch.atan2)(*pairs[0]).isnan():
+        pairs = pairs[1:]  # at the origin, older releases have no gradient to compare with
+    check(BINARY[name], *pairs.T)
 
 
 @pytest.mark.parametrize(

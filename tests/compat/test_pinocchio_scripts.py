@@ -49,7 +49,8 @@ def assert_same(script, robot):
             assert type(got).__name__ == type(expected).__name__ or isinstance(got, float), label
             got, expected = np.array(got), np.array(expected)
             scale = np.abs(expected[np.abs(expected) < 1e300]).max(initial=1)
-            np.testing.assert_allclose(got, expected, 0, 1e-10 * scale, err_msg=label, strict=True)
+            assert (got.shape, got.dtype) == (expected.shape, expected.dtype), label
+            np.testing.assert_allclose(got, expected, 0, 1e-10 * scale, err_msg=label)
         else:
             assert got == expected, label
 

@@ -72,7 +72,8 @@ def test_gradients_through_ball_joints_and_anchors(backend):
 )
 def test_menagerie(path, backend):
     engine = mujoco.MjModel.from_xml_path(str(path))
-    with warnings.catch_warnings(action="ignore", category=rbd.ModelWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rbd.ModelWarning)
         model = rbd.load(engine)
     try:
         results = list(oracle.comparisons(model, engine))

@@ -69,6 +69,7 @@ SAVED = {
     "millinewton metres": scaled("tau_", 1000, " [mNm]"),
     "a suffix beside the plain name": as_csv(COLUMNS | {"t_ms": COLUMNS["time"] * 0}),
     "a row of units": scaled("time", 1000).replace("\n", "\nms,rad,rad,Nm,N·m\n", 1),
+    "dates in UTC": re.sub(r"(?m)^0\.(\d+)", r"2024-03-01T10:00:00.\g<1>0Z", TEXT),
     "dates": re.sub(r"(?m)^0\.", "2024-03-01T10:00:00.", TEXT),
 }
 

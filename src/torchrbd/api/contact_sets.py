@@ -57,7 +57,7 @@ def width_of(kind: str) -> int:
 
 
 def contact_options(frames: Names, kind: Names, active: object) -> tuple[Any, ...]:
-    if not isinstance(kind, str | list | tuple):
+    if not isinstance(kind, (str, list, tuple)):
         raise ArgumentTypeError(f'kind must be "point", "6d" or a list of those, not {kind!r}.')
     return frame_option(frames), kind if isinstance(kind, str) else tuple(kind), active is not None
 

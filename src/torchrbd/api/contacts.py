@@ -181,7 +181,7 @@ def _operational_space_inertia(
 
 
 def _restitution(value: Any, q: Any) -> Any:
-    if not isinstance(value, float | int | np.floating):
+    if not isinstance(value, (float, int, np.floating)):
         return value
     if not 0 <= value <= 1:
         raise ArgumentError(f"restitution must be from 0 to 1, not {value}.")

@@ -34,7 +34,7 @@ def frame_option(frames: Frames) -> str | tuple[str, ...] | None:
     """The `frames` argument in the form of an option."""
     if frames is None or isinstance(frames, str):
         return frames
-    if isinstance(frames, set | frozenset) or not hasattr(frames, "__iter__"):
+    if isinstance(frames, (set, frozenset)) or not hasattr(frames, "__iter__"):
         raise ArgumentTypeError(f"frames must be a name or a list of names, not {frames!r}.")
     return tuple(frames)
 

@@ -38,7 +38,7 @@ def load(
             only if this is given, even as `{}`, or the file's name ends in `.xacro`.
     """
     for name, flag in (("floating_base", floating_base), ("mimic", mimic)):
-        if flag is not None and not isinstance(flag, bool | np.bool_):
+        if flag is not None and not isinstance(flag, (bool, np.bool_)):
             raise ArgumentTypeError(f"{name} must be True, False or None, not {flag!r}.")
     if (
         convention is not None

@@ -85,7 +85,7 @@ class Plan:
             modes = (torch.is_grad_enabled(), torch.is_inference_mode_enabled())
             tiers = shared.setdefault((batch, modes), tiers)
         results = self._binding.compute(tiers, *columns[1:split])
-        return [results] if isinstance(results, Tensor | Patterned) else results
+        return [results] if isinstance(results, (Tensor, Patterned)) else results
 
     def _trace(self) -> Listing:
         def one_sample(*tensors: Tensor) -> list[Tensor]:

@@ -60,7 +60,7 @@ def _compare(results: list[Values], listing: Listing, inputs: list[Values]) -> s
         allowed = _TOLERANCE[got.itemsize] * size
         allowed += _ALLOWED_SPREADS * spreads.max((0, 2), initial=0, where=np.isfinite(spreads))
         # The kernel may give NaN or overflow only where some way of rounding does.
-        counts = np.isfinite(spreads).all(0)[_ROWS] | np.isfinite(errors)
+        counts = np.isfinite(spreads.max(0))[_ROWS] | np.isfinite(errors)
         worst = errors.max(1, initial=0, where=counts)
         if not (worst <= allowed[_ROWS]).all():
             raise Unavailable(f"its kernel differs from the CPU's result by {worst.max():.3g}")

@@ -61,7 +61,7 @@ def with_locked_joints(description: Description, positions: Mapping[str, Any]) -
 
 
 def with_joint_order(description: Description, order: Iterable[str]) -> Description:
-    if isinstance(order, str | set | frozenset) or not isinstance(order, Iterable):
+    if isinstance(order, (str, set, frozenset)) or not isinstance(order, Iterable):
         raise ArgumentTypeError(f"joint_order is a list of joint names, not {order!r}.")
     names, coordinates = list(order), Coordinates(description)
     joints = {joint.name: joint for joint in description.joints}

@@ -31,7 +31,7 @@ class Ground(ScalarHolder):
     A ground is immutable. It is a pytree whose leaves are the values that were given as tensors.
     """
 
-    __slots__ = ("_frames", "_plain")
+    __slots__ = ("_frames", "_plain", "_replaced")
 
     def __init__(
         self,
@@ -88,12 +88,12 @@ def value_names(frames: Iterable[str]) -> list[str]:
 
 def checked_scalar(name: str, value: object) -> float | Tensor:
     """A real tensor, or a finite number from zero up."""
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, (Tensor, np.ndarray)):
         tensor = as_tensor(name, value)
         if not tensor.is_floating_point():
             raise ArgumentTypeError(f"{name} has dtype {tensor.dtype}; expected a floating one.")
         return tensor
-    if isinstance(value, bool) or not isinstance(value, float | int | Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise ArgumentTypeError(f"{name} must be a number or a tensor, not {value!r}.")
     number = float(value)
     if not 0 <= number < math.inf:

@@ -108,7 +108,7 @@ class Arguments:
         real = [k for k, x in enumerate(self.tensors) if x.is_floating_point()]
         if not real:
             raise ArgumentTypeError("A fused function needs a float32 or float64 argument.")
-        self.like = self.tensors[next((k for k in real if k not in self._parameters), real[0])]
+        self.like = self.tensors[([k for k in real if k not in self._parameters] or real)[0]]
         for k in self._parameters:
             self.tensors[k] = self.tensors[k].to(self.like.dtype)
 
@@ -131,7 +131,7 @@ class Arguments:
                 self._parameters.append(len(self.tensors))
                 self._take_tensor(parameter, x, None if is_shared else dim)
             return _GivenModel(without_replaced(value), tuple(value._replaced))
-        if not isinstance(value, Tensor | np.ndarray):
+        if not isinstance(value, (Tensor, np.ndarray)):
             return value
         x = as_tensor(name, value)
         if not x.is_floating_point() and x.dtype != torch.bool:
@@ -181,8 +181,8 @@ def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
     if isinstance(dims, dict) and isinstance(value, dict) and dims.keys() == value.keys():
         return [dim for key in value for dim in _dims_of_leaves(value[key], dims[key])]
     if (
-        isinstance(dims, tuple | list)
-        and isinstance(value, tuple | list)
+        isinstance(dims, (tuple, list))
+        and isinstance(value, (tuple, list))
         and len(dims) == len(value)
     ):
         return [dim for pair in zip(value, dims, strict=True) for dim in _dims_of_leaves(*pair)]

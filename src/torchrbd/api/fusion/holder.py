@@ -6,5 +6,5 @@ from torch import Tensor
 class ScalarHolder:
     """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
 
-    __slots__ = ("_replaced",)
+    __slots__ = ()  # torch.compile in 2.7 cannot read an inherited slot
     _replaced: dict[str, Tensor]

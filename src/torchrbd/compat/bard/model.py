@@ -113,7 +113,7 @@ class Model(StandIn):
         """A tensor, array, list, or mapping from every joint's name, in the model's dtype."""
         if isinstance(value, Tensor):
             return value.to(self._device, self._dtype)
-        if isinstance(value, np.ndarray | list):
+        if isinstance(value, (np.ndarray, list)):
             values = value.copy() if isinstance(value, np.ndarray) else value
             return torch.tensor(values, dtype=self._dtype, device=self._device)
         if isinstance(value, Mapping):

@@ -152,7 +152,7 @@ class Model(StandIn):
     def copy(self) -> Self:
         """An independent model. Tensors that were assigned to this one stay shared."""
         values = [*vars(self).values(), self.gravity._array]
-        return copy.deepcopy(self, {id(x): x for x in values if isinstance(x, Tensor | Robot)})
+        return copy.deepcopy(self, {id(x): x for x in values if isinstance(x, (Tensor, Robot))})
 
     __copy__ = copy
 

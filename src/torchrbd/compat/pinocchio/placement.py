@@ -83,7 +83,7 @@ class SE3(Value):
         if isinstance(other, SE3):
             medium, (left, right) = lift(self._array, other._array)
             return self._of(medium.result(left @ right))
-        if isinstance(other, Motion | Force):
+        if isinstance(other, (Motion, Force)):
             matrix = self.action if isinstance(other, Motion) else self.dualAction
             medium, operands = lift(matrix, other._array)
             return other._of(medium.result(times(*operands)))

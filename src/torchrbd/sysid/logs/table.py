@@ -5,8 +5,9 @@ import difflib
 import itertools
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import LogFileError, quoted
+from torchrbd.io.extras import require
 from torchrbd.io.source import encoding_of
 from torchrbd.sysid.logs.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
@@ -200,8 +202,8 @@ class _Parser:
             return float(number)
         if role == TIME:
             try:
-                moment = datetime.fromisoformat(f"2000-01-01 {text}" if text[2:3] == ":" else text)
-                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+                moment = _read_date(f"2000-01-01 {text}" if text[2:3] == ":" else text)
+                return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
             except ValueError:
                 pass
         raise self._error(row, role, f"expected a number, not {cell[:80]!r}.")
@@ -209,3 +211,11 @@ class _Parser:
     def _error(self, row: int, role: str, message: str) -> LogFileError:
         heading = self._columns[role].heading
         return LogFileError(f"{self._path}, row {row}, column {heading!r}: {message}")
+
+
+def _read_date(text: str) -> datetime:
+    if sys.version_info >= (3, 11):
+        return datetime.fromisoformat(text)
+    # Python 3.10 reads only what it writes itself: no "Z", and no nanoseconds.
+    moment: datetime = require("dateutil.parser", "sysid", "Reading dates").isoparse(text)
+    return moment
