@@ -1,5 +1,5 @@
 # The tests in other environments, each in a folder of its own. They are no part of .ci/run.
-.PHONY: test-oldest test-llvmlite test-arm
+.PHONY: test-oldest test-newest test-llvmlite test-arm
 
 # The tests that kernels are right, for environments where the whole suite would say little more.
 KERNEL_TESTS := tests/compiler tests/algorithms/test_against_pinocchio.py \
@@ -20,6 +20,18 @@ test-oldest: .venv-oldest/.installed
 		python=3.10 pytorch-cpu=2.7.0 pip
 	$(OLDEST) -m pip install --editable ".[dev]" llvmlite==0.46.0 cuda-bindings==12.8.0 pin==4.1.0
 	$(OLDEST) -m pip install --no-deps numpy==1.26.4
+	touch $@
+
+# The newest release of everything. On Linux that is a CUDA build of torch, of several gigabytes.
+NEWEST_PYTHON ?= python3.13
+
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/python $(PYTEST)
+	$(ON_THE_STAND_IN) .venv-newest/bin/python $(PYTEST) tests/gpu
+
+.venv-newest/.installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --no-compile --upgrade torch --editable ".[dev]"
 	touch $@
 
 # One llvmlite for each older LLVM: 14 (Isaac Sim 5), 15 and 20. It shadows the one in .venv.
