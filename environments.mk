@@ -6,11 +6,12 @@ KERNEL_TESTS := tests/compiler tests/algorithms/test_against_pinocchio.py \
 	tests/api/test_gradients.py tests/api/test_fuse_operations.py
 
 # The oldest supported versions. PyPI has no CPU build of torch 2.7 for Linux, so it needs micromamba.
+# The manual's site is built only with the versions in constraints.txt.
 MICROMAMBA ?= micromamba
 OLDEST := CONDA_PREFIX=$(CURDIR)/.venv-oldest .venv-oldest/bin/python
 
 test-oldest: .venv-oldest/.installed
-	$(OLDEST) $(PYTEST)
+	$(OLDEST) $(PYTEST) --deselect tests/test_docs.py::test_the_built_site
 	$(ON_THE_STAND_IN) $(OLDEST) $(PYTEST) tests/gpu
 
 # Pinocchio's wheels ask for NumPy 2 but run on 1.26, so that goes in last.
@@ -26,7 +27,7 @@ test-oldest: .venv-oldest/.installed
 NEWEST_PYTHON ?= python3.13
 
 test-newest: .venv-newest/.installed
-	.venv-newest/bin/python $(PYTEST)
+	.venv-newest/bin/python $(PYTEST) --deselect tests/test_docs.py::test_the_built_site
 	$(ON_THE_STAND_IN) .venv-newest/bin/python $(PYTEST) tests/gpu
 
 .venv-newest/.installed: pyproject.toml

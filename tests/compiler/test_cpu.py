@@ -141,7 +141,7 @@ def test_code_that_cannot_be_loaded_falls_back(monkeypatch):
     def refuse(*_):
         raise RuntimeError("no executable memory")
 
-    monkeypatch.setattr(llvm, "Library", refuse)
+    monkeypatch.setattr(llvm, "_linker", refuse)
     with pytest.warns(rbd.BackendWarning, match="no executable memory") as warned:
         assert rbd.fuse(lambda x: 3 * x)(torch.ones(2)).tolist() == [3, 3]
     assert warned[0].filename == __file__

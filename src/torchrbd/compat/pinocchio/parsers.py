@@ -24,7 +24,7 @@ def buildModelFromUrdf(
         root_joint_name, mimic = "root_joint", root_joint_name
     if any(isinstance(x, Model) for x in (root_joint, root_joint_name, mimic)):
         raise not_covered("Appending a file to a model")
-    if not isinstance(root_joint, (JointModelFreeFlyer, None)):
+    if not isinstance(root_joint, JointModelFreeFlyer | None):
         raise not_covered(f"The root joint {root_joint!r}", "JointModelFreeFlyer() is.")
     robot = load(urdf_filename, floating_base=True if root_joint else None, mimic=mimic)
     if robot.convention != "pinocchio":

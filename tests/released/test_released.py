@@ -1,0 +1,59 @@
+"""What a program or a file from an earlier release relies on. write.py recorded each folder."""
+
+import json
+import pickle
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchrbd as rbd
+from torchrbd import sim, sysid
+from torchrbd.compat import bard, pinocchio
+
+from support.compare import assert_matches
+
+HERE = Path(__file__).parent
+RELEASES = [path.parent for path in sorted(HERE.glob("*/interface.json"))]
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def test_every_name_argument_and_flag_is_still_there(release):
+    now = runpy.run_path(HERE / "write.py")["interface"]()
+    then = json.loads((release / "interface.json").read_text())
+    assert len(then) > 300 and then.keys() - now.keys() == set()
+    for name, old in then.items():
+        if old is not None:
+            positional = [x for x in old if x[1] != "KEYWORD_ONLY"]
+            assert now[name][: len(positional)] == positional, name
+            assert [x for x in old if x not in now[name]] == [], name
+            assert [x for x in now[name] if x not in old and x[2] is None] == [], name
+
+
+@pytest.mark.parametrize("file", ["objects.pickle", "objects.pt"])
+def test_stored_objects_open_whole(release, file):
+    with (release / file).open("rb") as stream:
+        stored = (
+            torch.load(stream, weights_only=False) if file.endswith("pt") else pickle.load(stream)
+        )
+    heavy, dog, q, v = (stored[name] for name in ("heavy", "dog", "q", "v"))
+    for tau in (rbd.rnea(heavy, q, v, v), stored["state"].rnea(v), stored["fused"](heavy, q, v, v)):
+        assert_matches(tau, stored["tau"])
+    assert "tip" in heavy.frame_names and dog.convention == "mujoco"
+    stepped = sim.step(dog, dog.neutral(), *torch.ones(2, dog.nv), 0.01, stored["ground"])
+    torch.testing.assert_close(stepped, stored["stepped"], rtol=1e-4, atol=1e-4)
+    assert stored["solved"].success.all() and stored["solved"].q.shape == q.shape
+
+    arm, (peer, data) = rbd.load("arm7"), stored["pinocchio"]
+    assert_matches(data.tau, rbd.rnea(arm, v[0], v[0], v[0]))
+    assert_matches(pinocchio.crba(peer, data, q[0].numpy()), rbd.crba(arm, q[0]))
+    data = bard.create_data(stored["bard"], 3)
+    bard.update_kinematics(stored["bard"], data, q)
+    assert_matches(bard.crba(stored["bard"], data), rbd.crba(arm, q))
+
+    fit, fitted = stored["fit"], rbd.load(release / "fitted.urdf")
+    for model in (fit.model, fitted):
+        assert_matches(model.armature, arm.armature + 0.2, 1e-2)
+        assert_matches(sysid.torque_offset(model), torch.full((7,), 0.5), 1e-2)
+    assert torch.equal(fitted.armature, fit.model.armature) and len(fit.estimates) == 14
