@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import torchrbd as rbd
-from torchrbd.cli.timing import median_seconds
+from torchrbd.cli.bench import median_seconds
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "spined_quadruped"))
 

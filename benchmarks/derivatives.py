@@ -12,7 +12,7 @@ import pinocchio as pin
 import torch
 
 import torchrbd as rbd
-from torchrbd.cli.timing import median_seconds
+from torchrbd.cli.bench import median_seconds
 
 PEERS = {
     rbd.rnea_derivatives: pin.computeRNEADerivatives,

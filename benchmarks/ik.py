@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import torchrbd as rbd
-from torchrbd.cli.timing import median_seconds
+from torchrbd.cli.bench import median_seconds
 
 TOLERANCE, WANTED = 1e-4, 0.99
 PEER_STARTS = (1, 2, 3, 4, 6, 10, 20, 40)

@@ -18,7 +18,7 @@ from mujoco import rollout
 
 import torchrbd as rbd
 from torchrbd import sim
-from torchrbd.cli.timing import median_seconds
+from torchrbd.cli.bench import median_seconds
 
 DT, STIFFNESS, DAMPING = 1e-3, 60.0, 2.0
 FEET = {f"{leg}_foot": 0.022 for leg in ("FL", "FR", "RL", "RR")}

@@ -11,8 +11,7 @@ import torch
 from paper import BATCH, load
 
 import torchrbd as rbd
-from torchrbd.cli.bench import random_state
-from torchrbd.cli.timing import median_seconds
+from torchrbd.cli.bench import median_seconds, random_state
 
 FIRST_CALLS = """
 import sys, time, torch, torchrbd as rbd

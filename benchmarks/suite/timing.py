@@ -1,4 +1,4 @@
-"""The time of a call. Unlike `torchrbd.cli.timing`, this loads no PyTorch into a peer's process."""
+"""The time of a call. Unlike `torchrbd.cli.bench`, this loads no PyTorch into a peer's process."""
 
 import statistics
 import time

@@ -218,11 +218,11 @@ def test_a_new_mask_or_restitution_reuses_the_program():
     model = rbd.load(ARM)
     q, v, _ = (x.numpy() for x in random_state(model))
     kept, _ = rbd.impulse_dynamics(model, q, v, "link2", active=np.array(False))
-    known = set(model._skeleton.cache)
+    known = set(model._constants.cache)
     both, _ = rbd.impulse_dynamics(
         model, q, v, "link2", active=np.array([False, True]), restitution=0.5
     )
-    assert set(model._skeleton.cache) == known
+    assert set(model._constants.cache) == known
     assert np.array_equal(kept, v)
     assert np.array_equal(both[0], v)
     assert not np.allclose(both[1], v)

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.algorithms import tiers
+from torchrbd.algorithms import kinematics_cache
 from torchrbd.algorithms.propagation import inwards, joint_forces
 from torchrbd.algorithms.rnea import body_forces
 from torchrbd.api.plan import example_configurations, tables_for
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
-from torchrbd.model.rig import Rig
+from torchrbd.model.tensors import ModelTensors
 from torchrbd.spatial.moments import Moments
 
 from support.calls import CORE
@@ -23,7 +23,7 @@ from support.robots import ARM, BRANCHED, chain_urdf, random_urdf, urdf_tree
 @pytest.mark.parametrize("name", CORE)
 def test_each_algorithm_builds_only_the_tiers_that_it_needs(name, monkeypatch):
     model = rbd.load(BRANCHED, floating_base=True)
-    made = count_calls(monkeypatch, tiers.Tiers, "__init__")
+    made = count_calls(monkeypatch, kinematics_cache.KinematicsCache, "__init__")
     with rbd.backend("torch"):
         CORE[name](model, *random_state(model, 2))
     built = {tier for self, *_ in made for tier in ("adjoints", "poses") if tier in vars(self)}
@@ -90,17 +90,19 @@ def test_the_algorithms_agree_with_each_other_on_random_trees(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_regrouping_leaves_no_mass_on_an_axis_and_changes_no_effort(seed):
-    skeleton = rbd.load(random_urdf(200 + seed, 10), floating_base=seed % 2 == 0)._skeleton
-    q = example_configurations(skeleton).T
-    state = tiers.Tiers(Rig(skeleton, tables_for(skeleton, q), {}), q)
-    v, a = torch.randn(2, skeleton.nv, q.shape[1], dtype=q.dtype)
-    true, regrouped = Moments.of(state.rig.inertias), state.rig.regrouped
+    constants = rbd.load(random_urdf(200 + seed, 10), floating_base=seed % 2 == 0)._constants
+    q = example_configurations(constants).T
+    state = kinematics_cache.KinematicsCache(
+        ModelTensors(constants, tables_for(constants, q), {}), q
+    )
+    v, a = torch.randn(2, constants.nv, q.shape[1], dtype=q.dtype)
+    true, regrouped = Moments.of(state.model.inertias), state.model.regrouped
     efforts = (
         joint_forces(state, inwards(state, body_forces(state, v, a, None, bodies)))
         for bodies in (true, regrouped)
     )
     assert_matches(*efforts, 1e-13)
-    hinges = [k for k, body in enumerate(skeleton.tree.bodies) if body.joint.kind == "revolute"]
+    hinges = [k for k, body in enumerate(constants.tree.bodies) if body.joint.kind == "revolute"]
     assert true.mass[hinges].any() and not regrouped.mass[hinges].any()
 
 

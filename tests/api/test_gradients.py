@@ -144,7 +144,7 @@ def test_a_dispatch_mode_may_watch_the_backward_pass_alone():
 
 def test_opcheck():
     model = rbd.load(ARM)
-    key = register(plan_for(model._skeleton, "rnea", ((),), ()).program)
+    key = register(plan_for(model._constants, "rnea", ((),), ()).program)
     q, v, a = random_state(model, 3)
     assert set(torch.library.opcheck(fused, (key, True, tracked(q, v[0], a))).values()) == {
         "SUCCESS"
@@ -183,7 +183,7 @@ def test_each_kernel_past_the_size_limit_falls_back_by_itself(monkeypatch):
 
     with rbd.backend("torch"):
         expected = func.hessian(f)(q)
-    size = plan_for(model._skeleton, "rnea", ((),), ()).program.graph().operations()
+    size = plan_for(model._constants, "rnea", ((),), ()).program.graph().operations()
     monkeypatch.setattr(graph, "MAX_OPERATIONS", size)
     monkeypatch.setattr(launch, "_reported", set())
     with rbd.backend("fused"):

@@ -42,7 +42,7 @@ def rebuilt(model, values):
     """An oracle from a URDF that holds other values."""
     values = {name: values.get(name, getattr(model, name)).numpy() for name in NAMES}
     parts = []
-    for k, link in enumerate(model._skeleton.description.links):
+    for k, link in enumerate(model._constants.description.links):
         xyz, origin = " ".join(map(str, values["com"][k])), values["origin"][k]
         moments = " ".join(
             f'i{"xyz"[i]}{"xyz"[j]}="{values["inertia"][k][i, j]}"'
@@ -157,10 +157,10 @@ def test_new_values_never_recompile_and_shared_ones_are_not_expanded(monkeypatch
         count_calls(monkeypatch, Program, "_compile"),
         count_calls(monkeypatch, CpuKernel, "launch"),
     )
-    plans = len(model._skeleton.cache)
+    plans = len(model._constants.cache)
     for value in (mass.mul_(2), varied(model, "mass", 4)):
         rbd.crba(model.replace(mass=value), q)
-    assert not compiled and len(model._skeleton.cache) == plans
+    assert not compiled and len(model._constants.cache) == plans
     assert launches[0][2][2:4] == [mass.data_ptr(), 0]
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.algorithms import tiers
+from torchrbd.algorithms import kinematics_cache
 
 from support.compare import assert_matches, random_state
 from support.counting import count_calls
@@ -52,7 +52,10 @@ def test_a_query_may_have_a_larger_batch_than_the_state(model, backend):
 def test_queries_share_their_tiers_on_the_torch_backend(model, monkeypatch):
     q, v, a = random_state(model, 3)
     rbd.aba(model, q, v, a)
-    state, built = rbd.State(model, q, v), count_calls(monkeypatch, tiers, "local_transforms")
+    state, built = (
+        rbd.State(model, q, v),
+        count_calls(monkeypatch, kinematics_cache, "local_transforms"),
+    )
     with rbd.backend("torch"):
         (
             state.rnea(a),

@@ -204,7 +204,7 @@ def test_a_chain_of_a_thousand_links():
     model = pickle.loads(pickle.dumps(rbd.load(chain_urdf(1000))))
     q, v, a = (x.numpy() for x in random_state(model))
     expected = np.eye(4)
-    for link, angle in zip(model._skeleton.description.links[1:], q, strict=True):
+    for link, angle in zip(model._constants.description.links[1:], q, strict=True):
         turn = pin.exp6(np.r_[0, 0, 0, angle * np.array(link.joints[0].axis)])
         expected = expected @ link.origin @ turn.homogeneous
     with rbd.backend("torch"):

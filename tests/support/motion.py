@@ -8,7 +8,7 @@ import torch
 
 import torchrbd as rbd
 from torchrbd.model.exposed import Exposed
-from torchrbd.model.skeleton import skeleton_of
+from torchrbd.model.model import constants_for
 
 from .oracle import REFERENCES, Oracle
 from .robots import load_in, urdf_tree
@@ -22,15 +22,15 @@ MIXED = urdf_tree(
 def with_ball(convention):
     """Hinge, ball, hinge, and the same robot in Pinocchio. URDF has no word for a ball joint."""
     urdf = urdf_tree([(0, "revolute"), (1, "revolute"), (2, "revolute")], seed=4)
-    description = load_in(convention, urdf)._skeleton.description
+    description = load_in(convention, urdf)._constants.description
     links = [
         replace(link, joints=(replace(link.joints[0], kind="ball"),))
         if link.name == "link2"
         else link
         for link in description.links
     ]
-    skeleton = skeleton_of(replace(description, links=tuple(links)))
-    model = rbd.Model(skeleton, Exposed(skeleton), {})
+    constants = constants_for(replace(description, links=tuple(links)))
+    model = rbd.Model(constants, Exposed(constants), {})
 
     hinges, twin = pin.buildModelFromXML(urdf), pin.Model()
     for k in (1, 2, 3):

@@ -13,24 +13,24 @@ from torch import Tensor
 
 from torchrbd.algorithms.crba import crba
 from torchrbd.algorithms.joints import world_fixed_axes
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.propagation import inwards, joint_forces, sum_by_parent
 from torchrbd.algorithms.rnea import Wrenches, body_forces
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree
 from torchrbd.spatial.algebra import apply, dot, join, mirror, outer
-from torchrbd.spatial.definite import SymmetricFactor
+from torchrbd.spatial.factors import SymmetricFactor
 
 
-def aba(tiers: Tiers, v: Tensor, tau: Tensor, wrenches: Wrenches | None = None) -> Tensor:
+def aba(data: KinematicsCache, v: Tensor, tau: Tensor, wrenches: Wrenches | None = None) -> Tensor:
     """The acceleration `(nv, B)` under the generalised forces `tau`."""
-    if not tiers.tree.size:
+    if not data.tree.size:
         return tau
-    return factor_mass_matrix(tiers).solve(tau, body_forces(tiers, v, None, wrenches))
+    return factor_mass_matrix(data).solve(tau, body_forces(data, v, None, wrenches))
 
 
-def factor_mass_matrix(tiers: Tiers) -> "ArticulatedBodies | ReducedSystem":
+def factor_mass_matrix(data: KinematicsCache) -> "ArticulatedBodies | ReducedSystem":
     """The mass matrix of a robot with at least one joint, in a form that solves for `a`."""
-    return ReducedSystem(tiers) if tiers.tree.has_mimics else ArticulatedBodies(tiers)
+    return ReducedSystem(data) if data.tree.has_mimics else ArticulatedBodies(data)
 
 
 class _Round(NamedTuple):
@@ -62,17 +62,17 @@ class AddedInertia(NamedTuple):
 class ArticulatedBodies:
     """Articulated inertias, with a joint's axes eliminated one after another."""
 
-    def __init__(self, tiers: Tiers, added: AddedInertia | None = None) -> None:
-        self._tiers, tables, tree, rig = tiers, tiers.tables, tiers.tree, tiers.rig
-        bodies, self._armature = rig.inertias.matrix(), rig.parameter("armature")
-        self._unarmed = (rig.skeleton.parameters["armature"] == 0) & (
-            "armature" not in rig.replaced
+    def __init__(self, data: KinematicsCache, added: AddedInertia | None = None) -> None:
+        self._data, tables, tree, model = data, data.tables, data.tree, data.model
+        bodies, self._armature = model.inertias.matrix(), model.parameter("armature")
+        self._unarmed = (model.constants.parameters["armature"] == 0) & (
+            "armature" not in model.replaced
         )
         if added is not None:
             bodies, self._armature = bodies + added.bodies, self._armature + added.joints
             self._unarmed &= ~added.columns
         rounds, self._order = tree.table(_rounds)
-        axes = join([tiers.axes, tables.zeros(1, 6)], 0)
+        axes = join([data.axes, tables.zeros(1, 6)], 0)
         inertias = list(bodies.split(tree.level_sizes))
         self._levels: list[list[_Pivot]] = [[] for _ in tree.levels]
         self._diagonals: list[Tensor] = []
@@ -81,11 +81,11 @@ class ArticulatedBodies:
             for step in reversed(rounds[depth]):
                 inertia = self._eliminate(depth, step, tables.take(axes, step.axes), inertia)
             if depth:
-                passed = tiers.adjoints[depth].inertia_to_parent(inertia)
-                inertias[depth - 1] = inertias[depth - 1] + sum_by_parent(tiers, depth, passed)
+                passed = data.adjoints[depth].inertia_to_parent(inertia)
+                inertias[depth - 1] = inertias[depth - 1] + sum_by_parent(data, depth, passed)
 
     def _eliminate(self, depth: int, step: _Round, axis: Tensor, inertia: Tensor) -> Tensor:
-        tables = self._tiers.tables
+        tables = self._data.tables
         force = apply(inertia, axis)
         armature = tables.take(self._armature, step.columns)
         diagonal = dot(axis, force) + armature + tables.constant(step.padded.astype(float))
@@ -101,14 +101,14 @@ class ArticulatedBodies:
     @property
     def pivots(self) -> Tensor:
         """The inertia `(nv, B)` that each column feels while the joints beyond it are free."""
-        return self._tiers.tables.take(join(self._diagonals, 0), self._order)
+        return self._data.tables.take(join(self._diagonals, 0), self._order)
 
     def solve(self, tau: Tensor, forces: Tensor | None = None) -> Tensor:
         """`M⁻¹ tau` for `(..., nv, B)`, less the effect of the bodies' bias `forces`."""
-        tiers, take = self._tiers, self._tiers.tables.take
+        data, take = self._data, self._data.tables.take
         if forces is None:
-            forces = tiers.tables.zeros(*[1] * (tau.dim() - 2), tiers.tree.size, 6)
-        biases, unbalanced = list(forces.split(tiers.tree.level_sizes, -3)), []
+            forces = data.tables.zeros(*[1] * (tau.dim() - 2), data.tree.size, 6)
+        biases, unbalanced = list(forces.split(data.tree.level_sizes, -3)), []
         for depth in reversed(range(len(biases))):
             bias = biases[depth]
             for pivot in reversed(self._levels[depth]):
@@ -116,13 +116,13 @@ class ArticulatedBodies:
                 bias = bias + pivot.gain * effort.unsqueeze(-2)
                 unbalanced.append(effort * pivot.inverse)
             if depth:
-                passed = tiers.adjoints[depth].force_to_parent(bias)
-                biases[depth - 1] = biases[depth - 1] + sum_by_parent(tiers, depth, passed, -3)
+                passed = data.adjoints[depth].force_to_parent(bias)
+                biases[depth - 1] = biases[depth - 1] + sum_by_parent(data, depth, passed, -3)
 
-        motion, rates = tiers.tables.zeros(1, 6), []
-        for depth, level in enumerate(tiers.tree.levels):
+        motion, rates = data.tables.zeros(1, 6), []
+        for depth, level in enumerate(data.tree.levels):
             if depth:
-                motion = tiers.adjoints[depth].motion_to_child(take(motion, level.parents, -3))
+                motion = data.adjoints[depth].motion_to_child(take(motion, level.parents, -3))
             for pivot in self._levels[depth]:
                 rates.append(unbalanced.pop() - dot(pivot.gain, motion))
                 motion = motion + pivot.axis * rates[-1].unsqueeze(-2)
@@ -132,14 +132,14 @@ class ArticulatedBodies:
 class ReducedSystem:
     """`Gᵀ M G`, factored. The recursion does not hold where one column drives several joints."""
 
-    def __init__(self, tiers: Tiers) -> None:
-        self._tiers, self._factor = tiers, SymmetricFactor(crba(tiers))
+    def __init__(self, data: KinematicsCache) -> None:
+        self._data, self._factor = data, SymmetricFactor(crba(data))
         self.pivots = self._factor.pivots
 
     def solve(self, tau: Tensor, forces: Tensor | None = None) -> Tensor:
         """As `ArticulatedBodies.solve`."""
         if forces is not None:
-            tau = tau - joint_forces(self._tiers, inwards(self._tiers, forces))
+            tau = tau - joint_forces(self._data, inwards(self._data, forces))
         return self._factor.solve(tau)
 
 

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.algorithms.propagation import joint_motions, outwards
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import cross, dot, identity, mirror, outer, transpose
 from torchrbd.spatial.vectors import halves, motion_at, spatial
@@ -29,7 +29,7 @@ _SERIES_LIMIT = 1e-3  # of x², below which four terms of tanh(x) / x are right 
 
 
 class Spheres(NamedTuple):
-    """Spheres of `radius (frames, B)` at some mounts, over the plane z = 0. The rest are `(B,)`."""
+    """Spheres of `radius (frames, B)` at some frames, over the plane z = 0. The rest are `(B,)`."""
 
     frames: tuple[int, ...]
     radius: Tensor
@@ -50,14 +50,19 @@ class GroundContacts(NamedTuple):
     viscosity: Tensor
 
 
-def ground_contacts(tiers: Tiers, v: Tensor, spheres: Spheres, dt: Tensor) -> GroundContacts:
+def ground_contacts(
+    data: KinematicsCache, v: Tensor, spheres: Spheres, dt: Tensor
+) -> GroundContacts:
     """Each sphere is pushed and rubbed at its lowest point."""
-    tables, rows = tiers.tables, tiers.rows_of(spheres.frames)
-    rotation, offset, base = tiers.poses_at(rows)
-    up, centre = rotation[:, 2], tables.take(tiers.rig.mounts.translation, index(spheres.frames))
+    tables, rows = data.tables, data.rows_of(spheres.frames)
+    rotation, offset, base = data.poses_at(rows)
+    up, centre = (
+        rotation[:, 2],
+        tables.take(data.model.placements.translation, index(spheres.frames)),
+    )
     point = centre - spheres.radius[:, None] * up
     depth = spheres.radius - (base[:, 2] + (offset[:, 2] + dot(up, centre)))
-    motions = tiers.with_world(outwards(tiers, joint_motions(tiers, v)))
+    motions = data.with_world(outwards(data, joint_motions(data, v)))
     velocity = halves(motion_at(point, tables.take(motions, rows)))[0]
 
     rise = dot(up, velocity)
@@ -69,52 +74,54 @@ def ground_contacts(tiers: Tiers, v: Tensor, spheres: Spheres, dt: Tensor) -> Gr
     return GroundContacts(rows, point, push[:, None] * up - tangential[:, None] * slip, viscosity)
 
 
-def joint_resistance(tiers: Tiers, v: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
+def joint_resistance(data: KinematicsCache, v: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
     """The force and the viscosity `(nv, B)` of damping, friction and limits."""
-    rig, tables = tiers.rig, tiers.tables
-    viscosity = rig.parameter("damping") + rig.parameter("friction") * _friction_per_speed(v * v)
+    model, tables = data.model, data.tables
+    viscosity = model.parameter("damping") + model.parameter("friction") * _friction_per_speed(
+        v * v
+    )
     force = -viscosity * v
-    entries, columns, bounds = tiers.tree.table(_limits)
+    entries, columns, bounds = data.tree.table(_limits)
     if not len(columns):
         return force, viscosity
-    position = tables.take(tiers.q, entries)
+    position = tables.take(data.q, entries)
     below, above = tables.constant(bounds[0]) - position, position - tables.constant(bounds[1])
     inwards = torch.where(below > above, torch.ones_like(below), -1.0)
     rise = inwards * tables.take(v, columns)
     depth = torch.where(below > above, below, above)
     push, stop = _push(depth, rise, LIMIT_STIFFNESS, LIMIT_DAMPING, dt)
-    nv = tiers.tree.coordinates.nv
+    nv = data.tree.coordinates.nv
     return (
         force + tables.add_up(inwards * push, columns, nv),
         viscosity + tables.add_up(stop, columns, nv),
     )
 
 
-def has_joint_friction(tiers: Tiers) -> bool:
-    rig = tiers.rig
-    return "friction" in rig.replaced or bool(rig.skeleton.parameters["friction"].any())
+def has_joint_friction(data: KinematicsCache) -> bool:
+    model = data.model
+    return "friction" in model.replaced or bool(model.constants.parameters["friction"].any())
 
 
-def friction_relief(tiers: Tiers, v: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+def friction_relief(data: KinematicsCache, v: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
     """Changes to the force and the viscosity `(nv, B)` that cap friction at Coulomb's bound.
 
     As a viscosity, friction grows with the end velocity without limit, so a joint that should
     break away would crawl. Where the `predicted` velocity shows that, it becomes a constant force.
     """
-    friction, per_speed = tiers.rig.parameter("friction"), _friction_per_speed(v * v)
+    friction, per_speed = data.model.parameter("friction"), _friction_per_speed(v * v)
     share = per_speed * predicted
     excess = share - share.clamp(-1, 1)
     released = per_speed * (excess.abs() / _RELEASE).clamp(max=1)
     return friction * (excess + released * (v - predicted)), -friction * released
 
 
-def resisted_columns(tiers: Tiers) -> NDArray[np.bool_]:
+def resisted_columns(data: KinematicsCache) -> NDArray[np.bool_]:
     """The columns `(nv,)` in which `joint_resistance` can be other than zero."""
-    rig = tiers.rig
-    resisted = np.zeros(tiers.tree.coordinates.nv, dtype=bool)
-    resisted[tiers.tree.table(_limits)[1]] = True
+    model = data.model
+    resisted = np.zeros(data.tree.coordinates.nv, dtype=bool)
+    resisted[data.tree.table(_limits)[1]] = True
     for name in ("damping", "friction"):
-        resisted |= (rig.skeleton.parameters[name] != 0) | (name in rig.replaced)
+        resisted |= (model.constants.parameters[name] != 0) | (name in model.replaced)
     return resisted
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial import lie
 from torchrbd.spatial.algebra import apply, compose, join, transpose
@@ -25,39 +25,39 @@ class _Layout(NamedTuple):
     columns: tuple[Index, Index, Index]
 
 
-def integrate(tiers: Tiers, q: Tensor, v: Tensor, straight: bool = False) -> Tensor:
+def integrate(data: KinematicsCache, q: Tensor, v: Tensor, straight: bool = False) -> Tensor:
     """The configuration after moving at `v (nv, B)` for unit time, with unit quaternions.
 
     `straight` moves floating joints on R³×SO(3) in any convention.
     """
-    layout = tiers.tree.table(_layout)
-    position, ball, floating = _gather(tiers, q, layout.entries)
-    rate, spin, twist = _gather(tiers, v, layout.columns)
+    layout = data.tree.table(_layout)
+    position, ball, floating = _gather(data, q, layout.entries)
+    rate, spin, twist = _gather(data, v, layout.columns)
     parts = [position + rate]
     if len(ball):
         parts.append(lie.normalised(lie.multiply(ball, lie.Turn(spin).quaternion())))
     if len(floating):
-        parts.append(_floating_step(tiers, floating, twist, straight))
-    return _scatter(tiers, parts, layout.entries)
+        parts.append(_floating_step(data, floating, twist, straight))
+    return _scatter(data, parts, layout.entries)
 
 
-def difference(tiers: Tiers, start: Tensor, end: Tensor) -> Tensor:
+def difference(data: KinematicsCache, start: Tensor, end: Tensor) -> Tensor:
     """The velocity `(nv, B)` that `integrate` needs, turning quaternions the short way."""
-    layout = tiers.tree.table(_layout)
+    layout = data.tree.table(_layout)
     position, ball, floating = zip(
-        _gather(tiers, start, layout.entries), _gather(tiers, end, layout.entries), strict=True
+        _gather(data, start, layout.entries), _gather(data, end, layout.entries), strict=True
     )
     parts = [position[1] - position[0]]
     if len(ball[0]):
         parts.append(lie.log_quaternion(lie.between(*ball)))
     if len(floating[0]):
-        parts.append(_floating_difference(tiers, *floating))
-    return _scatter(tiers, parts, layout.columns)
+        parts.append(_floating_difference(data, *floating))
+    return _scatter(data, parts, layout.columns)
 
 
-def interpolate(tiers: Tiers, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+def interpolate(data: KinematicsCache, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
     """The configuration a `fraction (B,)` of the way along `difference`."""
-    return integrate(tiers, start, fraction * difference(tiers, start, end))
+    return integrate(data, start, fraction * difference(data, start, end))
 
 
 def pose_error(pose: Pose, target: Pose, reference: str) -> Tensor:
@@ -72,8 +72,10 @@ def pose_error(pose: Pose, target: Pose, reference: str) -> Tensor:
     return motion_at(-pose.translation, spatial(lie.Turn(angular).inverse_jacobian(shift), angular))
 
 
-def _floating_step(tiers: Tiers, placement: Tensor, twist: Tensor, straight: bool) -> Tensor:
-    convention = tiers.tree.coordinates.convention
+def _floating_step(
+    data: KinematicsCache, placement: Tensor, twist: Tensor, straight: bool
+) -> Tensor:
+    convention = data.tree.coordinates.convention
     position, quaternion = placement.split([3, 4], -2)
     linear, angular = halves(twist)
     turn = lie.Turn(angular)
@@ -85,8 +87,8 @@ def _floating_step(tiers: Tiers, placement: Tensor, twist: Tensor, straight: boo
     return join([position + linear, lie.normalised(lie.multiply(*factors))], -2)
 
 
-def _floating_difference(tiers: Tiers, start: Tensor, end: Tensor) -> Tensor:
-    convention = tiers.tree.coordinates.convention
+def _floating_difference(data: KinematicsCache, start: Tensor, end: Tensor) -> Tensor:
+    convention = data.tree.coordinates.convention
     linear, first, last = end[:, :3] - start[:, :3], start[:, 3:], end[:, 3:]
     angular = lie.log_quaternion(lie.between(first, last))
     if convention.angular_in_world:
@@ -97,13 +99,13 @@ def _floating_difference(tiers: Tiers, start: Tensor, end: Tensor) -> Tensor:
     return spatial(linear, angular)
 
 
-def _gather(tiers: Tiers, x: Tensor, groups: tuple[Index, ...]) -> list[Tensor]:
-    return [tiers.tables.take(x, group.ravel()).unflatten(0, group.shape) for group in groups]
+def _gather(data: KinematicsCache, x: Tensor, groups: tuple[Index, ...]) -> list[Tensor]:
+    return [data.tables.take(x, group.ravel()).unflatten(0, group.shape) for group in groups]
 
 
-def _scatter(tiers: Tiers, parts: list[Tensor], groups: tuple[Index, ...]) -> Tensor:
+def _scatter(data: KinematicsCache, parts: list[Tensor], groups: tuple[Index, ...]) -> Tensor:
     order = np.argsort(np.concatenate([group.ravel() for group in groups]))
-    return tiers.tables.take(join([part.flatten(0, 1) for part in parts], 0), order)
+    return data.tables.take(join([part.flatten(0, 1) for part in parts], 0), order)
 
 
 def _layout(tree: Tree) -> _Layout:

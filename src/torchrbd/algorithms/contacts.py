@@ -14,18 +14,18 @@ from torch import Tensor
 from torchrbd.algorithms.frame_motion import frame_acceleration
 from torchrbd.algorithms.inverse_mass import MassFactor
 from torchrbd.algorithms.jacobian import jacobian
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import Wrenches, rnea
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, compose, dot, identity, mirror, transpose
-from torchrbd.spatial.semidefinite import SemidefiniteFactor, diagonal
+from torchrbd.spatial.factors import SemidefiniteFactor, diagonal
 
 CONFLICT_TOLERANCE = 1e-4
 """How far a row may miss, as a share of one plus the most that rows of its unit have to correct."""
 
 
 class Contacts(NamedTuple):
-    """The `frames` as mounts, the `widths` of 3 or 6 rows that they hold, and which are active."""
+    """Some `frames`, the `widths` of 3 or 6 rows that they hold, and which are active."""
 
     frames: tuple[int, ...]
     widths: tuple[int, ...]
@@ -33,7 +33,7 @@ class Contacts(NamedTuple):
 
 
 def constrained_dynamics(
-    tiers: Tiers,
+    data: KinematicsCache,
     v: Tensor,
     tau: Tensor,
     contacts: Contacts,
@@ -44,25 +44,25 @@ def constrained_dynamics(
 
     Active frames get the classical acceleration `target (contacts, 6, B)`, which is zero if None.
     """
-    system, unaccelerated = _ContactSystem(tiers, contacts), tiers.tables.zeros(len(v))
-    drift = frame_acceleration(tiers, v, unaccelerated, contacts.frames, "world_aligned", True)
-    free = system.mass.solve(tau - rnea(tiers, v, None, wrenches))
+    system, unaccelerated = _ContactSystem(data, contacts), data.tables.zeros(len(v))
+    drift = frame_acceleration(data, v, unaccelerated, contacts.frames, "world_aligned", True)
+    free = system.mass.solve(tau - rnea(data, v, None, wrenches))
     return system.correct(free, system.held(-drift if target is None else target - drift))
 
 
 def impulse_dynamics(
-    tiers: Tiers, v: Tensor, contacts: Contacts, restitution: Tensor
+    data: KinematicsCache, v: Tensor, contacts: Contacts, restitution: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The velocity `(nv, B)` after an impact, and the impulses `(contacts, 6, B)`."""
-    system = _ContactSystem(tiers, contacts)
+    system = _ContactSystem(data, contacts)
     return system.correct(v, -restitution * apply(system.jacobian, v))
 
 
 def operational_space_inertia(
-    tiers: Tiers, frames: tuple[int, ...], reference: str, width: int
+    data: KinematicsCache, frames: tuple[int, ...], reference: str, width: int
 ) -> Tensor:
     """`(J M⁻¹ Jᵀ)⁻¹` of each frame alone, `(frames, width, width, B)`; NaN where it is infinite."""
-    mass, whole = MassFactor(tiers), jacobian(tiers, frames, reference)
+    mass, whole = MassFactor(data), jacobian(data, frames, reference)
     mobility = _mobility(mass, whole[:, :width])
     factor = SemidefiniteFactor(mobility, _scales(mobility, _floors(mass, whole)[:, None]), width)
     inertia = mirror(factor.solve(identity(width, whole)[:, None]).transpose(0, 1))
@@ -72,20 +72,20 @@ def operational_space_inertia(
 class _ContactSystem:
     """Switching a contact off zeroes its rows, so it is one more way of losing rank."""
 
-    def __init__(self, tiers: Tiers, contacts: Contacts) -> None:
-        self._tables, self._count = tiers.tables, len(contacts.frames)
+    def __init__(self, data: KinematicsCache, contacts: Contacts) -> None:
+        self._tables, self._count = data.tables, len(contacts.frames)
         self._rows = index(6 * k + r for k, n in enumerate(contacts.widths) for r in range(n))
         self._active = None
         if contacts.active is not None:
             self._active = self._tables.take(contacts.active != 0, self._rows // 6)
-        self.mass = MassFactor(tiers)
-        whole = jacobian(tiers, contacts.frames, "world_aligned")
+        self.mass = MassFactor(data)
+        whole = jacobian(data, contacts.frames, "world_aligned")
         self.jacobian = self._tables.take(whole.flatten(0, 1), self._rows)
         mobility = _mobility(self.mass, self.jacobian)
         scales = _scales(mobility, self._tables.take(_floors(self.mass, whole), self._rows // 6))
         if self._active is not None:
             mobility = torch.where(self._active[:, None] & self._active, mobility, 0.0)
-        self._factor = SemidefiniteFactor(mobility, scales, _most_rank(tiers, contacts))
+        self._factor = SemidefiniteFactor(mobility, scales, _most_rank(data, contacts))
 
     def held(self, per_frame: Tensor) -> Tensor:
         """The rows that the contacts hold, of `(contacts, 6, B)`."""
@@ -133,12 +133,12 @@ def _floors(mass: MassFactor, whole: Tensor) -> Tensor:
     return 1e-6 * dot((whole * whole).sum(1), mass.pivots.reciprocal())
 
 
-def _most_rank(tiers: Tiers, contacts: Contacts) -> int:
+def _most_rank(data: KinematicsCache, contacts: Contacts) -> int:
     """No body can be held in more than six ways, nor the robot in more than `nv`."""
     rows: Counter[int] = Counter()
-    for body, width in zip(tiers.rows_of(contacts.frames).tolist(), contacts.widths, strict=True):
+    for body, width in zip(data.rows_of(contacts.frames).tolist(), contacts.widths, strict=True):
         rows[body] += width
-    return min(sum(min(count, 6) for count in rows.values()), tiers.tree.coordinates.nv)
+    return min(sum(min(count, 6) for count in rows.values()), data.tree.coordinates.nv)
 
 
 def _one_or_nan(valid: Tensor, like: Tensor) -> Tensor:

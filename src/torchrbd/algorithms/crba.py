@@ -6,51 +6,51 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.patterned import ZERO, Patterned
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.propagation import sum_by_parent
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import dot, join
 from torchrbd.spatial.inertia import Inertia
 from torchrbd.spatial.vectors import Adjoint
 
 
-def composite_inertias(tiers: Tiers) -> list[Inertia]:
+def composite_inertias(data: KinematicsCache) -> list[Inertia]:
     """Level by level, the inertia of each body with all its descendants, in its own frame."""
-    parts = (part.split(tiers.tree.level_sizes) for part in tiers.rig.inertias)
+    parts = (part.split(data.tree.level_sizes) for part in data.model.inertias)
     inertias = [Inertia(*level) for level in zip(*parts, strict=True)]
     for depth in reversed(range(1, len(inertias))):
-        pairs = zip(inertias[depth - 1], inertias[depth].to_parent(tiers.local[depth]), strict=True)
-        inertias[depth - 1] = Inertia(*(own + sum_by_parent(tiers, depth, x) for own, x in pairs))
+        pairs = zip(inertias[depth - 1], inertias[depth].to_parent(data.local[depth]), strict=True)
+        inertias[depth - 1] = Inertia(*(own + sum_by_parent(data, depth, x) for own, x in pairs))
     return inertias
 
 
-def crba(tiers: Tiers) -> Tensor:
+def crba(data: KinematicsCache) -> Tensor:
     """The mass matrix `(nv, nv, B)`, armature included."""
-    return crba_entries(tiers).dense(tiers.tables)
+    return crba_entries(data).dense(data.tables)
 
 
-def crba_entries(tiers: Tiers) -> Patterned:
+def crba_entries(data: KinematicsCache) -> SparseResult:
     """The mass matrix, with each entry once.
 
     A unit acceleration of each axis takes one force. Those forces travel inwards together, and
     their projections on the axes that they pass are the matrix's entries.
     """
-    tables, nv = tiers.tables, tiers.rig.skeleton.nv
-    plan = tiers.tree.table(_plan)
-    forces, entries = tables.zeros(0, 6), [tiers.rig.parameter("armature")]
-    for depth, inertia in reversed(list(enumerate(composite_inertias(tiers)))):
+    tables, nv = data.tables, data.model.constants.nv
+    plan = data.tree.table(_plan)
+    forces, entries = tables.zeros(0, 6), [data.model.parameter("armature")]
+    for depth, inertia in reversed(list(enumerate(composite_inertias(data)))):
         step = plan.steps[depth]
         started = tables.take_inertia(inertia, step.holders[: len(step.axes)])
-        forces = join([started.momentum(tables.take(tiers.axes, step.axes)), forces], 0)
-        passed = tables.take(tiers.axes, step.passed_axes)
+        forces = join([started.momentum(tables.take(data.axes, step.axes)), forces], 0)
+        passed = tables.take(data.axes, step.passed_axes)
         entries.append(dot(passed, tables.take(forces, step.passing_forces)))
         if depth:
-            crossing = Adjoint(tables.take_pose(tiers.local[depth], step.holders))
+            crossing = Adjoint(tables.take_pose(data.local[depth], step.holders))
             forces = crossing.force_to_parent(forces)
     weighted = join(entries, 0) * tables.constant(plan.weights)
     distinct = tables.add_up(weighted, plan.targets, plan.distinct)
-    return Patterned(distinct, plan.layout.reshape(nv, nv))
+    return SparseResult(distinct, plan.layout.reshape(nv, nv))
 
 
 class _Step(NamedTuple):

@@ -3,21 +3,21 @@
 from torch import Tensor
 
 from torchrbd.algorithms.centroidal import mass_layout
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.propagation import joint_motions, outwards
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.spatial.algebra import dot
 
 
-def kinetic_energy(tiers: Tiers, v: Tensor) -> Tensor:
+def kinetic_energy(data: KinematicsCache, v: Tensor) -> Tensor:
     """`½ vᵀ M v` as `(B,)`, summed body by body."""
-    velocity = outwards(tiers, joint_motions(tiers, v))
-    links = dot(velocity, tiers.rig.inertias.momentum(velocity)).sum(0)
-    return 0.5 * (links + dot(v, tiers.rig.parameter("armature") * v))
+    velocity = outwards(data, joint_motions(data, v))
+    links = dot(velocity, data.model.inertias.momentum(velocity)).sum(0)
+    return 0.5 * (links + dot(v, data.model.parameter("armature") * v))
 
 
-def potential_energy(tiers: Tiers) -> Tensor:
+def potential_energy(data: KinematicsCache) -> Tensor:
     """`(B,)`, which is zero with the centre of mass at the world's origin."""
-    if not tiers.tree.size:
-        return tiers.tables.zeros()
-    layout = mass_layout(tiers)
-    return -dot(tiers.rig.parameter("gravity"), layout.mass * layout.base + layout.moment)
+    if not data.tree.size:
+        return data.tables.zeros()
+    layout = mass_layout(data)
+    return -dot(data.model.parameter("gravity"), layout.mass * layout.base + layout.moment)

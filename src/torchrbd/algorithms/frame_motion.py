@@ -6,50 +6,59 @@ from torch import Tensor
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import as_matrices, supports_of
 from torchrbd.algorithms.joints import world_fixed_axes
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.motion import body_motions
-from torchrbd.algorithms.patterned import Patterned
 from torchrbd.algorithms.propagation import joint_motions, outwards
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import cross, transpose
 from torchrbd.spatial.vectors import Adjoint, halves, motion_at, rotate, spatial
 
 
-def frame_velocity(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
-    """The velocity `(frames, 6, B)` of some mounts in `reference`."""
-    tiers = tiers.along(frames)
-    return _at_frames(tiers, outwards(tiers, joint_motions(tiers, v)), frames, reference)
+def frame_velocity(
+    data: KinematicsCache, v: Tensor, frames: tuple[int, ...], reference: str
+) -> Tensor:
+    """The velocity `(frames, 6, B)` of some frames in `reference`."""
+    data = data.along(frames)
+    return _at_frames(data, outwards(data, joint_motions(data, v)), frames, reference)
 
 
 def frame_acceleration(
-    tiers: Tiers, v: Tensor, a: Tensor, frames: tuple[int, ...], reference: str, classical: bool
+    data: KinematicsCache,
+    v: Tensor,
+    a: Tensor,
+    frames: tuple[int, ...],
+    reference: str,
+    classical: bool,
 ) -> Tensor:
     """The spatial or `classical` acceleration `(frames, 6, B)`, without gravity.
 
     The classical one is that of a point fixed in the body (Featherstone, eq. 2.47).
     """
-    tiers = tiers.along(frames)
-    velocity, acceleration = body_motions(tiers, v, a)
-    acceleration = _at_frames(tiers, acceleration, frames, reference)
+    data = data.along(frames)
+    velocity, acceleration = body_motions(data, v, a)
+    acceleration = _at_frames(data, acceleration, frames, reference)
     if not classical:
         return acceleration
-    linear, angular = halves(_at_frames(tiers, velocity, frames, reference))
-    return acceleration + spatial(cross(angular, linear), tiers.tables.zeros(1, 3))
+    linear, angular = halves(_at_frames(data, velocity, frames, reference))
+    return acceleration + spatial(cross(angular, linear), data.tables.zeros(1, 3))
 
 
-def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: str) -> Patterned:
+def jacobian_dot(
+    data: KinematicsCache, v: Tensor, frames: tuple[int, ...], reference: str
+) -> SparseResult:
     """The time derivative `(frames, 6, nv, B)` of `jacobian`.
 
     A column is an axis, measured at the end of an arm. The axis turns and the arm changes.
     """
-    tiers = tiers.along(frames)
-    take, tree, pairs = tiers.tables.take, tiers.tree, supports_of(tiers, frames)
-    in_bodies = tiers.with_world(outwards(tiers, joint_motions(tiers, v)))
-    to_world = tiers.poses_at(np.arange(tree.size + 1)).rotation
+    data = data.along(frames)
+    take, tree, pairs = data.tables.take, data.tree, supports_of(data, frames)
+    in_bodies = data.with_world(outwards(data, joint_motions(data, v)))
+    to_world = data.poses_at(np.arange(tree.size + 1)).rotation
     origin_velocity, spin = halves(rotate(to_world, in_bodies))
 
-    joint = tiers.poses_at(tree.axis_rows)
-    axes = rotate(joint.rotation, tiers.axes)
+    joint = data.poses_at(tree.axis_rows)
+    axes = rotate(joint.rotation, data.axes)
     rates = _turning(take(spin, tree.table(_carriers)), axes)
     axes, rates = take(axes, pairs.axes), take(rates, pairs.axes)
     arm = -take(joint.offset, pairs.axes)
@@ -57,29 +66,31 @@ def jacobian_dot(tiers: Tiers, v: Tensor, frames: tuple[int, ...], reference: st
     if reference == "world":
         arm = arm - take(joint.base, pairs.axes)
     else:
-        frame = frame_poses(tiers, frames)
-        moving = halves(frame_velocity(tiers, v, frames, "world_aligned"))
+        frame = frame_poses(data, frames)
+        moving = halves(frame_velocity(data, v, frames, "world_aligned"))
         arm = arm + take(frame.offset, pairs.frames)
         arm_rate = arm_rate + take(moving[0], pairs.frames)
-    stretch = spatial(cross(halves(axes)[1], arm_rate), tiers.tables.zeros(1, 3))
+    stretch = spatial(cross(halves(axes)[1], arm_rate), data.tables.zeros(1, 3))
     rates = motion_at(arm, rates) + stretch
     if reference == "local":
         rates = rates - _turning(take(moving[1], pairs.frames), motion_at(arm, axes))
         rates = rotate(transpose(take(frame.rotation, pairs.frames)), rates)
-    return as_matrices(tiers, rates, pairs, len(frames))
+    return as_matrices(data, rates, pairs, len(frames))
 
 
-def _at_frames(tiers: Tiers, motions: Tensor, frames: tuple[int, ...], reference: str) -> Tensor:
-    """The bodies' own `motions (rows, 6, B)`, measured at some mounts in `reference`."""
-    rows = tiers.rows_of(frames)
-    motions = tiers.tables.take(tiers.with_world(motions), rows)
-    mounts = tiers.tables.take_pose(tiers.rig.mounts, index(frames))
+def _at_frames(
+    data: KinematicsCache, motions: Tensor, frames: tuple[int, ...], reference: str
+) -> Tensor:
+    """The bodies' own `motions (rows, 6, B)`, measured at some frames in `reference`."""
+    rows = data.rows_of(frames)
+    motions = data.tables.take(data.with_world(motions), rows)
+    placements = data.tables.take_pose(data.model.placements, index(frames))
     if reference == "local":
-        return Adjoint(mounts).motion_to_child(motions)
-    body = tiers.poses_at(rows)
+        return Adjoint(placements).motion_to_child(motions)
+    body = data.poses_at(rows)
     if reference == "world":
         return motion_at(-(body.base + body.offset), rotate(body.rotation, motions))
-    return rotate(body.rotation, motion_at(mounts.translation, motions))
+    return rotate(body.rotation, motion_at(placements.translation, motions))
 
 
 def _turning(spin: Tensor, vector: Tensor) -> Tensor:

@@ -14,10 +14,10 @@ from torch import Tensor
 from torchrbd.algorithms.configuration import integrate, pose_error
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import jacobian, supports_of
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, dot, identity, join, transpose
-from torchrbd.spatial.definite import SymmetricFactor
+from torchrbd.spatial.factors import SymmetricFactor
 from torchrbd.spatial.lie import Turn
 from torchrbd.spatial.pose import Pose
 
@@ -31,17 +31,17 @@ _AIM = 0.1
 
 
 class Goal(NamedTuple):
-    """A pose `(4, 4, B)` or a position `(3, B)` for each mount, and `weights (rows, B)`."""
+    """A pose `(4, 4, B)` or a position `(3, B)` for each frame, and `weights (rows, B)`."""
 
     frames: tuple[int, ...]
     targets: tuple[Tensor, ...]
     weights: Tensor
 
 
-def target_errors(tiers: Tiers, goal: Goal) -> list[Tensor]:
+def target_errors(data: KinematicsCache, goal: Goal) -> list[Tensor]:
     """For each target, the way `(6, B)` or `(3, B)` from its frame to it."""
     errors = []
-    poses = frame_poses(tiers, goal.frames)
+    poses = frame_poses(data, goal.frames)
     for target, rotation, offset, base in zip(goal.targets, *poses, strict=True):
         if target.dim() == 2:
             errors.append(target - base - offset)
@@ -52,10 +52,10 @@ def target_errors(tiers: Tiers, goal: Goal) -> list[Tensor]:
     return errors
 
 
-def linearise(tiers: Tiers, goal: Goal, errors: list[Tensor]) -> tuple[Tensor, Tensor]:
+def linearise(data: KinematicsCache, goal: Goal, errors: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The weighted errors `r (rows, B)`, and `J (rows, nv, B)`: a step `d` leaves `r - J d`."""
     blocks = []
-    for error, matrix in zip(errors, jacobian(tiers, goal.frames, "world_aligned"), strict=True):
+    for error, matrix in zip(errors, jacobian(data, goal.frames, "world_aligned"), strict=True):
         blocks.append(matrix[:3])
         if len(error) == 6:
             blocks.append(transpose(Turn(-error[3:]).inverse_jacobian(transpose(matrix[3:]))))
@@ -73,27 +73,27 @@ def misses(goal: Goal, errors: list[Tensor]) -> Tensor:
 
 
 def iterate(
-    tiers: Tiers, goal: Goal, level: Tensor, limits: Tensor, tolerances: Tensor
+    data: KinematicsCache, goal: Goal, level: Tensor, limits: Tensor, tolerances: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Try one step, and keep it if it lowers the cost.
 
     `level (B,)` is the logarithm of the damping per unit of error. `limits` is `(2, nq, B)` and
     `tolerances` is `(2, B)`. Returns the next `q` and `level`, and 1 for samples still at work.
     """
-    q, columns = tiers.q, _moving_columns(tiers, goal.frames)
+    q, columns = data.q, _moving_columns(data, goal.frames)
     if not len(columns):
         return q, level, torch.zeros_like(level)
-    errors = target_errors(tiers, goal)
-    residual, matrix = linearise(tiers, goal, errors)
+    errors = target_errors(data, goal)
+    residual, matrix = linearise(data, goal, errors)
     cost = dot(residual, residual)
     damping = level.exp() * cost.sqrt() + _LEAST_DAMPING
 
-    matrix = tiers.tables.take(matrix, columns, 1)
-    room = tiers.tables.take(limits - q, tiers.tree.table(limit_entries)[columns], 1)
+    matrix = data.tables.take(matrix, columns, 1)
+    room = data.tables.take(limits - q, data.tree.table(limit_entries)[columns], 1)
     step = _bounded_step(matrix, residual, damping, room[0], room[1])
-    moved = _clip(_stepped(tiers, step, columns), limits[0], limits[1])
+    moved = _clip(_stepped(data, step, columns), limits[0], limits[1])
 
-    left = goal.weights * join(target_errors(Tiers(tiers.rig, moved), goal), 0)
+    left = goal.weights * join(target_errors(KinematicsCache(data.model, moved), goal), 0)
     predicted = residual - apply(matrix, step)
     gain, promised = cost - dot(left, left), cost - dot(predicted, predicted)
     working = (misses(goal, errors) > (_AIM * tolerances) ** 2).any(0) & (level < _STALLED_LEVEL)
@@ -104,22 +104,22 @@ def iterate(
     return torch.where(working & (gain > 0), moved, q), next_level, working.to(q.dtype)
 
 
-def shift_base(tiers: Tiers, goal: Goal) -> Tensor:
+def shift_base(data: KinematicsCache, goal: Goal) -> Tensor:
     """`q` with its floating base translated, and nothing turned, to where the cost is least."""
-    residual, matrix = linearise(tiers, goal, target_errors(tiers, goal))
-    damping = tiers.tables.constant(np.array(_SHIFT_DAMPING))
-    return _stepped(tiers, _damped_solve(matrix[:, :3], residual, damping), np.arange(3))
+    residual, matrix = linearise(data, goal, target_errors(data, goal))
+    damping = data.tables.constant(np.array(_SHIFT_DAMPING))
+    return _stepped(data, _damped_solve(matrix[:, :3], residual, damping), np.arange(3))
 
 
-def _stepped(tiers: Tiers, step: Tensor, columns: Index) -> Tensor:
+def _stepped(data: KinematicsCache, step: Tensor, columns: Index) -> Tensor:
     # A screw would curve a long step of the base away from where the Jacobian aimed it.
-    v = tiers.tables.add_up(step, columns, tiers.rig.skeleton.nv)
-    return integrate(tiers, tiers.q, v, straight=True)
+    v = data.tables.add_up(step, columns, data.model.constants.nv)
+    return integrate(data, data.q, v, straight=True)
 
 
-def _moving_columns(tiers: Tiers, frames: tuple[int, ...]) -> Index:
-    """The columns of `v` that move at least one of the mounts."""
-    return np.unique(tiers.tree.axis_columns[supports_of(tiers, frames).axes])
+def _moving_columns(data: KinematicsCache, frames: tuple[int, ...]) -> Index:
+    """The columns of `v` that move at least one of the frames."""
+    return np.unique(data.tree.axis_columns[supports_of(data, frames).axes])
 
 
 def limit_entries(tree: Tree) -> Index:

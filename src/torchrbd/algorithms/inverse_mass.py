@@ -4,10 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from torchrbd.algorithms.crba import crba
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import identity, mirror, transpose
-from torchrbd.spatial.definite import SymmetricFactor
+from torchrbd.spatial.factors import SymmetricFactor
 
 
 class MassFactor:
@@ -16,10 +16,10 @@ class MassFactor:
     Solving with it needs no transform between bodies, which pays with many right-hand sides.
     """
 
-    def __init__(self, tiers: Tiers) -> None:
-        self._take, self._nv = tiers.tables.take, tiers.tree.coordinates.nv
-        self._order, self._back = tiers.tree.table(_parents_first)
-        matrix = self._take(self._take(crba(tiers), self._order), self._order, 1)
+    def __init__(self, data: KinematicsCache) -> None:
+        self._take, self._nv = data.tables.take, data.tree.coordinates.nv
+        self._order, self._back = data.tree.table(_parents_first)
+        matrix = self._take(self._take(crba(data), self._order), self._order, 1)
         self._factor = SymmetricFactor(matrix)
         self.pivots = self._take(self._factor.pivots, self._back)
         """The inertia `(nv, B)` that each column feels while the joints beyond it are free."""
@@ -36,9 +36,9 @@ class MassFactor:
         return self._take(self._take(inverse, self._back), self._back, 1)
 
 
-def mass_matrix_inverse(tiers: Tiers) -> Tensor:
+def mass_matrix_inverse(data: KinematicsCache) -> Tensor:
     """`(nv, nv, B)`."""
-    return MassFactor(tiers).inverse() if tiers.tree.size else tiers.tables.zeros(0, 0)
+    return MassFactor(data).inverse() if data.tree.size else data.tables.zeros(0, 0)
 
 
 def _parents_first(tree: Tree) -> tuple[Index, Index]:

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.algorithms.forward_kinematics import frame_poses, frames_and_observer, separation
-from torchrbd.algorithms.patterned import ZERO, Patterned
-from torchrbd.algorithms.tiers import Tiers, WorldPoses
+from torchrbd.algorithms.kinematics_cache import KinematicsCache, WorldPoses
+from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, cross, join, transpose
 from torchrbd.spatial.vectors import halves, motion_at, rotate, spatial
@@ -34,25 +33,27 @@ def supports(tree: Tree, bodies: tuple[int, ...]) -> Supports:
     return Supports(index(frame for frame, _ in pairs), index(axis for _, axis in pairs))
 
 
-def supports_of(tiers: Tiers, frames: tuple[int, ...]) -> Supports:
-    return tiers.tree.table(supports, _bodies(tiers, frames))
+def supports_of(data: KinematicsCache, frames: tuple[int, ...]) -> Supports:
+    return data.tree.table(supports, data.bodies_of(frames))
 
 
-def jacobian(tiers: Tiers, frames: tuple[int, ...], reference: str) -> Tensor:
-    """`(frames, 6, nv, B)`, which maps `v` to each mount's velocity in `reference`."""
-    return jacobian_entries(tiers, frames, reference).dense(tiers.tables)
+def jacobian(data: KinematicsCache, frames: tuple[int, ...], reference: str) -> Tensor:
+    """`(frames, 6, nv, B)`, which maps `v` to each frame's velocity in `reference`."""
+    return jacobian_entries(data, frames, reference).dense(data.tables)
 
 
-def jacobian_entries(tiers: Tiers, frames: tuple[int, ...], reference: str) -> Patterned:
-    tiers = tiers.along(frames)
-    tables, tree, pairs = tiers.tables, tiers.tree, supports_of(tiers, frames)
+def jacobian_entries(
+    data: KinematicsCache, frames: tuple[int, ...], reference: str
+) -> SparseResult:
+    data = data.along(frames)
+    tables, tree, pairs = data.tables, data.tree, supports_of(data, frames)
 
-    direction, origin = (tables.take(x, pairs.axes) for x in _axes_in_the_world(tiers))
+    direction, origin = (tables.take(x, pairs.axes) for x in _axes_in_the_world(data))
     if reference == "world":
-        arm = -(tiers.poses_at(tree.axis_rows[pairs.axes]).base + origin)
+        arm = -(data.poses_at(tree.axis_rows[pairs.axes]).base + origin)
     else:
         # A joint that turns shares its base with all that it carries, so the base cancels.
-        frame = frame_poses(tiers, frames)
+        frame = frame_poses(data, frames)
         arm = tables.take(frame.offset, pairs.frames) - origin
     slides = tree.axes[pairs.axes, :3] != 0
     linear, angular = cross(direction, arm), direction
@@ -63,15 +64,15 @@ def jacobian_entries(tiers: Tiers, frames: tuple[int, ...], reference: str) -> P
     columns = spatial(linear, angular)
     if reference == "local":
         columns = rotate(transpose(tables.take(frame.rotation, pairs.frames)), columns)
-    return as_matrices(tiers, columns, pairs, len(frames))
+    return as_matrices(data, columns, pairs, len(frames))
 
 
-def _axes_in_the_world(tiers: Tiers) -> tuple[Tensor, Tensor]:
+def _axes_in_the_world(data: KinematicsCache) -> tuple[Tensor, Tensor]:
     """`(axes, 3, B)`: the direction in which each axis slides or turns, and its body's offset."""
-    take, tree = tiers.tables.take, tiers.tree
-    local = torch.add(*halves(tiers.axes))
+    take, tree = data.tables.take, data.tree
+    local = torch.add(*halves(data.axes))
     directions, offsets = [local[:0]], [local[:0]]
-    for level, pose in zip(tree.levels, tiers.poses[:-1], strict=True):
+    for level, pose in zip(tree.levels, data.poses[:-1], strict=True):
         axes = tree.axes_in(level)
         rows = tree.axis_rows[axes] - level.rows.start
         rotation = pose.rotation if len(level.rows) == 1 else take(pose.rotation, rows)
@@ -81,39 +82,28 @@ def _axes_in_the_world(tiers: Tiers) -> tuple[Tensor, Tensor]:
 
 
 def relative_jacobian(
-    tiers: Tiers, frames: tuple[int, ...], reference: str, observer: int
-) -> Patterned:
-    """`jacobian`, with the mount `observer` in the place of the world."""
-    tiers = tiers.along((*frames, observer))
-    tables, tree = tiers.tables, tiers.tree
-    pairs, signs = tree.table(_separating, *_bodies(tiers, (observer, *frames)))
-    poses, origin = frames_and_observer(tiers, frames, observer)
+    data: KinematicsCache, frames: tuple[int, ...], reference: str, observer: int
+) -> SparseResult:
+    """`jacobian`, with the frame `observer` in the place of the world."""
+    data = data.along((*frames, observer))
+    tables, tree = data.tables, data.tree
+    pairs, signs = tree.table(_separating, *data.bodies_of((observer, *frames)))
+    poses, origin = frames_and_observer(data, frames, observer)
     frame = WorldPoses(*(tables.take(part, pairs.frames) for part in poses))
-    joint = tiers.poses_at(tree.axis_rows[pairs.axes])
-    columns = rotate(joint.rotation, tables.take(tiers.axes, pairs.axes) * tables.constant(signs))
+    joint = data.poses_at(tree.axis_rows[pairs.axes])
+    columns = rotate(joint.rotation, tables.take(data.axes, pairs.axes) * tables.constant(signs))
     columns = motion_at(separation(joint, origin if reference == "world" else frame), columns)
     columns = rotate(transpose((frame if reference == "local" else origin).rotation), columns)
-    return as_matrices(tiers, columns, pairs, len(frames))
+    return as_matrices(data, columns, pairs, len(frames))
 
 
-def as_matrices(tiers: Tiers, columns: Tensor, pairs: Supports, count: int) -> Patterned:
+def as_matrices(
+    data: KinematicsCache, columns: Tensor, pairs: Supports, count: int
+) -> SparseResult:
     """`(count, 6, nv, B)` from one column per pair. A mimic joint's adds to its leader's."""
-    nv = tiers.rig.skeleton.nv
-    places = pairs.frames * nv + tiers.tree.axis_columns[pairs.axes]
+    nv = data.model.constants.nv
+    places = pairs.frames * nv + data.tree.axis_columns[pairs.axes]
     filled, targets = np.unique(places, return_inverse=True)
     layout = np.full((count, 6, nv), ZERO)
     layout[filled // nv, :, filled % nv] = np.arange(6 * len(filled)).reshape(-1, 6)
-    return Patterned(tiers.tables.add_up(columns, targets, len(filled)).flatten(0, 1), layout)
-
-
-def _bodies(tiers: Tiers, frames: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(tiers.rig.skeleton.assembly.mounts[frame].body for frame in frames)
-
-
-def _separating(tree: Tree, observer: int, *bodies: int) -> tuple[Supports, NDArray[np.float64]]:
-    """The axes that move only the frame, with a sign of 1, or only the observer, with -1."""
-    moved = np.zeros((len(bodies) + 1, len(tree.axes)))
-    moved[supports(tree, (*bodies, observer))] = 1
-    signs = moved[:-1] - moved[-1]
-    frames, axes = np.nonzero(signs)
-    return Supports(index(frames), index(axes)), signs[frames, axes, None]
+    return SparseResult(data.tables.add_up(columns, targets, len(filled)).flatten(0, 1), layout)

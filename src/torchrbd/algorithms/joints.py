@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.model.rig import Rig
+from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, join
 from torchrbd.spatial.pose import Pose
@@ -27,7 +27,7 @@ class JointGroup(NamedTuple):
     multipliers: NDArray[np.float64]
     offsets: NDArray[np.float64]
     slides: bool
-    seats: Index
+    joint_frames: Index
 
 
 def joint_group(tree: Tree, width: int) -> JointGroup:
@@ -43,63 +43,68 @@ def joint_group(tree: Tree, width: int) -> JointGroup:
         np.array([tree.drives[row].multiplier for row in rows]),
         np.array([tree.drives[row].offset - tree.bodies[row].joint.neutral[0] for row in rows]),
         any(tree.bodies[row].joint.kind == "prismatic" for row in rows),
-        index(tree.bodies[row].seat for row in rows),
+        index(tree.bodies[row].joint_frame for row in rows),
     )
 
 
-def local_transforms(rig: Rig, tree: Tree, q: Tensor) -> list[Pose]:
+def local_transforms(model: ModelTensors, tree: Tree, q: Tensor) -> list[Pose]:
     """Each body's pose in its parent, level by level."""
     pieces: list[list[Pose]] = [[] for _ in tree.levels]
     for width in (ONE_AXIS, BALL, FLOATING):
         group = tree.table(joint_group, width)
         if len(group.rows):
-            terms = [rig.tables.take(term, tree.ids[group.rows]) for term in rig.joint_terms]
+            terms = [model.tables.take(term, tree.ids[group.rows]) for term in model.joint_terms]
             move = _one_axis_transforms if width == ONE_AXIS else _quaternion_transforms
-            parts = (part.split(group.per_level) for part in move(rig, group, terms, q))
+            parts = (part.split(group.per_level) for part in move(model, group, terms, q))
             for level, rotation, translation in zip(pieces, *parts, strict=True):
                 level += [Pose(rotation, translation)] if len(rotation) else []
     return [Pose(*(join(parts, 0) for parts in zip(*level, strict=True))) for level in pieces]
 
 
-def _one_axis_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: Tensor) -> Pose:
+def _one_axis_transforms(
+    model: ModelTensors, group: JointGroup, terms: list[Tensor], q: Tensor
+) -> Pose:
     c0, c1, c2, origin, c3 = terms
-    x = rig.tables.take(q, group.entries).contiguous()
+    x = model.tables.take(q, group.entries).contiguous()
     if group.offsets.any() or (group.multipliers != 1).any():
-        x = x * rig.tables.constant(group.multipliers) + rig.tables.constant(group.offsets)
+        x = x * model.tables.constant(group.multipliers) + model.tables.constant(group.offsets)
     angle = x[:, None, None]
     rotation = c0.addcmul(angle.sin(), c1).addcmul(angle.cos(), c2)
     return Pose(rotation, origin.addcmul(x[:, None], c3) if group.slides else origin)
 
 
-def _quaternion_transforms(rig: Rig, group: JointGroup, terms: list[Tensor], q: Tensor) -> Pose:
-    seat, _, _, origin, _ = terms
-    position = _positions(rig, group, q)
+def _quaternion_transforms(
+    model: ModelTensors, group: JointGroup, terms: list[Tensor], q: Tensor
+) -> Pose:
+    placement, _, _, origin, _ = terms
+    position = _positions(model, group, q)
     rotation, is_free = matrix_from_xyzw(position[:, -4:]), position.shape[1] > 4
-    if is_free and rig.are_at_origin(group.seats):
+    if is_free and model.are_at_origin(group.joint_frames):
         return Pose(rotation, position[:, :3])
     return Pose(
-        compose(seat, rotation), origin + apply(seat, position[:, :3]) if is_free else origin
+        compose(placement, rotation),
+        origin + apply(placement, position[:, :3]) if is_free else origin,
     )
 
 
-def _positions(rig: Rig, group: JointGroup, q: Tensor) -> Tensor:
+def _positions(model: ModelTensors, group: JointGroup, q: Tensor) -> Tensor:
     joints = len(group.rows)
     return torch.unflatten(
-        rig.tables.take(q, group.entries).contiguous(), 0, (joints, len(group.entries) // joints)
+        model.tables.take(q, group.entries).contiguous(), 0, (joints, len(group.entries) // joints)
     )
 
 
-def motion_axes(rig: Rig, tree: Tree, q: Tensor) -> Tensor:
+def motion_axes(model: ModelTensors, tree: Tree, q: Tensor) -> Tensor:
     """Featherstone's `S`, as `(axes, 6, B)`: each axis's motion in its body's frame.
 
     A convention enters the dynamics only here and in `body_accelerations`. Where it measures a
     floating joint's velocity in world axes, the joint's axes are the world's, seen from the body.
     """
-    tables, convention = rig.tables, tree.coordinates.convention
+    tables, convention = model.tables, tree.coordinates.convention
     axes, floating = tables.constant(tree.axes), tree.table(joint_group, FLOATING)
     if not (convention.linear_in_world and len(floating.rows)):
         return axes
-    world = matrix_from_xyzw(_positions(rig, floating, q)[:, 3:]).flatten(0, 1)
+    world = matrix_from_xyzw(_positions(model, floating, q)[:, 3:]).flatten(0, 1)
     zero = torch.zeros_like(world)
     turned = [spatial(world, zero)] + [spatial(zero, world)] * convention.angular_in_world
     return tables.take(join([axes, *turned], 0), tree.table(_with_world_axes))

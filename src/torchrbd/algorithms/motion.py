@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.propagation import joint_motions, outwards
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import Tree
 from torchrbd.spatial.algebra import apply, cross, join, transpose
 from torchrbd.spatial.vectors import halves, spatial
@@ -25,21 +25,21 @@ class Accelerations(NamedTuple):
 
 
 def body_accelerations(
-    tiers: Tiers, v: Tensor, a: Tensor | None, world: Tensor | None = None
+    data: KinematicsCache, v: Tensor, a: Tensor | None, world: Tensor | None = None
 ) -> Accelerations:
     """The classical recursion (Luh, Walker and Paul, 1980), which needs no linear velocity.
 
     `a` is zero if None, and `world (3, B)` is the world's own linear acceleration.
     """
-    tables, tree = tiers.tables, tiers.tree
-    relative = joint_motions(tiers, v)
-    rates = tables.zeros(tree.size, 6) if a is None else joint_motions(tiers, a)
+    tables, tree = data.tables, data.tree
+    relative = joint_motions(data, v)
+    rates = tables.zeros(tree.size, 6) if a is None else joint_motions(data, a)
     if not tree.size:
         return Accelerations(*halves(rates), tables.zeros(0, 3, 3))
     spin = tables.zeros(1, 3)
     levels = [Accelerations(spin if world is None else world[None], spin, tables.zeros(1, 3, 3))]
     steps = (*(x.split(tree.level_sizes) for x in (relative, rates)), tree.table(_sliding_levels))
-    for level, local, motion, rate, slides in zip(tree.levels, tiers.local, *steps, strict=True):
+    for level, local, motion, rate, slides in zip(tree.levels, data.local, *steps, strict=True):
         parent = Accelerations(*(tables.take(part, level.parents) for part in levels[-1]))
         (slide, turn), (slide_rate, turn_rate) = halves(motion), halves(rate)
         to_child = transpose(local.rotation)
@@ -56,11 +56,11 @@ def body_accelerations(
 
 
 def body_motions(
-    tiers: Tiers, v: Tensor, a: Tensor | None, world: Tensor | None = None
+    data: KinematicsCache, v: Tensor, a: Tensor | None, world: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Spatial velocities and accelerations `(rows, 6, B)` (Featherstone, eq. 2.47)."""
-    velocity = outwards(tiers, joint_motions(tiers, v))
-    (linear, angular), classical = halves(velocity), body_accelerations(tiers, v, a, world)
+    velocity = outwards(data, joint_motions(data, v))
+    (linear, angular), classical = halves(velocity), body_accelerations(data, v, a, world)
     return velocity, spatial(classical.linear - cross(angular, linear), classical.angular)
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torchrbd.model.rig import Rig
+from torchrbd.model.tensors import ModelTensors
 
 FRICTION_SPEED = 0.01
 """The ε of Coulomb friction `friction · tanh(v / ε)`, in rad/s or m/s."""
@@ -13,6 +13,6 @@ def friction_direction(v: Tensor) -> Tensor:
     return (v * (1 / FRICTION_SPEED)).tanh()
 
 
-def passive_torque(rig: Rig, v: Tensor) -> Tensor:
+def passive_torque(model: ModelTensors, v: Tensor) -> Tensor:
     """The generalised forces `(nv, B)` that damping and friction apply. They oppose `v`."""
-    return -(rig.parameter("damping") * v + rig.parameter("friction") * friction_direction(v))
+    return -(model.parameter("damping") * v + model.parameter("friction") * friction_direction(v))

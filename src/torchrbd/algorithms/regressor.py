@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from torchrbd.algorithms.jacobian import jacobian
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.motion import body_motions
-from torchrbd.algorithms.tiers import Tiers
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import compose, identity, join, transpose
 from torchrbd.spatial.inertia import Inertia
@@ -21,22 +21,20 @@ ROTATIONAL = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
 """Which parameter each entry of the rotational inertia is."""
 
 
-def regressor(tiers: Tiers, v: Tensor, a: Tensor) -> Tensor:
+def regressor(data: KinematicsCache, v: Tensor, a: Tensor) -> Tensor:
     """`(nv, 10 links, B)`: each column is the `tau` of a robot with that parameter alone."""
-    tables, links = tiers.tables, tuple(tiers.rig.skeleton.assembly.link_mounts)
-    if not tiers.tree.size:
+    tables, links = data.tables, tuple(data.model.constants.link_frames)
+    if not data.tree.size:
         return tables.zeros(0, PARAMETERS_PER_LINK * len(links))
-    to_link = Adjoint(tables.take_pose(tiers.rig.mounts, index(links)))
+    to_link = Adjoint(tables.take_pose(data.model.placements, index(links)))
     velocity, acceleration = (
-        to_link.motion_to_child(tables.take(tiers.with_world(motion), tiers.rows_of(links)))[
-            :, None
-        ]
-        for motion in body_motions(tiers, v, a, -tiers.rig.parameter("gravity"))
+        to_link.motion_to_child(tables.take(data.with_world(motion), data.rows_of(links)))[:, None]
+        for motion in body_motions(data, v, a, -data.model.parameter("gravity"))
     )
     unit = np.eye(PARAMETERS_PER_LINK)
     basis = Inertia(*map(tables.constant, (unit[:, :1], unit[:, 1:4], unit[:, ROTATIONAL])))
     forces = basis.momentum(acceleration) + cross_force(velocity, basis.momentum(velocity))
-    return transpose(compose(forces, jacobian(tiers, links, "local")).flatten(0, 1))
+    return transpose(compose(forces, jacobian(data, links, "local")).flatten(0, 1))
 
 
 def inertial_parameters(mass: Tensor, com: Tensor, inertia: Tensor) -> Tensor:

@@ -5,27 +5,27 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchrbd.algorithms.patterned import Patterned
+from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.compiler.graph import Shape
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 
 
 class Binding(NamedTuple):
-    """`compute(tiers, *arguments)` works on samples-last tensors, and returns one or a tuple.
+    """`compute(data, *arguments)` works on samples-last tensors, and returns one or a tuple.
 
     `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
     raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
-    and shape of the first argument, `tiers.q`, where it is not `q (nq,)`.
+    and shape of the first argument, `data.q`, where it is not `q (nq,)`.
     """
 
     arguments: dict[str, Shape]
-    compute: Callable[..., Tensor | Patterned | Sequence[Tensor]]
-    check: Callable[[Skeleton, tuple[str, ...]], None] | None = None
+    compute: Callable[..., Tensor | SparseResult | Sequence[Tensor]]
+    check: Callable[[ModelConstants, tuple[str, ...]], None] | None = None
     first: tuple[str, Shape] | None = None
 
 
 Binder = Callable[..., Binding]
-"""`binder(skeleton, *options)`. Options are None, booleans, numbers, strings or tuples of those."""
+"""`binder(constants, *options)`. Options are None, numbers, strings or tuples of those."""
 
 BINDERS: dict[str, Binder] = {}
 

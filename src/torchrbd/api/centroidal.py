@@ -4,8 +4,8 @@ from torchrbd.algorithms import centroidal
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.errors import SingularModelError
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def center_of_mass(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -14,7 +14,7 @@ def center_of_mass(model: Model, q: Array, *, out: Array | None = None) -> Array
 
 
 @operation
-def _center_of_mass(skeleton: Skeleton) -> Binding:
+def _center_of_mass(constants: ModelConstants) -> Binding:
     return Binding({}, centroidal.center_of_mass, _check_mass)
 
 
@@ -24,7 +24,7 @@ def com_jacobian(model: Model, q: Array, *, out: Array | None = None) -> Array:
 
 
 @operation
-def _com_jacobian(skeleton: Skeleton) -> Binding:
+def _com_jacobian(constants: ModelConstants) -> Binding:
     return Binding({}, centroidal.com_jacobian, _check_mass)
 
 
@@ -34,7 +34,7 @@ def centroidal_map(model: Model, q: Array, *, out: Array | None = None) -> Array
 
 
 @operation
-def _centroidal_map(skeleton: Skeleton) -> Binding:
+def _centroidal_map(constants: ModelConstants) -> Binding:
     return Binding({}, centroidal.centroidal_map, _check_mass)
 
 
@@ -48,13 +48,13 @@ def centroidal_momentum(model: Model, q: Array, v: Array, *, out: Array | None =
 
 
 @operation
-def _centroidal_momentum(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,)}, centroidal.centroidal_momentum, _check_mass)
+def _centroidal_momentum(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, centroidal.centroidal_momentum, _check_mass)
 
 
-def _check_mass(skeleton: Skeleton, replaced: tuple[str, ...]) -> None:
-    masses = skeleton.folded["inertias"][0]
-    if not skeleton.nv or not (masses.any() or "mass" in replaced):
+def _check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
+    masses = constants.folded["inertias"][0]
+    if not constants.nv or not (masses.any() or "mass" in replaced):
         raise SingularModelError(
             "There is no centre of mass, since no link that moves has mass. Links welded to the "
             "world do not count; floating_base=True sets them free."

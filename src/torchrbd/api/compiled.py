@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrbd.api.plan import plan_for
 from torchrbd.compiler.execute import execute
 from torchrbd.model.exposed import check_every_model
-from torchrbd.model.skeleton import SKELETONS
+from torchrbd.model.model import CONSTANTS_BY_KEY
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -25,8 +25,8 @@ def opaque_evaluate(
     out: Tensor | None,
     *tensors: Tensor,
 ) -> tuple[Tensor, ...]:
-    skeleton = SKELETONS[key]
-    check_every_model(skeleton, replaced)
+    constants = CONSTANTS_BY_KEY[key]
+    check_every_model(constants, replaced)
     return tuple(
-        execute(plan_for(skeleton, name, options, replaced).program, tensors, backend, out)
+        execute(plan_for(constants, name, options, replaced).program, tensors, backend, out)
     )

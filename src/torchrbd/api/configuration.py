@@ -7,12 +7,11 @@ from torch import Tensor
 
 from torchrbd.algorithms import configuration
 from torchrbd.api.binding import Binding, operation
-from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.evaluate import Array, evaluate, scalar_input
 from torchrbd.api.frames import check_reference
-from torchrbd.api.scalars import scalar_input
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description, Link
 from torchrbd.model.model import Model, model_of
-from torchrbd.model.skeleton import Skeleton
 from torchrbd.spatial.pose import Pose
 
 # Programs belong to a robot, so those about poses alone belong to one without joints.
@@ -30,10 +29,8 @@ def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> 
 
 
 @operation
-def _integrate(skeleton: Skeleton) -> Binding:
-    return Binding(
-        {"v": (skeleton.nv,)}, lambda tiers, v: configuration.integrate(tiers, tiers.q, v)
-    )
+def _integrate(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, lambda data, v: configuration.integrate(data, data.q, v))
 
 
 def difference(model: Model, q0: Array, q1: Array, *, out: Array | None = None) -> Array:
@@ -46,11 +43,11 @@ def difference(model: Model, q0: Array, q1: Array, *, out: Array | None = None) 
 
 
 @operation
-def _difference(skeleton: Skeleton) -> Binding:
+def _difference(constants: ModelConstants) -> Binding:
     return Binding(
-        {"q1": (skeleton.nq,)},
-        lambda tiers, q1: configuration.difference(tiers, tiers.q, q1),
-        first=("q0", (skeleton.nq,)),
+        {"q1": (constants.nq,)},
+        lambda data, q1: configuration.difference(data, data.q, q1),
+        first=("q0", (constants.nq,)),
     )
 
 
@@ -69,11 +66,11 @@ def interpolate(
 
 
 @operation
-def _interpolate(skeleton: Skeleton) -> Binding:
+def _interpolate(constants: ModelConstants) -> Binding:
     return Binding(
-        {"q1": (skeleton.nq,), "t": ()},
-        lambda tiers, q1, t: configuration.interpolate(tiers, tiers.q, q1, t),
-        first=("q0", (skeleton.nq,)),
+        {"q1": (constants.nq,), "t": ()},
+        lambda data, q1, t: configuration.interpolate(data, data.q, q1, t),
+        first=("q0", (constants.nq,)),
     )
 
 
@@ -90,12 +87,12 @@ def pose_error(
 
 
 @operation
-def _pose_error(skeleton: Skeleton, reference: str) -> Binding:
+def _pose_error(constants: ModelConstants, reference: str) -> Binding:
     check_reference(reference)
     return Binding(
         {"target": (4, 4)},
-        lambda tiers, target: configuration.pose_error(
-            Pose.from_matrix(tiers.q), Pose.from_matrix(target), reference
+        lambda data, target: configuration.pose_error(
+            Pose.from_matrix(data.q), Pose.from_matrix(target), reference
         ),
         first=("pose", (4, 4)),
     )

@@ -15,7 +15,7 @@ from torchrbd.api.frames import (
 )
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 
 Names = str | Sequence[str]
 WIDTHS = {"point": 3, "6d": 6}
@@ -24,9 +24,9 @@ WIDTHS = {"point": 3, "6d": 6}
 class ContactSlots:
     """The options that `contact_options` made, on the side of the binding."""
 
-    def __init__(self, skeleton: Skeleton, frames: Names, kind: Names, masked: bool) -> None:
-        self.chosen = select_some(skeleton, frames)
-        count = len(self.chosen.mounts)
+    def __init__(self, constants: ModelConstants, frames: Names, kind: Names, masked: bool) -> None:
+        self.chosen = select_some(constants, frames)
+        count = len(self.chosen.ids)
         self._widths = tuple(map(width_of, [kind] * count if isinstance(kind, str) else kind))
         if len(self._widths) != count:
             raise ArgumentError(f"kind has {len(kind)} entries, but frames has {count}.")
@@ -38,14 +38,14 @@ class ContactSlots:
 
     def gather(self, active: Tensor | None) -> contacts.Contacts:
         mask = None if active is None else self.listed(active)
-        return contacts.Contacts(self.chosen.mounts, self._widths, mask)
+        return contacts.Contacts(self.chosen.ids, self._widths, mask)
 
 
-def select_some(skeleton: Skeleton, frames: Names) -> Selection:
+def select_some(constants: ModelConstants, frames: Names) -> Selection:
     if not frames:
         raise ArgumentError("frames must name at least one frame.")
-    chosen = select_frames(skeleton, frames)
-    if not skeleton.nv:
+    chosen = select_frames(constants, frames)
+    if not constants.nv:
         raise ArgumentError("This robot has no joint that moves. floating_base=True sets it free.")
     return chosen
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchrbd.algorithms import contacts
 from torchrbd.algorithms.jacobian import supports
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.contact_sets import (
     ContactSlots,
@@ -18,19 +18,18 @@ from torchrbd.api.contact_sets import (
     select_some,
     width_of,
 )
-from torchrbd.api.evaluate import Array, evaluate, evaluate_all
+from torchrbd.api.evaluate import Array, evaluate, evaluate_all, scalar_input
 from torchrbd.api.frames import (
     WrenchSlots,
     check_reference,
     frame_option,
     wrench_inputs,
 )
-from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def constrained_dynamics(
@@ -73,24 +72,24 @@ def constrained_dynamics(
 
 @operation
 def _constrained_dynamics(
-    skeleton: Skeleton,
+    constants: ModelConstants,
     frames: Names,
     kind: Names,
     masked: bool,
     pushed: tuple[str, ...],
     steered: bool,
 ) -> Binding:
-    held, slots = ContactSlots(skeleton, frames, kind, masked), WrenchSlots(skeleton, pushed)
-    arguments = {"v": (skeleton.nv,), "tau": (skeleton.nv,), **held.arguments, **slots.arguments}
+    held, slots = ContactSlots(constants, frames, kind, masked), WrenchSlots(constants, pushed)
+    arguments = {"v": (constants.nv,), "tau": (constants.nv,), **held.arguments, **slots.arguments}
     if steered:
         arguments["acceleration"] = (*held.shape, 6)
 
-    def compute(tiers: Tiers, *values: Tensor) -> tuple[Tensor, Tensor]:
+    def compute(data: KinematicsCache, *values: Tensor) -> tuple[Tensor, Tensor]:
         given = dict(zip(arguments, values, strict=True))
         target = held.listed(given["acceleration"]) if steered else None
         external = slots.gather([given[name] for name in slots.arguments])
         a, forces = contacts.constrained_dynamics(
-            tiers, given["v"], given["tau"], held.gather(given.get("active")), target, external
+            data, given["v"], given["tau"], held.gather(given.get("active")), target, external
         )
         return a, held.chosen.shaped(forces)
 
@@ -122,16 +121,18 @@ def impulse_dynamics(
 
 
 @operation
-def _impulse_dynamics(skeleton: Skeleton, frames: Names, kind: Names, masked: bool) -> Binding:
-    held = ContactSlots(skeleton, frames, kind, masked)
+def _impulse_dynamics(
+    constants: ModelConstants, frames: Names, kind: Names, masked: bool
+) -> Binding:
+    held = ContactSlots(constants, frames, kind, masked)
 
     def compute(
-        tiers: Tiers, v: Tensor, restitution: Tensor, active: Tensor | None = None
+        data: KinematicsCache, v: Tensor, restitution: Tensor, active: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        after, impulses = contacts.impulse_dynamics(tiers, v, held.gather(active), restitution)
+        after, impulses = contacts.impulse_dynamics(data, v, held.gather(active), restitution)
         return after, held.chosen.shaped(impulses)
 
-    arguments: dict[str, Shape] = {"v": (skeleton.nv,), "restitution": (), **held.arguments}
+    arguments: dict[str, Shape] = {"v": (constants.nv,), "restitution": (), **held.arguments}
     return Binding(arguments, compute, check_invertible)
 
 
@@ -157,14 +158,14 @@ def operational_space_inertia(
 
 @operation
 def _operational_space_inertia(
-    skeleton: Skeleton, frames: Names, reference: str, kind: str
+    constants: ModelConstants, frames: Names, reference: str, kind: str
 ) -> Binding:
-    chosen, width, tree = select_some(skeleton, frames), width_of(kind), skeleton.tree
+    chosen, width, tree = select_some(constants, frames), width_of(kind), constants.tree
     check_reference(reference)
-    for name, mount in zip(
-        [frames] if isinstance(frames, str) else frames, chosen.mounts, strict=True
+    for name, frame in zip(
+        [frames] if isinstance(frames, str) else frames, chosen.ids, strict=True
     ):
-        axes = supports(tree, (skeleton.assembly.mounts[mount].body,)).axes
+        axes = supports(tree, (constants.frames[frame].body,)).axes
         if (freedom := len(set(tree.axis_columns[axes]))) < width:
             advice = ' Use kind="point" for its origin alone.' if freedom >= 3 else ""
             raise ArgumentError(
@@ -173,8 +174,8 @@ def _operational_space_inertia(
             )
     return Binding(
         {},
-        lambda tiers: chosen.shaped(
-            contacts.operational_space_inertia(tiers, chosen.mounts, reference, width)
+        lambda data: chosen.shaped(
+            contacts.operational_space_inertia(data, chosen.ids, reference, width)
         ),
         check_invertible,
     )

@@ -5,11 +5,11 @@ from typing import Any
 from torchrbd.algorithms.conversion import Conversion
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate_all
-from torchrbd.api.likeness import paired_slots
+from torchrbd.api.joint_matching import paired_slots
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.isolation import isolated
-from torchrbd.model.model import Model, without_replaced
-from torchrbd.model.skeleton import SKELETONS, Skeleton
+from torchrbd.model.constants import ModelConstants
+from torchrbd.model.model import CONSTANTS_BY_KEY, Model, without_replaced
 
 
 def convert(
@@ -36,18 +36,16 @@ def convert(
     rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}
     # No parameter plays a part, so none should add batch dimensions or ask for a gradient.
     plain = without_replaced(source)
-    state = evaluate_all(_convert, plain, (target._skeleton.key, tuple(rates)), {"q": q, **rates})
+    state = evaluate_all(_convert, plain, (target._constants.key, tuple(rates)), {"q": q, **rates})
     return state if rates else state[0]
 
 
 @operation
-def _convert(skeleton: Skeleton, target_key: str, names: tuple[str, ...]) -> Binding:
-    target = SKELETONS[target_key]
-    pairs = isolated(lambda: paired_slots(skeleton, target))
-    conversion = Conversion(skeleton.coordinates, target.coordinates, pairs)
+def _convert(constants: ModelConstants, target_key: str, names: tuple[str, ...]) -> Binding:
+    target = CONSTANTS_BY_KEY[target_key]
+    pairs = isolated(lambda: paired_slots(constants, target))
+    conversion = Conversion(constants.coordinates, target.coordinates, pairs)
     return Binding(
-        dict.fromkeys(names, (skeleton.nv,)),
-        lambda tiers, *rates: conversion(
-            tiers.tables, tiers.q, dict(zip(names, rates, strict=True))
-        ),
+        dict.fromkeys(names, (constants.nv,)),
+        lambda data, *rates: conversion(data.tables, data.q, dict(zip(names, rates, strict=True))),
     )

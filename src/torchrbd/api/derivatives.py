@@ -13,8 +13,8 @@ from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
 from torchrbd.api.frames import wrench_binding, wrench_inputs
 from torchrbd.api.singularity import check_invertible
 from torchrbd.compiler.signature import Signature
+from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
 from torchrbd.model.model import Device, Model
-from torchrbd.model.skeleton import INERTIAL_PARAMETERS, Skeleton
 
 
 def rnea_derivatives(
@@ -30,8 +30,8 @@ def rnea_derivatives(
 
 
 @operation
-def _rnea_derivatives(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    return wrench_binding(skeleton, frames, "a", derivatives.rnea_derivatives)
+def _rnea_derivatives(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+    return wrench_binding(constants, frames, "a", derivatives.rnea_derivatives)
 
 
 def aba_derivatives(
@@ -49,8 +49,8 @@ def aba_derivatives(
 
 
 @operation
-def _aba_derivatives(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    binding = wrench_binding(skeleton, frames, "tau", derivatives.aba_derivatives)
+def _aba_derivatives(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+    binding = wrench_binding(constants, frames, "tau", derivatives.aba_derivatives)
     return binding._replace(check=check_invertible)
 
 
@@ -63,8 +63,8 @@ def regressor(model: Model, q: Array, v: Array, a: Array, *, out: Array | None =
 
 
 @operation
-def _regressor(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,), "a": (skeleton.nv,)}, regressor_of)
+def _regressor(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,), "a": (constants.nv,)}, regressor_of)
 
 
 def inertial_parameters(
@@ -82,6 +82,6 @@ def inertial_parameters(
     dtype = dtype or (like.dtype if like.is_floating_point() else torch.float64)
     device = like.device if device is None else device
     mass, com, inertia = (x.to(device=device, dtype=dtype) for x in values.values())
-    shapes = [model._skeleton.shapes[name] for name in values]
+    shapes = [model._constants.shapes[name] for name in values]
     Signature(INERTIAL_PARAMETERS, shapes).check([mass, com, inertia])
     return parameters_of(mass[..., None, None], com[..., None], inertia[..., None]).flatten(-3)

@@ -9,8 +9,8 @@ from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import wrench_binding, wrench_inputs
 from torchrbd.api.singularity import check_invertible
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def rnea(
@@ -33,8 +33,8 @@ def rnea(
 
 
 @operation
-def _rnea(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    return wrench_binding(skeleton, frames, "a", forces_of)
+def _rnea(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+    return wrench_binding(constants, frames, "a", forces_of)
 
 
 def aba(
@@ -55,8 +55,8 @@ def aba(
 
 
 @operation
-def _aba(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    binding = wrench_binding(skeleton, frames, "tau", accelerations_of)
+def _aba(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+    binding = wrench_binding(constants, frames, "tau", accelerations_of)
     return binding._replace(check=check_invertible)
 
 
@@ -66,5 +66,5 @@ def crba(model: Model, q: Array, *, out: Array | None = None) -> Array:
 
 
 @operation
-def _crba(skeleton: Skeleton) -> Binding:
+def _crba(constants: ModelConstants) -> Binding:
     return Binding({}, crba_entries)

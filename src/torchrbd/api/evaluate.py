@@ -20,14 +20,14 @@ Array = TypeVar("Array", Tensor, NDArray[Any])
 
 
 class Snapshot(Model):
-    """A model that is used with one unchanging `q`, so the torch backend can keep its tiers."""
+    """A model that is used with one `q` only, so the torch backend can keep its kinematics."""
 
-    __slots__ = ("tiers",)
+    __slots__ = ("data",)
 
     def __init__(self, model: Model) -> None:
         copies = {name: value.clone() for name, value in model._replaced.items()}
-        super().__init__(model._skeleton, model._exposed, copies)
-        self.tiers: dict[Any, Any] = {}
+        super().__init__(model._constants, model._exposed, copies)
+        self.data: dict[Any, Any] = {}
 
 
 def evaluate(
@@ -49,7 +49,7 @@ def _repeated(
     """The shortest way to what `execute` would try first: a launch like an earlier one."""
     try:
         replaced = model._replaced
-        plan: Plan = model._skeleton.cache[name, options, (*replaced,)]
+        plan: Plan = model._constants.cache[name, options, (*replaced,)]
     except (AttributeError, KeyError, TypeError):  # a first call, or a mistake to be explained
         return None
     model._exposed.check(replaced)
@@ -79,14 +79,14 @@ def evaluate_all(
     if is_dynamo_compiling():
         from torchrbd.api.compiled import opaque_evaluate
 
-        key, backend = model._skeleton.key, current_backend()
+        key, backend = model._constants.key, current_backend()
         results = opaque_evaluate(key, name, options, tuple(replaced), backend, target, *tensors)
     else:
         model._exposed.check(replaced)
-        plan = plan_for(model._skeleton, name, options, tuple(replaced))
+        plan = plan_for(model._constants, name, options, tuple(replaced))
         reference = None
         if type(model) is Snapshot and is_concrete(tensors) and not is_transformed():
-            reference = partial(plan.reference, shared=model.tiers)
+            reference = partial(plan.reference, shared=model.data)
         results = execute(plan.program, tensors, current_backend(), target, reference)
 
     if out is not None:
@@ -129,3 +129,13 @@ def _out_tensor(out: object) -> Tensor:
             "out must be a writable array in native byte order, with no reversed axis."
         )
     return as_tensor("out", out)
+
+
+def scalar_input(number: float, name: str, state: Any) -> Any:
+    """`number` with no dimensions, and the type, dtype and device of the argument `name`."""
+    like = as_tensor(name, state)
+    if torch.compiler.is_dynamo_compiling():  # `full` would fix the value in the graph
+        tensor = torch.ones((), dtype=like.dtype, device=like.device) * number
+    else:
+        tensor = torch.full((), number, dtype=like.dtype, device=like.device)
+    return tensor if isinstance(state, Tensor) else tensor.numpy()

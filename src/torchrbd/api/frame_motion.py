@@ -7,8 +7,8 @@ from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
 from torchrbd.errors import ArgumentTypeError
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def frame_velocity(
@@ -30,14 +30,12 @@ def frame_velocity(
 
 
 @operation
-def _frame_velocity(skeleton: Skeleton, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(skeleton, frames)
+def _frame_velocity(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
+    chosen = select_frames(constants, frames)
     check_reference(reference)
     return Binding(
-        {"v": (skeleton.nv,)},
-        lambda tiers, v: chosen.shaped(
-            frame_motion.frame_velocity(tiers, v, chosen.mounts, reference)
-        ),
+        {"v": (constants.nv,)},
+        lambda data, v: chosen.shaped(frame_motion.frame_velocity(data, v, chosen.ids, reference)),
     )
 
 
@@ -66,14 +64,14 @@ def frame_acceleration(
 
 @operation
 def _frame_acceleration(
-    skeleton: Skeleton, frames: Frames, reference: str, classical: bool
+    constants: ModelConstants, frames: Frames, reference: str, classical: bool
 ) -> Binding:
-    chosen = select_frames(skeleton, frames)
+    chosen = select_frames(constants, frames)
     check_reference(reference)
     return Binding(
-        {"v": (skeleton.nv,), "a": (skeleton.nv,)},
-        lambda tiers, v, a: chosen.shaped(
-            frame_motion.frame_acceleration(tiers, v, a, chosen.mounts, reference, classical)
+        {"v": (constants.nv,), "a": (constants.nv,)},
+        lambda data, v, a: chosen.shaped(
+            frame_motion.frame_acceleration(data, v, a, chosen.ids, reference, classical)
         ),
     )
 
@@ -96,12 +94,10 @@ def jacobian_dot(
 
 
 @operation
-def _jacobian_dot(skeleton: Skeleton, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(skeleton, frames)
+def _jacobian_dot(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
+    chosen = select_frames(constants, frames)
     check_reference(reference)
     return Binding(
-        {"v": (skeleton.nv,)},
-        lambda tiers, v: chosen.shaped(
-            frame_motion.jacobian_dot(tiers, v, chosen.mounts, reference)
-        ),
+        {"v": (constants.nv,)},
+        lambda data, v: chosen.shaped(frame_motion.jacobian_dot(data, v, chosen.ids, reference)),
     )

@@ -6,24 +6,24 @@ from typing import Any, NamedTuple, TypeVar
 from torch import Tensor
 
 from torchrbd.algorithms.jacobian import REFERENCES
-from torchrbd.algorithms.patterned import Patterned
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import Wrenches
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.api.binding import Binding
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 from torchrbd.spatial.algebra import join
 
-Result = TypeVar("Result", Tensor, Patterned)
+Result = TypeVar("Result", Tensor, SparseResult)
 Frames = str | Sequence[str] | None
 """One frame's name, a list of names, or None for all of `model.frame_names`."""
 
 
 class Selection(NamedTuple):
-    """The mounts of some frames. A `single` name gives a result with no axis of frames."""
+    """Some frames, by number. A `single` name gives a result with no axis of frames."""
 
-    mounts: tuple[int, ...]
+    ids: tuple[int, ...]
     single: bool
 
     def shaped(self, per_frame: Result) -> Result:
@@ -39,12 +39,11 @@ def frame_option(frames: Frames) -> str | tuple[str, ...] | None:
     return tuple(frames)
 
 
-def select_frames(skeleton: Skeleton, frames: Frames) -> Selection:
-    assembly = skeleton.assembly
+def select_frames(constants: ModelConstants, frames: Frames) -> Selection:
     names = (
-        assembly.frame_names if frames is None else [frames] if isinstance(frames, str) else frames
+        constants.frame_names if frames is None else [frames] if isinstance(frames, str) else frames
     )
-    return Selection(tuple(map(assembly.find, names)), isinstance(frames, str))
+    return Selection(tuple(map(constants.frame_id, names)), isinstance(frames, str))
 
 
 def check_reference(reference: str) -> None:
@@ -68,23 +67,25 @@ def wrench_inputs(wrenches: Mapping[str, Any] | None) -> tuple[tuple[str, ...], 
 class WrenchSlots:
     """The arguments that `wrench_inputs` made, on the side of the binding."""
 
-    def __init__(self, skeleton: Skeleton, frames: tuple[str, ...]) -> None:
-        self._mounts = select_frames(skeleton, frames).mounts
+    def __init__(self, constants: ModelConstants, frames: tuple[str, ...]) -> None:
+        self._frames = select_frames(constants, frames).ids
         self.arguments: dict[str, Shape] = wrench_inputs(dict.fromkeys(frames, (6,)))[1]
 
     def gather(self, values: Sequence[Tensor]) -> Wrenches | None:
-        return Wrenches(self._mounts, join([x[None] for x in values], 0)) if values else None
+        return Wrenches(self._frames, join([x[None] for x in values], 0)) if values else None
 
 
 def wrench_binding(
-    skeleton: Skeleton,
+    constants: ModelConstants,
     frames: tuple[str, ...],
     third: str,
-    algorithm: Callable[[Tiers, Tensor, Tensor, Wrenches | None], Tensor | Sequence[Tensor]],
+    algorithm: Callable[
+        [KinematicsCache, Tensor, Tensor, Wrenches | None], Tensor | Sequence[Tensor]
+    ],
 ) -> Binding:
     """For an algorithm of `v`, a `third` vector of that size, and wrenches at `frames`."""
-    slots, joint = WrenchSlots(skeleton, frames), (skeleton.nv,)
+    slots, joint = WrenchSlots(constants, frames), (constants.nv,)
     return Binding(
         {"v": joint, third: joint, **slots.arguments},
-        lambda tiers, v, x, *external: algorithm(tiers, v, x, slots.gather(external)),
+        lambda data, v, x, *external: algorithm(data, v, x, slots.gather(external)),
     )

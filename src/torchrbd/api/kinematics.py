@@ -6,8 +6,8 @@ from torchrbd.algorithms.jacobian import jacobian_entries, relative_jacobian
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def forward_kinematics(
@@ -30,15 +30,13 @@ def forward_kinematics(
 
 @operation
 def _forward_kinematics(
-    skeleton: Skeleton, frames: Frames, relative_to: str | None = None
+    constants: ModelConstants, frames: Frames, relative_to: str | None = None
 ) -> Binding:
-    chosen = select_frames(skeleton, frames)
+    chosen = select_frames(constants, frames)
     if relative_to is not None:
-        observer = skeleton.assembly.find(relative_to)
-        return Binding(
-            {}, lambda tiers: chosen.shaped(relative_poses(tiers, chosen.mounts, observer))
-        )
-    return Binding({}, lambda tiers: chosen.shaped(poses_of(tiers, chosen.mounts)))
+        observer = constants.frame_id(relative_to)
+        return Binding({}, lambda data: chosen.shaped(relative_poses(data, chosen.ids, observer)))
+    return Binding({}, lambda data: chosen.shaped(poses_of(data, chosen.ids)))
 
 
 def jacobian(
@@ -63,21 +61,17 @@ def jacobian(
 
 @operation
 def _jacobian(
-    skeleton: Skeleton, frames: Frames, reference: str, relative_to: str | None = None
+    constants: ModelConstants, frames: Frames, reference: str, relative_to: str | None = None
 ) -> Binding:
-    chosen = select_frames(skeleton, frames)
+    chosen = select_frames(constants, frames)
     check_reference(reference)
     if relative_to is not None:
-        observer = skeleton.assembly.find(relative_to)
+        observer = constants.frame_id(relative_to)
         return Binding(
             {},
-            lambda tiers: chosen.shaped(
-                relative_jacobian(tiers, chosen.mounts, reference, observer)
-            ),
+            lambda data: chosen.shaped(relative_jacobian(data, chosen.ids, reference, observer)),
         )
-    return Binding(
-        {}, lambda tiers: chosen.shaped(jacobian_entries(tiers, chosen.mounts, reference))
-    )
+    return Binding({}, lambda data: chosen.shaped(jacobian_entries(data, chosen.ids, reference)))
 
 
 def _if_given(relative_to: str | None) -> tuple[str, ...]:

@@ -1,17 +1,18 @@
 """An algorithm, bound to one robot and one set of options, as a program."""
 
+import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.algorithms.patterned import Patterned
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.api.binding import BINDERS
-from torchrbd.api.layout import samples_first, samples_last
 from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
@@ -20,11 +21,11 @@ from torchrbd.compiler.tracing.trace import trace
 from torchrbd.compiler.verification import SAMPLES
 from torchrbd.errors import ArgumentTypeError
 from torchrbd.isolation import isolated
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.exposed import check_every_model
-from torchrbd.model.rig import Rig
 from torchrbd.model.sampling import sample_configurations
-from torchrbd.model.skeleton import Skeleton
 from torchrbd.model.tables import Tables
+from torchrbd.model.tensors import ModelTensors
 
 _SOURCE = source_digest(Path(__file__).parents[1])
 _TO_KEEP_TABLES = ("get_dispatch_mode", "PROXY_MODE", "FAKE_MODE", "outside_transforms")
@@ -34,31 +35,35 @@ class Plan:
     """The program's arguments are `q`, then the binding's, then the `replaced` parameters."""
 
     def __init__(
-        self, skeleton: Skeleton, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
+        self,
+        constants: ModelConstants,
+        name: str,
+        options: tuple[Any, ...],
+        replaced: tuple[str, ...],
     ) -> None:
-        self._skeleton, self._replaced = skeleton, replaced
-        self._binding = BINDERS[name](skeleton, *options)
+        self._constants, self._replaced = constants, replaced
+        self._binding = BINDERS[name](constants, *options)
         if (check := self._binding.check) is not None:
-            isolated(lambda: check(skeleton, replaced))
-        first, first_shape = self._binding.first or ("q", (skeleton.nq,))
+            isolated(lambda: check(constants, replaced))
+        first, first_shape = self._binding.first or ("q", (constants.nq,))
         shapes = [
             first_shape,
             *self._binding.arguments.values(),
-            *map(skeleton.shapes.__getitem__, replaced),
+            *map(constants.shapes.__getitem__, replaced),
         ]
         self._signature = Signature([first, *self._binding.arguments, *replaced], shapes)
-        identity = (_SOURCE, torch.__version__, skeleton.key, name, options, replaced)
+        identity = (_SOURCE, torch.__version__, constants.key, name, options, replaced)
         self.program = Program(
             name,
             self._signature,
             build=lambda: cached_listing(identity, self._trace),
             reference=self.reference,
             examples=self._examples,
-            guard=lambda: check_every_model(skeleton, replaced),
+            guard=lambda: check_every_model(constants, replaced),
         )
 
     def reference(
-        self, *tensors: Tensor, shared: dict[Hashable, Tiers] | None = None
+        self, *tensors: Tensor, shared: dict[Hashable, KinematicsCache] | None = None
     ) -> list[Tensor]:
         """The torch backend. Calls that pass the same `shared` and `q` build each tier once."""
         batch = self._signature.check(tensors)
@@ -66,7 +71,7 @@ class Plan:
         columns = [samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
         # Kinematics may need few entries of `q`, so the joints pack those that they take.
         columns[1:] = [x.contiguous() for x in columns[1:]]
-        tables = tables_for(self._skeleton, tensors[0])
+        tables = tables_for(self._constants, tensors[0])
         results = self._compute(columns, tables, shared, batch)
         return [_on_the_graph(samples_first(y, batch, tables), tensors) for y in results]
 
@@ -74,30 +79,32 @@ class Plan:
         self,
         columns: list[Tensor],
         tables: Tables,
-        shared: dict[Hashable, Tiers] | None = None,
+        shared: dict[Hashable, KinematicsCache] | None = None,
         batch: Shape = (),
-    ) -> Sequence[Tensor | Patterned]:
+    ) -> Sequence[Tensor | SparseResult]:
         split = 1 + len(self._binding.arguments)
-        rig = Rig(self._skeleton, tables, dict(zip(self._replaced, columns[split:], strict=True)))
-        tiers = Tiers(rig, columns[0])
+        model = ModelTensors(
+            self._constants, tables, dict(zip(self._replaced, columns[split:], strict=True))
+        )
+        data = KinematicsCache(model, columns[0])
         if shared is not None:
-            # Tiers built without gradients must not answer a query that wants them.
+            # KinematicsCache built without gradients must not answer a query that wants them.
             modes = (torch.is_grad_enabled(), torch.is_inference_mode_enabled())
-            tiers = shared.setdefault((batch, modes), tiers)
-        results = self._binding.compute(tiers, *columns[1:split])
-        return [results] if isinstance(results, (Tensor, Patterned)) else results
+            data = shared.setdefault((batch, modes), data)
+        results = self._binding.compute(data, *columns[1:split])
+        return [results] if isinstance(results, (Tensor, SparseResult)) else results
 
     def _trace(self) -> Listing:
         def one_sample(*tensors: Tensor) -> list[Tensor]:
-            tables = tables_for(self._skeleton, tensors[0])
+            tables = tables_for(self._constants, tensors[0])
             results = self._compute([x[..., None] for x in tensors], tables)
             return [(y if isinstance(y, Tensor) else y.dense(tables))[..., 0] for y in results]
 
         return trace(one_sample, self._signature.shapes)
 
     def _examples(self) -> list[Tensor]:
-        values = (torch.from_numpy(self._skeleton.parameters[name]) for name in self._replaced)
-        q, shape = example_configurations(self._skeleton), self._signature.shapes[0]
+        values = (torch.from_numpy(self._constants.parameters[name]) for name in self._replaced)
+        q, shape = example_configurations(self._constants), self._signature.shapes[0]
         return [
             q if q.shape[1:] == shape else random_examples([shape, shape])[1],
             *random_examples(list(self._binding.arguments.values())),
@@ -115,27 +122,27 @@ def _on_the_graph(result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
 
 
 def plan_for(
-    skeleton: Skeleton, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
+    constants: ModelConstants, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
 ) -> Plan:
     key = (name, options, replaced)
     try:
-        plan: Plan | None = skeleton.cache.get(key)
+        plan: Plan | None = constants.cache.get(key)
     except TypeError:
         raise ArgumentTypeError(
             f"{name} expects names and plain values, not {options!r}."
         ) from None
-    return plan or skeleton.cache.setdefault(key, Plan(skeleton, *key))
+    return plan or constants.cache.setdefault(key, Plan(constants, *key))
 
 
-def example_configurations(skeleton: Skeleton) -> Tensor:
+def example_configurations(constants: ModelConstants) -> Tensor:
     """A few configurations `(SAMPLES, nq)` in general position, the same every time."""
     generator = torch.Generator().manual_seed(0)
     return sample_configurations(
-        skeleton, (SAMPLES,), torch.float64, torch.device("cpu"), generator
+        constants, (SAMPLES,), torch.float64, torch.device("cpu"), generator
     )
 
 
-def tables_for(skeleton: Skeleton, like: Tensor) -> Tables:
+def tables_for(constants: ModelConstants, like: Tensor) -> Tables:
     """The robot's constants, with the dtype and device of `like`."""
     if (
         torch.compiler.is_compiling()
@@ -146,7 +153,29 @@ def tables_for(skeleton: Skeleton, like: Tensor) -> Tables:
         return Tables(like.dtype, like.device)  # what a tracer creates belongs to that trace
     fake_mode = torch_internals.get_dispatch_mode(torch_internals.FAKE_MODE)
     key = (Tables, like.dtype, like.device, fake_mode)
-    tables: Tables = skeleton.cache.get(key) or skeleton.cache.setdefault(
+    tables: Tables = constants.cache.get(key) or constants.cache.setdefault(
         key, Tables(like.dtype, like.device)
     )
     return tables
+
+
+def samples_last(x: Tensor, shape: Shape, batch: Shape) -> Tensor:
+    """`(*shape, B)`, or `(*shape, 1)` for a value that the whole batch shares. It may be a view."""
+    if all(isinstance(size, int) and size == 1 for size in x.shape[: x.dim() - len(shape)]):
+        return x.reshape(*shape, 1)
+    return x.expand((*batch, *shape)).reshape(math.prod(batch), *shape).movedim(0, -1)
+
+
+def samples_first(y: Tensor | SparseResult, batch: Shape, tables: Tables) -> Tensor:
+    """A fresh, contiguous `(*batch, *shape)`."""
+    if isinstance(y, SparseResult):
+        layout = y.layout.ravel()
+        places = np.flatnonzero(layout != ZERO)
+        places = places[np.argsort(layout[places], kind="stable")]  # then `take` may be a view
+        values = tables.take(y.entries, layout[places])
+        result = values.new_zeros((*batch, *y.layout.shape))
+        result.view(math.prod(batch), len(layout)).T.index_put_((tables.index(places),), values)
+        return result
+    shape = y.shape[:-1]
+    rows = y.expand(*shape, math.prod(batch)).movedim(-1, 0).reshape((*batch, *shape))
+    return rows.clone(memory_format=torch.contiguous_format)

@@ -1,29 +1,29 @@
 """Refuse forward dynamics for a robot whose mass matrix has no inverse."""
 
 from torchrbd.algorithms.aba import factor_mass_matrix
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.plan import example_configurations, tables_for
 from torchrbd.errors import SingularModelError, quoted
-from torchrbd.model.rig import Rig
-from torchrbd.model.skeleton import INERTIAL_PARAMETERS, Skeleton
+from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
+from torchrbd.model.tensors import ModelTensors
 
 _NEGLIGIBLE = 1e-15
 
 
-def check_invertible(skeleton: Skeleton, replaced: tuple[str, ...]) -> None:
+def check_invertible(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
     """Raise if some joint moves no inertia anywhere. Replaced inertias are the caller's to mind."""
-    if not skeleton.nv or any(
+    if not constants.nv or any(
         name in replaced for name in (*INERTIAL_PARAMETERS, "armature", "origin")
     ):
         return
-    q = example_configurations(skeleton)
-    tiers = Tiers(Rig(skeleton, tables_for(skeleton, q), {}), q.T)
+    q = example_configurations(constants)
+    data = KinematicsCache(ModelTensors(constants, tables_for(constants, q), {}), q.T)
     # Beyond a zero pivot the others are NaN, which compares as false.
-    pivots = factor_mass_matrix(tiers).pivots.abs()
+    pivots = factor_mass_matrix(data).pivots.abs()
     singular = (pivots <= _NEGLIGIBLE * pivots.nan_to_num(0, 0).max()).all(-1)
     if singular.any():
         joints = {
-            skeleton.coordinates.joint_at(column).name: None
+            constants.coordinates.joint_at(column).name: None
             for column in singular.nonzero()[:, 0].tolist()
         }
         raise SingularModelError(

@@ -5,8 +5,8 @@ from torchrbd.algorithms.rnea import rnea
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.singularity import check_invertible
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 
 def bias_forces(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -18,8 +18,8 @@ def bias_forces(model: Model, q: Array, v: Array, *, out: Array | None = None) -
 
 
 @operation
-def _bias_forces(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,)}, lambda tiers, v: rnea(tiers, v, None))
+def _bias_forces(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, lambda data, v: rnea(data, v, None))
 
 
 def gravity_torque(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -28,8 +28,8 @@ def gravity_torque(model: Model, q: Array, *, out: Array | None = None) -> Array
 
 
 @operation
-def _gravity_torque(skeleton: Skeleton) -> Binding:
-    return Binding({}, lambda tiers: rnea(tiers, tiers.tables.zeros(skeleton.nv), None))
+def _gravity_torque(constants: ModelConstants) -> Binding:
+    return Binding({}, lambda data: rnea(data, data.tables.zeros(constants.nv), None))
 
 
 def coriolis_matrix(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -42,8 +42,8 @@ def coriolis_matrix(model: Model, q: Array, v: Array, *, out: Array | None = Non
 
 
 @operation
-def _coriolis_matrix(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,)}, coriolis.coriolis_matrix)
+def _coriolis_matrix(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, coriolis.coriolis_matrix)
 
 
 def mass_matrix_inverse(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -52,7 +52,7 @@ def mass_matrix_inverse(model: Model, q: Array, *, out: Array | None = None) -> 
 
 
 @operation
-def _mass_matrix_inverse(skeleton: Skeleton) -> Binding:
+def _mass_matrix_inverse(constants: ModelConstants) -> Binding:
     return Binding({}, inverse_mass.mass_matrix_inverse, check_invertible)
 
 
@@ -66,8 +66,8 @@ def passive_torque(model: Model, q: Array, v: Array, *, out: Array | None = None
 
 
 @operation
-def _passive_torque(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,)}, lambda tiers, v: passive.passive_torque(tiers.rig, v))
+def _passive_torque(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, lambda data, v: passive.passive_torque(data.model, v))
 
 
 def kinetic_energy(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -76,8 +76,8 @@ def kinetic_energy(model: Model, q: Array, v: Array, *, out: Array | None = None
 
 
 @operation
-def _kinetic_energy(skeleton: Skeleton) -> Binding:
-    return Binding({"v": (skeleton.nv,)}, energy.kinetic_energy)
+def _kinetic_energy(constants: ModelConstants) -> Binding:
+    return Binding({"v": (constants.nv,)}, energy.kinetic_energy)
 
 
 def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -90,5 +90,5 @@ def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Arr
 
 
 @operation
-def _potential_energy(skeleton: Skeleton) -> Binding:
+def _potential_energy(constants: ModelConstants) -> Binding:
     return Binding({}, energy.potential_energy)

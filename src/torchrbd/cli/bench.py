@@ -1,5 +1,8 @@
 """`torchrbd bench`."""
 
+import statistics
+import time
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -23,7 +26,6 @@ from torchrbd.cli.options import (
     printable,
 )
 from torchrbd.cli.pinocchio_peer import NoPeer, PinocchioPeer
-from torchrbd.cli.timing import median_seconds
 from torchrbd.errors import ArgumentError, SingularModelError
 from torchrbd.model.model import Model
 
@@ -63,7 +65,7 @@ def bench(
             f"--batch {batch} would need over {MAX_RESULT_BYTES >> 30} GiB for one result."
         )
     frame, state = frame or deepest_link(model), random_state(model, batch, dtype.to_torch())
-    model._skeleton.assembly.find(frame)
+    model._constants.frame_id(frame)
     setting = f"nv = {model.nv}, batch {batch}, {dtype}, {threads} threads, frame {frame}"
     print(printable(f"{model.name}: {setting}"), flush=True)
     rows, notes = [], []
@@ -111,3 +113,15 @@ def compare(
     expected = call().reshape(got.shape)
     error = np.abs(got - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1)
     return Comparison(method, median_seconds(call, seconds), float(error))
+
+
+def median_seconds(call: Callable[[], object], budget: float = 0.5) -> float:
+    """The median time of a call, over at least three calls or `budget` seconds, after a warm-up."""
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

@@ -19,7 +19,7 @@ from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.extras import require
 from torchrbd.io.urdf.rewrite import rewritten
-from torchrbd.sysid.fitting.doubts import with_times
+from torchrbd.sysid.fitting.fit_diagnostics import with_times
 from torchrbd.sysid.fitting.selection import select
 from torchrbd.sysid.logs.reader import read_log
 from torchrbd.sysid.parameters import values_of
@@ -82,7 +82,7 @@ def identify(
     # Whatever would fail at the end should fail before the work.
     select(model, values_of(model), *chosen)
     if out:
-        rewritten(robot, model._skeleton.description)
+        rewritten(robot, model._constants.description)
 
     with _collected() as notes:
         _step(f"Reading {log}")

@@ -11,7 +11,7 @@ _DEEPEST_INDENT = 24
 def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) -> None:
     """Print a robot's tree, joints, limits and masses, and the layout of q and v."""
     model = load(robot, floating_base=floating_base, mimic=mimic)
-    description, coordinates = model._skeleton.description, model._skeleton.coordinates
+    description, coordinates = model._constants.description, model._constants.coordinates
     base, mass = "floating" if model.floating_base else "fixed", float(model.mass.sum())
     print(
         f"{printable(model.name)}: {len(model.link_names)} links, {mass:.4g} kg, {base} base, "

@@ -58,7 +58,7 @@ def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = 
         Algorithm.jacobian: (frame, "world_aligned"),
         Algorithm.crba: (),
     }.get(algorithm, ((),))
-    program = plan_for(model._skeleton, algorithm.value, options, ()).program
+    program = plan_for(model._constants, algorithm.value, options, ()).program
     if backward and program.listing is not None:
         program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
     if program.listing is None:

@@ -56,7 +56,7 @@ Precision = Annotated[Dtype, typer.Option(help="The precision.")]
 def deepest_link(model: Model) -> str:
     """The first link that has the most moving joints between it and the world."""
     depths: list[int] = []
-    for link in model._skeleton.description.links:
+    for link in model._constants.description.links:
         depths.append(
             sum(j.moves for j in link.joints) + (depths[link.parent] if link.parent >= 0 else 0)
         )

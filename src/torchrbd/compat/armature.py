@@ -6,5 +6,5 @@ from torchrbd.model.model import Model, model_of
 
 
 def without_armature(robot: Model) -> Model:
-    description = robot._skeleton.description
+    description = robot._constants.description
     return model_of(description.with_joints(lambda joint: replace(joint, armature=0.0)))

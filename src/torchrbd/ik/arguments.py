@@ -15,8 +15,8 @@ from torchrbd.compiler.signature import Signature
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.ik.kernels import POSE, POSITION, ROWS
 from torchrbd.ik.problem import Problems
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 
 # Loose enough for a rotation that was typed with three decimals.
 _RIGID_WITHIN = 1e-2
@@ -53,11 +53,11 @@ def read_request(
         _weight(frame, weights.get(frame, 1.0), ROWS[goal.shape], like)
         for frame, goal in zip(targets, goals, strict=True)
     ]
-    q = like.new_tensor(model._skeleton.neutral) if q0 is None else as_tensor("q0", q0)
+    q = like.new_tensor(model._constants.neutral) if q0 is None else as_tensor("q0", q0)
     start = _Argument("q0", q.detach(), (model.nq,))
     parameters = [
         _Argument(
-            name, (x.detach() if wants_numpy else x).to(like.dtype), model._skeleton.shapes[name]
+            name, (x.detach() if wants_numpy else x).to(like.dtype), model._constants.shapes[name]
         )
         for name, x in model._replaced.items()
     ]
@@ -75,14 +75,14 @@ def read_request(
     largest = rows.detach().amax(-1)
     scale = torch.where(largest > 0, largest, 1.0)
     problems = Problems(
-        Model(model._skeleton, model._exposed, {x.name: x.rows(batch) for x in origins}),
+        Model(model._constants, model._exposed, {x.name: x.rows(batch) for x in origins}),
         tuple((frame, goal.shape) for frame, goal in zip(targets, goals, strict=True)),
         rows / scale[:, None],
         tuple(goal.rows(batch) for goal in goals),
-        limits := _limits(model._skeleton, like),
+        limits := _limits(model._constants, like),
         like.new_tensor(tolerances),
     )
-    feasible = _with_unit_quaternions(model._skeleton, start.rows(batch).clamp(*limits))
+    feasible = _with_unit_quaternions(model._constants, start.rows(batch).clamp(*limits))
     return Request(problems, feasible, scale, batch, wants_numpy)
 
 
@@ -111,7 +111,7 @@ def _check_mappings(model: Model, targets: Any, weights: Any) -> None:
     if not targets:
         raise ArgumentError("targets is empty; expected a pose or a position for some frame.")
     for frame in targets:
-        model._skeleton.assembly.find(frame)
+        model._constants.frame_id(frame)
     for frame in weights:
         if frame not in targets:
             raise ArgumentError(
@@ -167,16 +167,16 @@ def _check_rigid(target: _Argument) -> None:
         )
 
 
-def _limits(skeleton: Skeleton, like: Tensor) -> Tensor:
+def _limits(constants: ModelConstants, like: Tensor) -> Tensor:
     """`(2, nq)`, rounded inwards, so that a float32 result lies within the float64 limits."""
-    exact = torch.from_numpy(np.array([skeleton.limits[f"{x}_limit"] for x in ("lower", "upper")]))
+    exact = torch.from_numpy(np.array([constants.limits[f"{x}_limit"] for x in ("lower", "upper")]))
     rounded = exact.to(like.dtype)
     outside = torch.stack([rounded[0] < exact[0], rounded[1] > exact[1]])
     return torch.where(outside, rounded.nextafter(rounded.flip(0)), rounded).to(like.device)
 
 
-def _with_unit_quaternions(skeleton: Skeleton, q: Tensor) -> Tensor:
-    for slot in skeleton.coordinates.slots.values():
+def _with_unit_quaternions(constants: ModelConstants, q: Tensor) -> Tensor:
+    for slot in constants.coordinates.slots.values():
         if slot.joint.nq > 1:
             quaternion = q[:, slot.q + slot.joint.nq - 4 : slot.q + slot.joint.nq]
             length = torch.linalg.vector_norm(quaternion, dim=-1, keepdim=True)

@@ -36,7 +36,7 @@ def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
 
 def _off_the_limits(problems: Problems, q: Tensor) -> Tensor:
     inside = (q > problems.limits[0]) & (q < problems.limits[1])
-    return inside[:, problems.model._skeleton.tree.table(limit_entries)]
+    return inside[:, problems.model._constants.tree.table(limit_entries)]
 
 
 def _to_keep_the_targets(problems: Problems, q: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from torchrbd.algorithms.inverse_kinematics import (
     shift_base,
     target_errors,
 )
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.frames import select_frames
 from torchrbd.compiler.graph import Shape
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 from torchrbd.spatial.algebra import apply, join, transpose
 
 POSE, POSITION = (4, 4), (3,)
@@ -27,56 +27,58 @@ Layout = tuple[tuple[str, Shape], ...]
 
 
 def _bind(
-    skeleton: Skeleton,
+    constants: ModelConstants,
     layout: Layout,
     compute: Callable[..., Tensor | Sequence[Tensor]],
     **more: Shape,
 ) -> Binding:
-    """For `compute(tiers, goal, *more)`."""
-    frames = select_frames(skeleton, [name for name, _ in layout]).mounts
+    """For `compute(data, goal, *more)`."""
+    frames = select_frames(constants, [name for name, _ in layout]).ids
     arguments: dict[str, Shape] = {"weights": (sum(ROWS[shape] for _, shape in layout),)}
     arguments |= {f"targets[{name!r}]": shape for name, shape in layout}
 
-    def with_goal(tiers: Tiers, weights: Tensor, *rest: Tensor) -> Tensor | Sequence[Tensor]:
-        return compute(tiers, Goal(frames, rest[: len(frames)], weights), *rest[len(frames) :])
+    def with_goal(
+        data: KinematicsCache, weights: Tensor, *rest: Tensor
+    ) -> Tensor | Sequence[Tensor]:
+        return compute(data, Goal(frames, rest[: len(frames)], weights), *rest[len(frames) :])
 
     return Binding(arguments | more, with_goal)
 
 
 @operation
-def ik_iteration(skeleton: Skeleton, layout: Layout) -> Binding:
-    return _bind(skeleton, layout, iterate, level=(), limits=(2, skeleton.nq), tolerances=(2,))
+def ik_iteration(constants: ModelConstants, layout: Layout) -> Binding:
+    return _bind(constants, layout, iterate, level=(), limits=(2, constants.nq), tolerances=(2,))
 
 
 @operation
-def ik_base_shift(skeleton: Skeleton, layout: Layout) -> Binding:
-    return _bind(skeleton, layout, shift_base)
+def ik_base_shift(constants: ModelConstants, layout: Layout) -> Binding:
+    return _bind(constants, layout, shift_base)
 
 
 @operation
-def ik_errors(skeleton: Skeleton, layout: Layout) -> Binding:
+def ik_errors(constants: ModelConstants, layout: Layout) -> Binding:
     """The weighted errors, and `misses`."""
 
-    def compute(tiers: Tiers, goal: Goal) -> tuple[Tensor, Tensor]:
-        errors = target_errors(tiers, goal)
+    def compute(data: KinematicsCache, goal: Goal) -> tuple[Tensor, Tensor]:
+        errors = target_errors(data, goal)
         return goal.weights * join(errors, 0), misses(goal, errors)
 
-    return _bind(skeleton, layout, compute)
+    return _bind(constants, layout, compute)
 
 
 @operation
-def ik_jacobian(skeleton: Skeleton, layout: Layout) -> Binding:
+def ik_jacobian(constants: ModelConstants, layout: Layout) -> Binding:
     return _bind(
-        skeleton, layout, lambda tiers, goal: linearise(tiers, goal, target_errors(tiers, goal))[1]
+        constants, layout, lambda data, goal: linearise(data, goal, target_errors(data, goal))[1]
     )
 
 
 @operation
-def ik_descent(skeleton: Skeleton, layout: Layout) -> Binding:
+def ik_descent(constants: ModelConstants, layout: Layout) -> Binding:
     """`Jᵀ r`: minus the gradient of half the cost."""
 
-    def compute(tiers: Tiers, goal: Goal) -> Tensor:
-        residual, matrix = linearise(tiers, goal, target_errors(tiers, goal))
+    def compute(data: KinematicsCache, goal: Goal) -> Tensor:
+        residual, matrix = linearise(data, goal, target_errors(data, goal))
         return apply(transpose(matrix), residual)
 
-    return _bind(skeleton, layout, compute)
+    return _bind(constants, layout, compute)

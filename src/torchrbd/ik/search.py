@@ -77,18 +77,16 @@ def _random_starts(
     problems: Problems, start: Tensor, count: int, generator: torch.Generator
 ) -> Tensor:
     """`(n, count, nq)`. Floating joints, and joints that move no weighted target, stay put."""
-    skeleton = problems.model._skeleton
+    constants = problems.model._constants
     # Isolated, because the vmap inside torch.func.jacfwd refuses random numbers.
     drawn = isolated(
-        lambda: sample_configurations(skeleton, (count,), start.dtype, generator.device, generator)
+        lambda: sample_configurations(constants, (count,), start.dtype, generator.device, generator)
     ).to(start.device)
     moves = []
     for frame, shape in problems.layout:
-        entries = np.zeros(skeleton.nq, dtype=bool)
-        for body in skeleton.tree.path(
-            skeleton.assembly.mounts[skeleton.assembly.find(frame)].body
-        ):
-            slot = skeleton.tree.slots[skeleton.tree.row[body]]
+        entries = np.zeros(constants.nq, dtype=bool)
+        for body in constants.tree.path(constants.body_of(frame)):
+            slot = constants.tree.slots[constants.tree.row[body]]
             entries[slot.q : slot.q + slot.joint.nq] = slot.joint.kind != "floating"
         moves += [entries] * ROWS[shape]
     moved = torch.from_numpy(np.array(moves)).to(start.device)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchrbd import robots
 from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.io import doubts, markup, mjcf, urdf, xacro
+from torchrbd.io import diagnostics, markup, mjcf, urdf, xacro
 from torchrbd.io.descriptions import described_by
 from torchrbd.io.source import Document, RobotSource, fetch
 from torchrbd.model.description import Description
@@ -43,7 +43,7 @@ def read(
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
-    doubts.report(label, doubts.about_inertias(description.links) + notes)
+    diagnostics.report(label, diagnostics.about_inertias(description.links) + notes)
 
     if floating_base is None and isinstance(source, str) and source in robots.FLOATING:
         floating_base = True

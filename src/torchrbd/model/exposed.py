@@ -8,21 +8,21 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.errors import ArgumentError
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 
 
 class Exposed:
-    """Copies of a skeleton's parameters and limits.
+    """Copies of a model's parameters and limits.
 
     Kernels hold these numbers as constants, so an edit of a copy cannot take effect. PyTorch has
     no read-only tensors; `check` reports the edit instead.
     """
 
-    def __init__(self, skeleton: Skeleton) -> None:
-        self._arrays = skeleton.parameters | skeleton.limits
+    def __init__(self, constants: ModelConstants) -> None:
+        self._arrays = constants.parameters | constants.limits
         self.tensors = {name: self._copy(name) for name in self._arrays}
         self._shown: tuple[str, ...] = ()
-        skeleton.cache.setdefault(Exposed, weakref.WeakSet()).add(self)
+        constants.cache.setdefault(Exposed, weakref.WeakSet()).add(self)
 
     def show(self, name: str, replaced: Container[str]) -> Tensor:
         if not torch.compiler.is_compiling():
@@ -53,7 +53,7 @@ class Exposed:
             return torch.from_numpy(self._arrays[name].copy())
 
 
-def check_every_model(skeleton: Skeleton, replaced: Container[str]) -> None:
-    """`Exposed.check` for compiled code, which knows the skeleton but not the model."""
-    for exposed in list(skeleton.cache.get(Exposed, ())):
+def check_every_model(constants: ModelConstants, replaced: Container[str]) -> None:
+    """`Exposed.check` for compiled code, which knows only the model's constants."""
+    for exposed in list(constants.cache.get(Exposed, ())):
         exposed.check(replaced)

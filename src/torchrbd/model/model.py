@@ -1,5 +1,7 @@
 """The immutable robot that the public functions take."""
 
+import hashlib
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,12 +11,14 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.isolation import isolated
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description
 from torchrbd.model.exposed import Exposed
 from torchrbd.model.options import with_site
 from torchrbd.model.sampling import sample_configurations
-from torchrbd.model.skeleton import Skeleton, skeleton_of
 from torchrbd.model.storage import from_json, to_json
+from torchrbd.model.tensors import folded
 
 Device = torch.device | str | int | None
 
@@ -30,10 +34,12 @@ class Model:
     other values. It is a pytree whose leaves are its replaced parameters.
     """
 
-    __slots__ = ("_exposed", "_replaced", "_skeleton")
+    __slots__ = ("_constants", "_exposed", "_replaced")
 
-    def __init__(self, skeleton: Skeleton, exposed: Exposed, replaced: dict[str, Tensor]) -> None:
-        self._skeleton, self._exposed, self._replaced = skeleton, exposed, replaced
+    def __init__(
+        self, constants: ModelConstants, exposed: Exposed, replaced: dict[str, Tensor]
+    ) -> None:
+        self._constants, self._exposed, self._replaced = constants, exposed, replaced
 
     mass = _shown("mass", "`(links,)` in kg.")
     com = _shown("com", "`(links, 3)`: each centre of mass in its link's frame, in m.")
@@ -51,48 +57,48 @@ class Model:
     @property
     def name(self) -> str:
         """The robot's name in its file."""
-        return self._skeleton.description.name
+        return self._constants.description.name
 
     @property
     def nq(self) -> int:
         """The width of `q`."""
-        return self._skeleton.nq
+        return self._constants.nq
 
     @property
     def nv(self) -> int:
         """The width of `v`, `a` and `tau`."""
-        return self._skeleton.nv
+        return self._constants.nv
 
     @property
     def convention(self) -> str:
         """The layout of every input and output, as given to `load`."""
-        return self._skeleton.description.convention
+        return self._constants.description.convention
 
     @property
     def floating_base(self) -> bool:
         """Whether `q` starts with the base's position and quaternion."""
-        return self._skeleton.coordinates.base is not None
+        return self._constants.coordinates.base is not None
 
     @property
     def joint_names(self) -> list[str]:
         """The independent joints in the order of `q` and `v`, without the floating base."""
-        return list(self._skeleton.coordinates.joint_names)
+        return list(self._constants.coordinates.joint_names)
 
     @property
     def link_names(self) -> list[str]:
         """Every link of the file, in the order of `mass`, `com`, `inertia` and `origin`."""
-        return [link.name for link in self._skeleton.description.links]
+        return [link.name for link in self._constants.description.links]
 
     @property
     def frame_names(self) -> list[str]:
         """Links, then joints, then sites. A name already taken is listed as `joint:NAME`."""
-        return list(self._skeleton.assembly.frame_names)
+        return list(self._constants.frame_names)
 
     def neutral(
         self, *batch: int | Sequence[int], dtype: torch.dtype | None = None, device: Device = None
     ) -> Tensor:
         """The reference configuration `(*batch, nq)`. It need not lie within the limits."""
-        q = torch.tensor(self._skeleton.neutral, dtype=_float_dtype(dtype), device=device)
+        q = torch.tensor(self._constants.neutral, dtype=_float_dtype(dtype), device=device)
         return q.repeat(*_batch_shape(batch), 1)
 
     def sample(
@@ -109,7 +115,7 @@ class Model:
         self._exposed.check(self._replaced)
         target = torch.empty(0, device=device).device
         shape = _batch_shape(batch)
-        return sample_configurations(self._skeleton, shape, _float_dtype(dtype), target, generator)
+        return sample_configurations(self._constants, shape, _float_dtype(dtype), target, generator)
 
     def replace(self, **parameters: Any) -> "Model":
         """A model with other values of `mass`, `com`, `inertia`, `origin`, `armature`, `damping`,
@@ -119,13 +125,13 @@ class Model:
         state's. Tensors are kept by reference, read at every call, and receive gradients. Only
         shapes are checked, and only what is given changes: a new `mass` leaves `inertia` alone.
         """
-        shapes, replaced = self._skeleton.shapes, dict(self._replaced)
+        shapes, replaced = self._constants.shapes, dict(self._replaced)
         for name, value in parameters.items():
             if name not in shapes:
                 raise ArgumentTypeError(f"No parameter is named {name!r}. {suggest(name, shapes)}")
             replaced[name] = _parameter(name, value, shapes[name])
         return Model(
-            self._skeleton, self._exposed, {n: replaced[n] for n in shapes if n in replaced}
+            self._constants, self._exposed, {n: replaced[n] for n in shapes if n in replaced}
         )
 
     def with_frame(self, name: str, parent: str, pose: Any = None) -> "Model":
@@ -135,11 +141,11 @@ class Model:
         """
         if not isinstance(name, str) or not name:
             raise ArgumentTypeError(f"A frame's name is a non-empty string, not {name!r}.")
-        if name in self._skeleton.assembly.frames:
+        if name in self._constants.frame_ids:
             raise ArgumentError(f"A frame named {name!r} exists already.")
-        self._skeleton.assembly.find(parent)
+        self._constants.frame_id(parent)
         self._exposed.check(self._replaced)
-        return model_of(with_site(self._skeleton.description, name, parent, pose), self._replaced)
+        return model_of(with_site(self._constants.description, name, parent, pose), self._replaced)
 
     def __repr__(self) -> str:
         base = "floating" if self.floating_base else "fixed"
@@ -148,7 +154,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._exposed.check(self._replaced)
-        return restore, (to_json(self._skeleton.description), self._replaced)
+        return restore, (to_json(self._constants.description), self._replaced)
 
     def _value(self, name: str) -> Tensor:
         if name in self._replaced:
@@ -156,14 +162,25 @@ class Model:
         return self._exposed.show(name, self._replaced)
 
 
+CONSTANTS_BY_KEY: weakref.WeakValueDictionary[str, ModelConstants] = weakref.WeakValueDictionary()
+"""Those of every living model. A compiled graph can name a robot only by a string."""
+
+
+def constants_for(description: Description) -> ModelConstants:
+    key = hashlib.sha256(to_json(description).encode()).hexdigest()
+    return CONSTANTS_BY_KEY.get(key) or CONSTANTS_BY_KEY.setdefault(
+        key, isolated(lambda: folded(ModelConstants(description, key)))
+    )
+
+
 def model_of(description: Description, replaced: dict[str, Tensor] | None = None) -> Model:
-    skeleton = skeleton_of(description)
-    return Model(skeleton, Exposed(skeleton), replaced or {})
+    constants = constants_for(description)
+    return Model(constants, Exposed(constants), replaced or {})
 
 
 def without_replaced(model: Model) -> Model:
     """The same robot, with its file's own parameters."""
-    return Model(model._skeleton, model._exposed, {})
+    return Model(model._constants, model._exposed, {})
 
 
 def restore(stored: str, replaced: dict[str, Tensor]) -> Model:
@@ -204,12 +221,12 @@ def _batch_shape(batch: tuple[Any, ...]) -> tuple[int, ...]:
 
 
 def _flatten(model: Model) -> tuple[dict[str, Tensor], Any]:
-    return model._replaced, (model._skeleton, model._exposed, tuple(model._replaced))
+    return model._replaced, (model._constants, model._exposed, tuple(model._replaced))
 
 
 def _unflatten(leaves: Iterable[Tensor], context: Any) -> Model:
-    skeleton, exposed, names = context
-    return Model(skeleton, exposed, dict(zip(names, leaves, strict=True)))
+    constants, exposed, names = context
+    return Model(constants, exposed, dict(zip(names, leaves, strict=True)))
 
 
 torch_internals.register_pytree(Model, _flatten, _unflatten)

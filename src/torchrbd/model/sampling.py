@@ -5,11 +5,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.model.skeleton import Skeleton
+from torchrbd.model.constants import ModelConstants
 
 
 def sample_configurations(
-    skeleton: Skeleton,
+    constants: ModelConstants,
     batch: tuple[int, ...],
     dtype: torch.dtype,
     device: torch.device,
@@ -17,10 +17,10 @@ def sample_configurations(
 ) -> Tensor:
     """`(*batch, nq)`: uniform within the limits, and uniform over rotations."""
     source = device if generator is None else generator.device
-    lower, upper = (torch.tensor(x, device=source) for x in _ranges(skeleton, dtype))
-    uniform = torch.rand(*batch, skeleton.nq, dtype=dtype, device=source, generator=generator)
+    lower, upper = (torch.tensor(x, device=source) for x in _ranges(constants, dtype))
+    uniform = torch.rand(*batch, constants.nq, dtype=dtype, device=source, generator=generator)
     q = torch.lerp(lower, upper, uniform).clamp(lower, upper)
-    for slot in skeleton.coordinates.slots.values():
+    for slot in constants.coordinates.slots.values():
         if slot.joint.nq > 1:
             normal = torch.randn(*batch, 4, dtype=dtype, device=source, generator=generator)
             end = slot.q + slot.joint.nq
@@ -28,14 +28,14 @@ def sample_configurations(
     return q.to(device)
 
 
-def _ranges(skeleton: Skeleton, dtype: torch.dtype) -> tuple[NDArray[np.floating], ...]:
+def _ranges(constants: ModelConstants, dtype: torch.dtype) -> tuple[NDArray[np.floating], ...]:
     """The limits, rounded inwards. Without limits, a full turn or ±1 m."""
-    joints = [slot.joint for slot in skeleton.coordinates.slots.values()]
+    joints = [slot.joint for slot in constants.coordinates.slots.values()]
     reach = np.repeat(
         [np.pi if joint.kind in ("revolute", "continuous") else 1.0 for joint in joints],
         [joint.nq for joint in joints],
     )
-    lower, upper = skeleton.limits["lower_limit"], skeleton.limits["upper_limit"]
+    lower, upper = constants.limits["lower_limit"], constants.limits["upper_limit"]
     # Some files spell "no limit" as a huge number, between which float32 could not interpolate.
     has_lower, has_upper = lower > -1e9, upper < 1e9
     lower = np.where(has_lower, lower, np.where(has_upper, upper - 2 * reach, -reach))

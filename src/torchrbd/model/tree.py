@@ -7,15 +7,25 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.model.assembly import WORLD, Body
 from torchrbd.model.coordinates import Coordinates
+from torchrbd.model.description import Joint
 
 Index = NDArray[np.int64]
 T = TypeVar("T")
+WORLD = -1
 
 
 def index(values: Iterable[int]) -> Index:
     return np.fromiter(values, dtype=np.int64)
+
+
+class Body(NamedTuple):
+    """A moving joint at `joint_frame` of the body `parent`. `axis` is in this body's frame."""
+
+    joint: Joint
+    parent: int
+    joint_frame: int
+    axis: NDArray[np.float64]
 
 
 class Level(NamedTuple):
@@ -41,7 +51,7 @@ class Tree:
             depth[body] = depth[bodies[body].parent] + 1
         del depth[WORLD]
         self.ids = index(sorted(depth, key=lambda body: (depth[body], bodies[body].joint.nv)))
-        """The assembly's number of the body in each row."""
+        """The body in each row, by its place among all the robot's bodies."""
         self.size = len(self.ids)
         self.bodies = [bodies[body] for body in self.ids]
         self.row = {int(body): row for row, body in enumerate(self.ids)} | {WORLD: self.size}
@@ -75,7 +85,7 @@ class Tree:
         return found
 
     def path(self, body: int) -> list[int]:
-        """The assembly's numbers of a body and its ancestors."""
+        """A body and its ancestors, by their places among all the robot's bodies."""
         path = []
         while body != WORLD:
             path.append(body)

@@ -7,15 +7,14 @@ from torch import Tensor
 
 from torchrbd.algorithms import stepping
 from torchrbd.algorithms.compliance import Spheres
-from torchrbd.algorithms.tiers import Tiers
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation
-from torchrbd.api.evaluate import Array, as_tensor, evaluate_all
+from torchrbd.api.evaluate import Array, as_tensor, evaluate_all, scalar_input
 from torchrbd.api.frames import select_frames
-from torchrbd.api.scalars import scalar_input
 from torchrbd.api.singularity import check_invertible
 from torchrbd.errors import ArgumentTypeError
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
-from torchrbd.model.skeleton import Skeleton
 from torchrbd.sim.ground import MATERIAL, Ground, Scalar, checked_scalar, value_names
 from torchrbd.spatial.algebra import join
 
@@ -47,15 +46,15 @@ def step(
 
 
 @operation
-def _sim_step(skeleton: Skeleton, frames: tuple[str, ...]) -> Binding:
-    mounts, joint = select_frames(skeleton, frames).mounts, (skeleton.nv,)
+def _sim_step(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+    ids, joint = select_frames(constants, frames).ids, (constants.nv,)
 
     def compute(
-        tiers: Tiers, v: Tensor, tau: Tensor, dt: Tensor, *ground: Tensor
+        data: KinematicsCache, v: Tensor, tau: Tensor, dt: Tensor, *ground: Tensor
     ) -> tuple[Tensor, Tensor]:
         material, radii = ground[: len(MATERIAL)], ground[len(MATERIAL) :]
-        spheres = Spheres(mounts, join([x[None] for x in radii], 0), *material) if frames else None
-        return stepping.step(tiers, v, tau, dt, spheres)
+        spheres = Spheres(ids, join([x[None] for x in radii], 0), *material) if frames else None
+        return stepping.step(data, v, tau, dt, spheres)
 
     scalars = dict.fromkeys(["dt", *(value_names(frames) if frames else ())], ())
     return Binding({"v": joint, "tau": joint, **scalars}, compute, check_invertible)

@@ -18,8 +18,7 @@ from torchrbd.io.source import RobotSource
 from torchrbd.io.urdf.rewrite import rewritten
 from torchrbd.model.coordinates import Coordinates
 from torchrbd.model.description import Joint
-from torchrbd.model.model import Model, model_of
-from torchrbd.model.skeleton import skeleton_of
+from torchrbd.model.model import Model, constants_for, model_of
 
 Floats = NDArray[np.float64]
 Values = dict[str, Floats]
@@ -36,8 +35,8 @@ def torque_offset(model: Model) -> Tensor:
     It is float64, and zero unless the model came from `identify` or from a file of `write_urdf`'s.
     """
     check_model(model)
-    coordinates, offset = model._skeleton.coordinates, np.zeros(model.nv)
-    for joint in model._skeleton.description.joints:
+    coordinates, offset = model._constants.coordinates, np.zeros(model.nv)
+    for joint in model._constants.description.joints:
         if joint.moves and joint.torque_offset:
             drive = coordinates.drives[joint.name]
             offset[coordinates.slots[drive.leader].v] += drive.multiplier * joint.torque_offset
@@ -66,19 +65,19 @@ def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) 
     constant = with_values(model, values_of(model))
     if unwritable := [name for name in constant._replaced if name != "gravity"]:
         raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
-    write_atomically(Path(path), rewritten(source, constant._skeleton.description))
+    write_atomically(Path(path), rewritten(source, constant._constants.description))
 
 
 def column_joints(model: Model) -> list[Joint]:
     """The joint of each column of `v`."""
-    slots = model._skeleton.coordinates.slots.values()
+    slots = model._constants.coordinates.slots.values()
     return [slot.joint for slot in slots for _ in range(slot.joint.nv)]
 
 
 def values_of(model: Model) -> Values:
     """Every parameter of one robot, as float64 copies."""
     values = {"offset": torque_offset(model).numpy()}
-    for name, shape in model._skeleton.shapes.items():
+    for name, shape in model._constants.shapes.items():
         value = getattr(model, name).detach().to("cpu", torch.float64).numpy().copy()
         if value.shape != shape:
             raise ArgumentError(
@@ -95,14 +94,14 @@ def values_of(model: Model) -> Values:
 
 def with_values(model: Model, values: Values) -> Model:
     """`model` with `values` as its constants. What a file could not hold stays replaced."""
-    skeleton = model._skeleton
-    joints = {joint.name: joint for joint in skeleton.description.joints}
-    before = skeleton.parameters | {"offset": torque_offset(model).numpy()}
-    for leader, slot in skeleton.coordinates.slots.items():
+    constants = model._constants
+    joints = {joint.name: joint for joint in constants.description.joints}
+    before = constants.parameters | {"offset": torque_offset(model).numpy()}
+    for leader, slot in constants.coordinates.slots.items():
         for name in JOINT_PARAMETERS:
             total = float(values[name][slot.v])
             if slot.joint.kind != "floating" and total != before[name][slot.v]:
-                _share(joints, skeleton.coordinates, leader, name, total)
+                _share(joints, constants.coordinates, leader, name, total)
     links = tuple(
         replace(
             link,
@@ -111,15 +110,15 @@ def with_values(model: Model, values: Values) -> Model:
             com=tuple(values["com"][k].tolist()),
             inertia=tuple(map(tuple, values["inertia"][k].tolist())),
         )
-        for k, link in enumerate(skeleton.description.links)
+        for k, link in enumerate(constants.description.links)
     )
-    skeleton = skeleton_of(replace(skeleton.description, links=links))
+    constants = constants_for(replace(constants.description, links=links))
     left = {
         name: torch.from_numpy(values[name].copy())
-        for name, constant in skeleton.parameters.items()
+        for name, constant in constants.parameters.items()
         if not np.allclose(constant, values[name], rtol=1e-12, atol=1e-15)
     }
-    return model_of(skeleton.description, left)
+    return model_of(constants.description, left)
 
 
 def _share(

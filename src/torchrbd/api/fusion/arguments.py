@@ -71,7 +71,7 @@ class Structure(NamedTuple):
         for leaf in self.leaves:
             if isinstance(leaf, _GivenModel):
                 replaced = {name: next(supply) for name in leaf.replaced}
-                leaves.append(Model(leaf.bare._skeleton, leaf.bare._exposed, replaced))
+                leaves.append(Model(leaf.bare._constants, leaf.bare._exposed, replaced))
             else:
                 leaves.append(next(supply) if leaf is _Given else leaf)
         args, kwargs = torch_internals.tree_unflatten(leaves, self.tree)
@@ -122,7 +122,7 @@ class Arguments:
             if not torch.compiler.is_dynamo_compiling():
                 value._exposed.check(value._replaced)
             for parameter, x in value._replaced.items():
-                is_shared = x.dim() == len(value._skeleton.shapes[parameter])
+                is_shared = x.dim() == len(value._constants.shapes[parameter])
                 if dim is None and not is_shared:
                     raise ArgumentError(
                         f"{name} has a per-environment {parameter} but is not mapped, so each "
@@ -194,7 +194,7 @@ def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
 
 def _leaf_key(leaf: Any) -> object:
     if isinstance(leaf, _GivenModel):
-        return leaf.bare._skeleton, leaf.replaced
+        return leaf.bare._constants, leaf.replaced
     return (type(leaf), leaf) if isinstance(leaf, _CONSTANTS) else id(leaf)
 
 

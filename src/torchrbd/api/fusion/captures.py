@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.fusion.holder import ScalarHolder
-from torchrbd.api.fusion.parts import MISSING, SCALARS, Ran, Read, absences_of, parts_of
+from torchrbd.api.fusion.reachable import MISSING, SCALARS, Ran, Read, absences_of, parts_of
 from torchrbd.api.fusion.witness import Witness
 from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
@@ -153,8 +153,8 @@ def _unchanged(then: Any) -> Callable[[Any, list[Any]], bool]:
             isinstance(now, Tensor) and now.shape == shape and now.is_floating_point() == real
         )
     if isinstance(then, Model):
-        skeleton = then._skeleton
-        return lambda now, _: isinstance(now, Model) and now._skeleton is skeleton
+        constants = then._constants
+        return lambda now, _: isinstance(now, Model) and now._constants is constants
     if isinstance(then, np.ndarray):
         content = (then.shape, then.dtype, then.tobytes())
         return lambda now, _: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == content

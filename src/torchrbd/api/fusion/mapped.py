@@ -48,7 +48,7 @@ def per_environment_check(models: Iterable[Model | ScalarHolder]) -> Callable[[T
         id(x): (type(model).__name__.lower(), name)
         for model in models
         for name, x in model._replaced.items()
-        if x.dim() > (len(model._skeleton.shapes[name]) if isinstance(model, Model) else 0)
+        if x.dim() > (len(model._constants.shapes[name]) if isinstance(model, Model) else 0)
     }
 
     def check(x: Tensor) -> None:

@@ -41,7 +41,7 @@ def read_tree(
     if xacro.is_named_xacro(document) or markup.top_tag(document.text) == "mujoco":
         raise not_covered(f"{Path(path).name}, which is no plain URDF,", "Use torchrbd.load.")
     robot = without_armature(load(path, floating_base=floating_base, mimic=False))
-    description = robot._skeleton.description
+    description = robot._constants.description
     elements = markup.parse(document.text, document.label).all("joint")
     for element in elements:
         if (kind := element.attribute("type").strip()) in ("floating", "planar"):

@@ -6,6 +6,7 @@ Joints, frames and coordinates have Pinocchio's indices.
 
 from typing import NoReturn
 
+from torchrbd.compat.pinocchio.arrays import seed
 from torchrbd.compat.pinocchio.centroidal import (
     ccrba,
     centerOfMass,
@@ -38,7 +39,6 @@ from torchrbd.compat.pinocchio.dynamics import (
     rnea,
 )
 from torchrbd.compat.pinocchio.enums import Convention, FrameType, KinematicLevel, ReferenceFrame
-from torchrbd.compat.pinocchio.generator import seed
 from torchrbd.compat.pinocchio.kinematics import (
     computeFrameJacobian,
     computeJointJacobian,

@@ -1,4 +1,4 @@
-"""NumPy or PyTorch outside, tensors inside."""
+"""NumPy or PyTorch outside, tensors inside; and the random numbers."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -92,3 +92,12 @@ def _numbers(name: str, value: Any) -> NDArray[np.float64]:
     if array.dtype.kind not in "fiu":
         raise ArgumentTypeError(f"{name} must be real numbers, not {type(value).__name__}.")
     return np.array(array, dtype=np.float64, order="C")
+
+
+RANDOM = np.random.default_rng(0)
+"""Like Pinocchio's, it starts from a fixed seed, apart from NumPy's own."""
+
+
+def seed(seed_value: int) -> None:
+    """Restart `randomConfiguration` and the `Random` constructors. Draws are not Pinocchio's."""
+    RANDOM.bit_generator.state = np.random.default_rng(seed_value).bit_generator.state

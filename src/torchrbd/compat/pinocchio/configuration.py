@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api import configuration
-from torchrbd.compat.pinocchio.arrays import Medium, Values
-from torchrbd.compat.pinocchio.generator import RANDOM
+from torchrbd.compat.pinocchio.arrays import RANDOM, Medium, Values
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.errors import ArgumentError
 

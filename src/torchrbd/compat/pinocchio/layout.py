@@ -44,7 +44,7 @@ class Layout:
         self.angle_rates: list[int] = []
         """Where those are in torchrbd's `q`, and in `v`."""
 
-        coordinates, links = robot._skeleton.coordinates, robot._skeleton.description.links
+        coordinates, links = robot._constants.coordinates, robot._constants.description.links
         starts = {}
         for name, slot in coordinates.slots.items():
             starts[name] = self.nq
@@ -133,7 +133,7 @@ class Layout:
         for units in self.unit_parts():
             lower[units], upper[units] = -_UNIT_BOUND, _UNIT_BOUND
         speed, effort = robot.velocity_limit.numpy().copy(), robot.effort_limit.numpy().copy()
-        if robot._skeleton.description.links[0].joints:
+        if robot._constants.description.links[0].joints:
             lower[:7] = -sys.float_info.max
             upper[:7] = speed[:6] = effort[:6] = sys.float_info.max
         return {

@@ -50,7 +50,7 @@ class Model(StandIn):
         self.name, self.gravity = robot.name, Motion(self._gravity)
         self.referenceConfigurations: dict[str, Values] = {}
         self.damping, self.friction = np.zeros((2, robot.nv))
-        for slot in robot._skeleton.coordinates.slots.values():
+        for slot in robot._constants.coordinates.slots.values():
             self.damping[slot.v], self.friction[slot.v] = slot.joint.damping, slot.joint.friction
         self.armature = self.rotorInertia = np.zeros(robot.nv)
         self.rotorGearRatio = np.ones(robot.nv)

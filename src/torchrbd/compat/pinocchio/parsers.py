@@ -29,7 +29,7 @@ def buildModelFromUrdf(
     robot = load(urdf_filename, floating_base=True if root_joint else None, mimic=mimic)
     if robot.convention != "pinocchio":
         raise not_covered("MJCF", "Use torchrbd.load.")
-    if root_joint and not robot._skeleton.description.links[0].joints:
+    if root_joint and not robot._constants.description.links[0].joints:
         raise not_covered("A root joint above the file's own floating joint", "Leave it out.")
     return Model(without_armature(robot), root_joint_name)
 

@@ -7,8 +7,16 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
-from torchrbd.compat.pinocchio.generator import RANDOM
+from torchrbd.compat.pinocchio.arrays import (
+    RANDOM,
+    Medium,
+    Values,
+    blocks,
+    hat,
+    joined,
+    lift,
+    times,
+)
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
 from torchrbd.compat.pinocchio.vectors import Force, Motion
 from torchrbd.spatial.rotation import matrix_from_xyzw

@@ -14,10 +14,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchrbd.compiler.codegen import transposes
-from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.parts import JUNK_SLOT, Parts
+from torchrbd.compiler.codegen.ir import Block, table_of
 from torchrbd.compiler.codegen.selection import select_instructions
-from torchrbd.compiler.codegen.tables import table_of
+from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
 from torchrbd.compiler.graph import Listing
 
 HEADER_WORDS = 3

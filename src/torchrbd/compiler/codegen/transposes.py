@@ -8,8 +8,7 @@ repeat its last row.
 
 from collections.abc import Callable, Iterable
 
-from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.tables import for_each_entry
+from torchrbd.compiler.codegen.ir import Block, for_each_entry
 
 PARAMETERS = "ptr %first_row, i64 %stride, i64 %last_lane, ptr %table, i64 %tiles, ptr %slots"
 """A table lists, for each tile, its byte offset in a row and then those of its columns' slots."""

@@ -206,7 +206,7 @@ class BoundArticulation:
 def _in_simulator_layout(model: Model, reader: Reader) -> Model:
     """The file's robot, in the simulator's convention and joint order."""
     layout = replace(
-        model._skeleton.description,
+        model._constants.description,
         convention=reader.convention,
         joint_order=tuple(reader.joint_names),
     )

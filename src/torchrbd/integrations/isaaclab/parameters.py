@@ -34,7 +34,7 @@ class Parameters:
             self.links, self.columns = self.links.to(like.device), self.columns.to(like.device)
             # A link merged into another body stays at zero, since that body's values include it.
             self.values = {
-                name: like.new_zeros(len(like), *model._skeleton.shapes[name])
+                name: like.new_zeros(len(like), *model._constants.shapes[name])
                 for name in ("mass", "com", "inertia", "armature", "gravity")
             }
             self.placement = torch.eye(4).to(like).repeat(len(like), 1, 1)

@@ -9,7 +9,7 @@ from torchrbd.io import markup, xacro
 from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
 from torchrbd.io.source import RobotSource, as_document, encoding_of, fetch
-from torchrbd.io.urdf import drives, parts, robot
+from torchrbd.io.urdf import drives, elements, robot
 from torchrbd.model.description import Description, Joint, Link
 
 _ENTRIES = {f"i{a}{b}": (i, j) for i, a in enumerate("xyz") for j, b in enumerate("xyz")}
@@ -37,21 +37,21 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
     _check_same_robot(present, wanted, document.label)
     editor = Editor(text, root)
     links = {link.name: link for link in wanted.links}
-    elements = {element.attribute("name"): element for element in root.all("link")}
+    by_name = {element.attribute("name"): element for element in root.all("link")}
     for link in present.links:
-        _edit_link(editor, elements[link.name], link, links[link.name])
+        _edit_link(editor, by_name[link.name], link, links[link.name])
 
     joints = {joint.name: joint for joint in wanted.joints}
-    elements = {element.attribute("name"): element for element in root.all("joint")}
+    by_name = {element.attribute("name"): element for element in root.all("joint")}
     pairs = [(old, joints[old.name]) for old in present.joints if old.nv == 1]
     for old, new in pairs:
         if changes := _changes(old, new, {"damping": "damping", "friction": "friction"}):
-            if old.name not in elements:
+            if old.name not in by_name:
                 raise ArgumentError(
                     f"URDF cannot hold damping or friction for {old.name!r}, which is part of a "
                     "planar joint. Leave that joint out of the fit."
                 )
-            _put(editor, elements[old.name], "dynamics", changes)
+            _put(editor, by_name[old.name], "dynamics", changes)
     _edit_drives(editor, root, pairs)
     return editor.result().encode(encoding, errors)
 
@@ -90,7 +90,7 @@ def _edit_link(editor: Editor, element: Element, old: Link, new: Link) -> None:
             _put(editor, inertial, "mass", values["mass"])
         frame = values["origin"] if old.com != new.com else {}
         if old.inertia != new.inertia or not inertial.all("inertia"):
-            turned = not np.array_equal(np.array(parts.origin(inertial))[:3, :3], np.eye(3))
+            turned = not np.array_equal(np.array(elements.origin(inertial))[:3, :3], np.eye(3))
             if turned:
                 # The new tensor is in link axes, which every reader takes the same way.
                 by_quaternion = "quat_xyzw" in inertial.child("origin").attributes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torchrbd.errors import quoted, suggest
 from torchrbd.io.markup import Element
-from torchrbd.io.urdf import drives, grammar, mimics, parts
+from torchrbd.io.urdf import drives, elements, grammar, mimics
 from torchrbd.model.description import MAX_LINKS, Description, Link
 
 
@@ -32,15 +32,15 @@ def read(robot: Element, convention: str, mimic: bool, notes: list[str]) -> Desc
         reached = {edge.child for edge in order}
         raise _cycle_error(next(child for child in edges if child not in reached), edges)
 
-    built: dict[str, Link] = {root: parts.link(links[root], notes)}
+    built: dict[str, Link] = {root: elements.link(links[root], notes)}
     index = {root: 0}
     for edge in order:
         index[edge.child] = len(index)
         built[edge.child] = replace(
-            parts.link(links[edge.child], notes),
+            elements.link(links[edge.child], notes),
             parent=index[edge.parent],
-            origin=parts.origin(edge.element),
-            joints=parts.joints(edge.element, mimic, notes),
+            origin=elements.origin(edge.element),
+            joints=elements.joints(edge.element, mimic, notes),
         )
         for joint in built[edge.child].joints:
             if joint.name != edge.joint and joint.name in joints:

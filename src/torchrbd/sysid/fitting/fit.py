@@ -13,11 +13,11 @@ from torchrbd.api.evaluate import Array, check_model
 from torchrbd.errors import ArgumentError, IdentificationWarning, suggest, warn
 from torchrbd.io.extras import require
 from torchrbd.model.model import Model
-from torchrbd.sysid.fitting.chart import Chart
-from torchrbd.sysid.fitting.doubts import dead_columns, misfit, weak_search, wild_samples
-from torchrbd.sysid.fitting.evidence import gather
-from torchrbd.sysid.fitting.layout import by_parameter, labels, scattered
+from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
+from torchrbd.sysid.fitting.parameter_labels import by_parameter, labels, scattered
+from torchrbd.sysid.fitting.parameterization import Parameterization
 from torchrbd.sysid.fitting.selection import Names, Selection, select
+from torchrbd.sysid.fitting.sufficient_statistics import gather
 from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
 from torchrbd.sysid.result import Estimate, Identification
 from torchrbd.sysid.samples import Samples
@@ -59,7 +59,7 @@ def identify(
         progress: Called with the share of the samples read so far.
 
     Returns:
-        The fitted model, with each estimate's standard error. Doubts about the data come as
+        The fitted model, with each estimate's standard error. Diagnostics about the data come as
         `IdentificationWarning`s.
     """
     require("scipy", "sysid", "Identification")
@@ -78,9 +78,11 @@ def identify(
         samples = Samples(model, q=q, v=v, a=a, tau=tau)
         slowest = _rest_speeds(rest_speed, values, selection)
         prior = with_values(model, values)
-        evidence = gather(prior, values, selection, samples, slowest, progress or (lambda _: None))
-        chart = Chart(values, selection, evidence, float(prior_width))
-        solution = solve(chart, evidence, method)
+        statistics = gather(
+            prior, values, selection, samples, slowest, progress or (lambda _: None)
+        )
+        parameterization = Parameterization(values, selection, statistics, float(prior_width))
+        solution = solve(parameterization, statistics, method)
         found = assess(solution)
         fitted = with_values(model, scattered(found.natural, selection, values))
         residuals = _residuals(fitted, samples)
@@ -94,13 +96,13 @@ def identify(
     estimates = tuple(
         Estimate(
             *label,
-            float(chart.prior[k]),
+            float(parameterization.prior[k]),
             float(found.natural[k]),
             float(found.errors[k]),
             "determined" if found.determined[k] else "unseen" if found.unseen[k] else "partial",
         )
         for k, label in enumerate(labels(model, selection))
-        if chart.free[k]
+        if parameterization.free[k]
     )
     return Identification(
         fitted,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.model.assembly import WORLD
 from torchrbd.model.model import Model
+from torchrbd.model.tree import WORLD
 from torchrbd.sysid.parameters import JOINT_PARAMETERS, LINK_PARAMETERS, PARAMETERS, Values
 
 MAX_FITTED_LINKS = 64
@@ -31,11 +31,11 @@ class Selection(NamedTuple):
 
 
 def select(model: Model, values: Values, fit: Names, links: Names, joints: Names) -> Selection:
-    skeleton, link_names = model._skeleton, model.link_names
+    constants, link_names = model._constants, model.link_names
     wanted = PARAMETERS if fit is None else _names("fit", "parameter", fit, PARAMETERS)
     inertial = tuple(name for name in LINK_PARAMETERS if name in wanted)
     if links is None:
-        bodies = (skeleton.assembly.mounts[mount].body for mount in skeleton.assembly.link_mounts)
+        bodies = map(constants.body_of, link_names)
         chosen = [k for k, body in enumerate(bodies) if body != WORLD and values["mass"][k] > 0]
     else:
         chosen = [link_names.index(name) for name in _names("links", "link", links, link_names)]
@@ -45,11 +45,11 @@ def select(model: Model, values: Values, fit: Names, links: Names, joints: Names
     elif links is None:
         driven = model.joint_names
     else:
-        own = {joint.name for k in chosen for joint in skeleton.description.links[k].joints}
+        own = {joint.name for k in chosen for joint in constants.description.links[k].joints}
         driven = [name for name in model.joint_names if name in own]
     terms = [
         JointTerm(parameter, slot.joint.name, range(slot.v, slot.v + slot.joint.nv))
-        for slot in map(skeleton.coordinates.slots.__getitem__, driven)
+        for slot in map(constants.coordinates.slots.__getitem__, driven)
         for parameter in JOINT_PARAMETERS
         if parameter in wanted
         and (slot.joint.nv == 1 or (slot.joint.kind == "ball" and parameter != "offset"))

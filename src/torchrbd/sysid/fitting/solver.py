@@ -7,8 +7,8 @@ import torch
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
-from torchrbd.sysid.fitting.chart import Chart
-from torchrbd.sysid.fitting.evidence import JointEvidence, triangular
+from torchrbd.sysid.fitting.parameterization import Parameterization
+from torchrbd.sysid.fitting.sufficient_statistics import JointStatistics, triangular
 from torchrbd.sysid.parameters import Floats
 
 # Exact data would get infinite weights. This is relative to the largest joint's torque.
@@ -24,28 +24,30 @@ _ADAM_STEPS, _ADAM_RATE = 600, 0.05
 class Objective:
     """The cost at `x`, with each joint's residuals divided by its entry of `scales`."""
 
-    def __init__(self, chart: Chart, evidence: list[JointEvidence], scales: Floats) -> None:
-        self.chart, self.evidence, self.scales = chart, evidence, scales
+    def __init__(
+        self, parameterization: Parameterization, statistics: list[JointStatistics], scales: Floats
+    ) -> None:
+        self.parameterization, self.statistics, self.scales = parameterization, statistics, scales
         parts = []
-        for joint, scale in zip(evidence, scales, strict=True):
-            parts.append(np.zeros((len(joint.factor), len(chart.free) + 1)))
+        for joint, scale in zip(statistics, scales, strict=True):
+            parts.append(np.zeros((len(joint.factor), len(parameterization.free) + 1)))
             parts[-1][:, joint.columns] = joint.slopes / scale
             parts[-1][:, -1] = joint.factor[:, -1] / scale
-        factor = triangular(np.concatenate(parts))[: len(chart.free)]
+        factor = triangular(np.concatenate(parts))[: len(parameterization.free)]
         self.slopes, self._target = factor[:, :-1], factor[:, -1]
 
     def residual(self, natural: Floats) -> Floats:
-        return self._target - self.slopes @ self.chart.change(natural)
+        return self._target - self.slopes @ self.parameterization.change(natural)
 
     def cost(self, x: Floats) -> float:
-        natural = self.chart.natural(x)
-        if not self.chart.is_physical(natural):
+        natural = self.parameterization.natural(x)
+        if not self.parameterization.is_physical(natural):
             return np.inf
         with np.errstate(over="ignore", invalid="ignore"):
             return float(np.square(self.residual(natural)).sum() + x @ x)
 
     def covariance_root(self, slopes: Floats) -> Floats:
-        """`S`, with `S Sᵀ` the covariance of `x`, given the chart's `linear_slopes` there."""
+        """`S`, with `S Sᵀ` the covariance of `x`, given the `linear_slopes` there."""
         identity = np.eye(slopes.shape[1])
         factor = triangular(np.concatenate([self.slopes @ slopes, identity]))
         root: Floats = solve_triangular(factor, identity)
@@ -61,20 +63,22 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def solve(chart: Chart, evidence: list[JointEvidence], method: str) -> Solution:
+def solve(
+    parameterization: Parameterization, statistics: list[JointStatistics], method: str
+) -> Solution:
     """Fit parameters and noise in turn.
 
     The data's weight starts low and grows by stages. Each stage then starts near its optimum, and
     the search does not jam against the limits of physical inertias.
     """
-    x = np.zeros(len(chart.lower))
-    freedom = counts = np.array([joint.count for joint in evidence], dtype=float)
-    _, scales = _noise(chart, evidence, x, freedom)
+    x = np.zeros(len(parameterization.lower))
+    freedom = counts = np.array([joint.count for joint in statistics], dtype=float)
+    _, scales = _noise(parameterization, statistics, x, freedom)
     if method == "gauss-newton":
         scales = scales * np.sqrt(max(1.0, counts.sum() / 1000))
     settled = converged = False
     for _ in range(_MOST_STAGES if method == "gauss-newton" else 3):
-        objective = Objective(chart, evidence, scales)
+        objective = Objective(parameterization, statistics, scales)
         if method == "adam":
             x = _adam(objective, x)
             converged = _Step(objective, x).toward(0.0)[1] < 1
@@ -83,7 +87,7 @@ def solve(chart: Chart, evidence: list[JointEvidence], method: str) -> Solution:
                 objective, x, _MOST_STEPS if settled else _STEPS_ON_THE_WAY
             )
         freedom = counts - _leverages(objective, x)
-        noise, wanted = _noise(chart, evidence, x, freedom)
+        noise, wanted = _noise(parameterization, statistics, x, freedom)
         close = bool(np.abs(np.log(wanted / scales)).max() < 0.05)
         if close and (converged or settled):
             break
@@ -93,21 +97,24 @@ def solve(chart: Chart, evidence: list[JointEvidence], method: str) -> Solution:
 
 
 def _noise(
-    chart: Chart, evidence: list[JointEvidence], x: Floats, freedom: Floats
+    parameterization: Parameterization,
+    statistics: list[JointStatistics],
+    x: Floats,
+    freedom: Floats,
 ) -> tuple[Floats, Floats]:
     """Each joint's noise, and the larger noise that independent samples as useful would have."""
-    change = chart.change(chart.natural(x))
-    squares = np.array([np.square(joint.residual(change)).sum() for joint in evidence])
+    change = parameterization.change(parameterization.natural(x))
+    squares = np.array([np.square(joint.residual(change)).sum() for joint in statistics])
     noise = np.sqrt(squares / np.maximum(freedom, 1))
-    floor = _LEAST_NOISE * (max(joint.torque for joint in evidence) or 1.0)
-    redundancy = np.array([joint.redundancy(change) for joint in evidence])
+    floor = _LEAST_NOISE * (max(joint.torque for joint in statistics) or 1.0)
+    redundancy = np.array([joint.redundancy(change) for joint in statistics])
     return noise, np.maximum(noise * np.sqrt(redundancy), floor)
 
 
 def _leverages(objective: Objective, x: Floats) -> Floats:
-    slopes = objective.chart.linear_slopes(x)
+    slopes = objective.parameterization.linear_slopes(x)
     spread = slopes @ objective.covariance_root(slopes)
-    squares = [np.square(each.slopes @ spread[each.columns]).sum() for each in objective.evidence]
+    squares = [np.square(each.slopes @ spread[each.columns]).sum() for each in objective.statistics]
     return np.asarray(squares / objective.scales**2)
 
 
@@ -115,11 +122,11 @@ class _Step:
     """The cost about `x`, with the residuals taken as linear."""
 
     def __init__(self, objective: Objective, x: Floats) -> None:
-        chart = objective.chart
-        self.natural, self.slopes = chart.natural(x), chart.linear_slopes(x)
+        parameterization = objective.parameterization
+        self.natural, self.slopes = parameterization.natural(x), parameterization.linear_slopes(x)
         self._matrix = np.concatenate([objective.slopes @ self.slopes, np.eye(len(x))])
         self._target = np.concatenate([objective.residual(self.natural), -x])
-        self._lower = chart.lower - x
+        self._lower = parameterization.lower - x
 
     def toward(self, damping: float) -> tuple[Floats, float]:
         """The best step within the bounds, and the fall in cost that it promises."""
@@ -144,17 +151,17 @@ class _Step:
 
 
 def _gauss_newton(objective: Objective, x: Floats, steps: int) -> tuple[Floats, bool]:
-    chart, cost, damping = objective.chart, objective.cost(x), 0.0
+    parameterization, cost, damping = objective.parameterization, objective.cost(x), 0.0
     for _ in range(steps):
         model = _Step(objective, x)
-        linear = chart.to_linear(model.natural)
+        linear = parameterization.to_linear(model.natural)
         while True:
             step, promised = model.toward(damping)
             if promised < _NEGLIGIBLE:
                 return x, True
             # The data's valleys are straight in the linear parameters, and the prior's are
             # straight in x. So the step is tried along both.
-            trials = [chart.locate(linear + model.slopes @ step), x + step]
+            trials = [parameterization.locate(linear + model.slopes @ step), x + step]
             costs = [np.inf if trial is None else objective.cost(trial) for trial in trials]
             best = trials[int(np.argmin(costs))]
             if best is not None and cost - min(costs) > 0.1 * promised:
@@ -167,15 +174,15 @@ def _gauss_newton(objective: Objective, x: Floats, steps: int) -> tuple[Floats, 
 
 
 def _adam(objective: Objective, start: Floats) -> Floats:
-    chart, x = objective.chart, torch.tensor(start)
+    parameterization, x = objective.parameterization, torch.tensor(start)
     optimiser, best, least = torch.optim.Adam([x]), start, objective.cost(start)
     for step in range(_ADAM_STEPS):
         optimiser.param_groups[0]["lr"] = _ADAM_RATE * (1 - step / _ADAM_STEPS) ** 2
         here = x.numpy()
-        pull = objective.residual(chart.natural(here)) @ objective.slopes
-        x.grad = torch.from_numpy(here - pull @ chart.linear_slopes(here))
+        pull = objective.residual(parameterization.natural(here)) @ objective.slopes
+        x.grad = torch.from_numpy(here - pull @ parameterization.linear_slopes(here))
         optimiser.step()
-        x.clamp_(min=torch.from_numpy(chart.lower))
+        x.clamp_(min=torch.from_numpy(parameterization.lower))
         if (cost := objective.cost(x.numpy())) < least:
             best, least = x.numpy().copy(), cost
     return best

@@ -29,8 +29,12 @@ class Assessment(NamedTuple):
 
 def assess(solution: Solution) -> Assessment:
     x, objective = solution.x, solution.objective
-    chart = objective.chart
-    natural, to_natural, slopes = chart.natural(x), chart.natural_slopes(x), chart.linear_slopes(x)
+    parameterization = objective.parameterization
+    natural, to_natural, slopes = (
+        parameterization.natural(x),
+        parameterization.natural_slopes(x),
+        parameterization.linear_slopes(x),
+    )
     root = objective.covariance_root(slopes)
     spread = to_natural @ root
 
@@ -42,11 +46,13 @@ def assess(solution: Solution) -> Assessment:
     errors = np.sqrt(np.maximum(modelled, from_prior + resampled))
 
     prior_spread = np.linalg.norm(to_natural, axis=1)
-    effect = np.linalg.norm(objective.slopes @ chart.linear_by_natural(natural), axis=0)
-    natural, unseen = _restored(solution, natural, chart.free & (effect * prior_spread < _FAINT))
+    effect = np.linalg.norm(objective.slopes @ parameterization.linear_by_natural(natural), axis=0)
+    natural, unseen = _restored(
+        solution, natural, parameterization.free & (effect * prior_spread < _FAINT)
+    )
     rank = int((np.linalg.svd(objective.slopes @ slopes, compute_uv=False) > 1).sum())
-    determined = chart.free & ~unseen & (errors < _DETERMINED * prior_spread)
-    errors[unseen] = np.linalg.norm(chart.natural_slopes(0 * x), axis=1)[unseen]
+    determined = parameterization.free & ~unseen & (errors < _DETERMINED * prior_spread)
+    errors[unseen] = np.linalg.norm(parameterization.natural_slopes(0 * x), axis=1)[unseen]
     return Assessment(natural, errors, determined, unseen, rank)
 
 
@@ -56,13 +62,13 @@ def _jackknife(solution: Solution, basis: Floats) -> Floats:
     `basis` holds changes of the linear parameters in which the whole fit's Hessian is the identity.
     """
     objective = solution.objective
-    change = objective.chart.change(objective.chart.natural(solution.x))
+    change = objective.parameterization.change(objective.parameterization.natural(solution.x))
     joints = [
         (joint, basis[joint.columns] / scale, joint.scores(change) / scale)
-        for joint, scale in zip(objective.evidence, objective.scales, strict=True)
+        for joint, scale in zip(objective.statistics, objective.scales, strict=True)
     ]
     moves = []
-    for block in range(len(objective.evidence[0].blocks)):
+    for block in range(len(objective.statistics[0].blocks)):
         rows = np.concatenate([joint.blocks[block, :, :-2] @ own for joint, own, _ in joints])
         pull = sum(scores[block] @ own for _, own, scores in joints)
         # A block that alone shows some direction leaves almost nothing of the Hessian there.
@@ -76,20 +82,20 @@ def _restored(
     solution: Solution, natural: Floats, faint: NDArray[np.bool_]
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Put the `faint` parameters back to the prior's values, where a link stays physical."""
-    objective, chart = solution.objective, solution.objective.chart
+    objective, parameterization = solution.objective, solution.objective.parameterization
     places = np.arange(len(natural))
-    owners = np.where(places < chart.split, places // 10, places)
-    rotational = (places < chart.split) & (places % 10 >= 4)
+    owners = np.where(places < parameterization.split, places // 10, places)
+    rotational = (places < parameterization.split) & (places % 10 >= 4)
     restored = np.zeros_like(faint)
     for owner in np.unique(owners[faint]):
         cost = np.square(objective.residual(natural)).sum()
         own = faint & (owners == owner)
         for group in (own, own & ~rotational):
-            trial = np.where(group, chart.prior, natural)
+            trial = np.where(group, parameterization.prior, natural)
             harmless = np.square(objective.residual(trial)).sum() < cost + _HARMLESS
-            emptied = owner < chart.split and not trial[10 * owner]
-            whole = not emptied or np.array_equal(group, chart.free & (owners == owner))
-            if harmless and whole and chart.is_physical(trial):
+            emptied = owner < parameterization.split and not trial[10 * owner]
+            whole = not emptied or np.array_equal(group, parameterization.free & (owners == owner))
+            if harmless and whole and parameterization.is_physical(trial):
                 natural, restored = trial, restored | group
                 break
     return natural, restored

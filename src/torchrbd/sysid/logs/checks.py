@@ -3,14 +3,26 @@
 Each check takes the `table` that the log came from, to name the row and the column at fault.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from torchrbd.errors import LogFileError, quoted
 from torchrbd.model.description import Joint
 from torchrbd.sysid import faults
-from torchrbd.sysid.logs.log import Log
 from torchrbd.sysid.logs.table import Table
 from torchrbd.sysid.parameters import Floats
+
+
+@dataclass
+class Log:
+    """Columns `(samples,)` by role, such as `q_elbow`, at increasing `time` in s from the start."""
+
+    label: str
+    joints: list[Joint]
+    time: Floats
+    signals: dict[str, Floats]
+
 
 _BEYOND_LIMIT = 1.0  # rad or m
 _FASTEST_UNRATED = 50.0  # rad/s

@@ -8,8 +8,8 @@ import numpy as np
 from torchrbd.errors import LogFileError, quoted
 from torchrbd.model.model import Model
 from torchrbd.sysid.logs import checks
+from torchrbd.sysid.logs.checks import Log
 from torchrbd.sysid.logs.columns import SECONDS, TIME, Headings, plain_unit, units_of
-from torchrbd.sysid.logs.log import Log
 from torchrbd.sysid.logs.rows import usable_rows
 from torchrbd.sysid.logs.table import read_table
 
@@ -22,8 +22,8 @@ def read_log(
     angle_unit: str | None = None,
     time_unit: str | None = None,
 ) -> Log:
-    """Read a CSV log. The units apply to columns that state none. Doubts are added to `notes`."""
-    joints = [slot.joint for slot in model._skeleton.coordinates.slots.values()]
+    """Read a CSV log. The units apply to columns that state none. Warnings go to `notes`."""
+    joints = [slot.joint for slot in model._constants.coordinates.slots.values()]
     if wide := [joint.name for joint in joints if joint.nv > 1]:
         raise LogFileError(
             f"A log has one column per joint, which cannot describe {quoted(wide)}. For a robot "

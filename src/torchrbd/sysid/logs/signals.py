@@ -11,7 +11,7 @@ from scipy.signal import butter, sosfiltfilt
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.errors import ArgumentError, LogFileError
 from torchrbd.sysid.faults import gaps_in, traces_motion, unwrapped
-from torchrbd.sysid.logs.log import Log
+from torchrbd.sysid.logs.checks import Log
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.samples import MIN_SAMPLES
 

@@ -34,7 +34,7 @@ def triangular(matrix: Floats) -> Floats:
 
 
 @dataclass
-class JointEvidence:
+class JointStatistics:
     """What one column of `tau` says about the linear parameters `columns`."""
 
     columns: NDArray[np.intp]
@@ -77,8 +77,8 @@ def gather(
     samples: Samples,
     rest_speed: Floats,
     progress: Callable[[float], None],
-) -> list[JointEvidence]:
-    """The evidence of each column of `tau`. A joint's samples below `rest_speed` are left out."""
+) -> list[JointStatistics]:
+    """The statistics of each column of `tau`. A joint's samples below `rest_speed` are left out."""
     inertial = inertial_parameters(model).numpy()
     link_columns = (10 * np.array(selection.links, dtype=np.intp)[:, None] + np.arange(10)).ravel()
     own = [
@@ -132,7 +132,7 @@ def gather(
         )
     torques = np.sqrt(squares / np.maximum(counts, 1))
     return [
-        JointEvidence(
+        JointStatistics(
             np.concatenate([seen[j], len(link_columns) + np.array(own[j], dtype=np.intp)]),
             factors[j],
             int(counts[j]),
@@ -144,9 +144,9 @@ def gather(
 
 def _carried(model: Model, links: list[int]) -> NDArray[np.bool_]:
     """`(nv, links)`: whether a column of `v` moves a link."""
-    tree, assembly = model._skeleton.tree, model._skeleton.assembly
+    constants, tree = model._constants, model._constants.tree
     carried = np.zeros((model.nv, len(links)), dtype=bool)
     for place, link in enumerate(links):
-        for body in tree.path(assembly.mounts[assembly.link_mounts[link]].body):
+        for body in tree.path(constants.frames[constants.link_frames[link]].body):
             carried[tree.axis_columns[tree.axes_of(tree.row[body])], place] = True
     return carried

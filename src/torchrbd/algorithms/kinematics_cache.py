@@ -1,4 +1,4 @@
-"""Tiered lazy evaluation: what depends on `q` alone, computed when first asked for."""
+"""What depends on `q` alone, in three tiers that are each computed when first asked for."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrbd.algorithms.joints import local_transforms, motion_axes
 from torchrbd.lazy import lazy
-from torchrbd.model.rig import Rig
+from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, identity, join
 from torchrbd.spatial.pose import Pose
@@ -28,18 +28,18 @@ class WorldPoses(NamedTuple):
     base: Tensor
 
 
-class Tiers:
+class KinematicsCache:
     """A robot, or the part of it in `tree`, at the configuration `q (nq, B)`."""
 
-    def __init__(self, rig: Rig, q: Tensor, tree: Tree | None = None) -> None:
-        self.rig, self.tables, self.q = rig, rig.tables, q
-        self.tree = tree or rig.skeleton.tree
-        self._parts: dict[Tree, Tiers] = {}
+    def __init__(self, model: ModelTensors, q: Tensor, tree: Tree | None = None) -> None:
+        self.model, self.tables, self.q = model, model.tables, q
+        self.tree = tree or model.constants.tree
+        self._parts: dict[Tree, KinematicsCache] = {}
 
     @lazy
     def local(self) -> list[Pose]:
         """First tier: each body's pose in its parent, level by level."""
-        return local_transforms(self.rig, self.tree, self.q)
+        return local_transforms(self.model, self.tree, self.q)
 
     @lazy
     def adjoints(self) -> list[Adjoint]:
@@ -69,22 +69,23 @@ class Tiers:
     @lazy
     def axes(self) -> Tensor:
         """The motion `(axes, 6, B)` of each axis per unit of its column, in its body's frame."""
-        return motion_axes(self.rig, self.tree, self.q)
+        return motion_axes(self.model, self.tree, self.q)
 
-    def along(self, frames: Iterable[int]) -> "Tiers":
-        """The tiers of just the bodies that carry some mounts, unless all poses are known."""
-        mounts = self.rig.skeleton.assembly.mounts
-        tree = self.tree.leading_to(frozenset(mounts[frame].body for frame in frames))
+    def along(self, frames: Iterable[int]) -> "KinematicsCache":
+        """The cache of just the bodies that carry some frames, unless all poses are known."""
+        tree = self.tree.leading_to(frozenset(self.bodies_of(frames)))
         if tree is self.tree or "poses" in vars(self):
             return self
         if tree not in self._parts:
-            self._parts[tree] = Tiers(self.rig, self.q, tree)
+            self._parts[tree] = KinematicsCache(self.model, self.q, tree)
         return self._parts[tree]
 
+    def bodies_of(self, frames: Iterable[int]) -> tuple[int, ...]:
+        """The body that carries each frame."""
+        return tuple(self.model.constants.frames[frame].body for frame in frames)
+
     def rows_of(self, frames: Iterable[int]) -> Index:
-        """The row of the body that carries each mount."""
-        mounts = self.rig.skeleton.assembly.mounts
-        return index(self.tree.row[mounts[frame].body] for frame in frames)
+        return index(self.tree.row[body] for body in self.bodies_of(frames))
 
     def with_world(self, motions: Tensor) -> Tensor:
         """The bodies' `motions (rows, 6, B)`, and in one more row the world's, which is zero."""

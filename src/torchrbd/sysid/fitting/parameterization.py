@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from torchrbd.algorithms.regressor import ROTATIONAL, inertial_parameters
-from torchrbd.sysid.fitting.evidence import JointEvidence
 from torchrbd.sysid.fitting.selection import Selection
+from torchrbd.sysid.fitting.sufficient_statistics import JointStatistics
 from torchrbd.sysid.parameters import Floats, Values
 
 KINDS = ("mass", *["com"] * 3, *["inertia"] * 6)
@@ -32,11 +32,11 @@ _FLATTEST = 1e-9
 _SLOWEST = 0.1
 
 
-class Chart:
+class Parameterization:
     """The map from the free coordinates `x` to parameters. `x = 0` is the prior."""
 
     def __init__(
-        self, values: Values, selection: Selection, evidence: list[JointEvidence], width: float
+        self, values: Values, selection: Selection, statistics: list[JointStatistics], width: float
     ) -> None:
         links, terms = selection.links, selection.terms
         self.split = 10 * len(links)
@@ -61,7 +61,7 @@ class Chart:
         spread[point | flat, 4:] = _UNKNOWN
         smallest = _SMALLEST_PAYLOAD if selection.named else _SMALLEST_LINK
         spread[:, 1:4] = np.maximum(size, smallest)[:, None]
-        term_spread = self._term_spreads(evidence)
+        term_spread = self._term_spreads(statistics)
         self._spread = width * np.concatenate([spread.ravel(), term_spread])
         signed = np.array([term.parameter == "offset" for term in terms], dtype=bool)
         lower = np.where(signed, -np.inf, -self._terms / self._spread[self.split :])
@@ -119,11 +119,11 @@ class Chart:
         moments = np.linalg.eigvalsh(second_moment(links[links[:, 0] > 0][:, ROTATIONAL]))
         return not self._fitted[4] or bool((moments[:, 0] > _FLATTEST * moments[:, 2]).all())
 
-    def _term_spreads(self, evidence: list[JointEvidence]) -> Floats:
+    def _term_spreads(self, statistics: list[JointStatistics]) -> Floats:
         """For each term, the value at which it alone would explain its joint's torque."""
         spreads = np.concatenate([np.zeros(self.split), np.abs(self._terms)])
-        largest = max(joint.torque for joint in evidence) or 1.0
-        for joint in evidence:
+        largest = max(joint.torque for joint in statistics) or 1.0
+        for joint in statistics:
             typical = np.linalg.norm(joint.slopes, axis=0) / np.sqrt(max(joint.count, 1))
             whole = max(joint.torque, 1e-3 * largest) / np.maximum(typical, _SLOWEST)
             spreads[joint.columns] = np.maximum(spreads[joint.columns], whole)

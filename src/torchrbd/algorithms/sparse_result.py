@@ -12,7 +12,7 @@ ZERO = -1
 
 
 @dataclass(frozen=True)
-class Patterned:
+class SparseResult:
     """`entries (n, B)`, and a `layout` of the result's shape that says which one stands where.
 
     `ZERO` in the layout stands for a zero. Public functions spread the entries last, so that they
@@ -22,8 +22,8 @@ class Patterned:
     entries: Tensor
     layout: Index
 
-    def __getitem__(self, place: int) -> "Patterned":
-        return Patterned(self.entries, self.layout[place])
+    def __getitem__(self, place: int) -> "SparseResult":
+        return SparseResult(self.entries, self.layout[place])
 
     def dense(self, tables: Tables) -> Tensor:
         """`(*layout.shape, B)`."""

@@ -83,12 +83,17 @@ def with_times(message: str, time: Floats) -> str:
 
 def misfit(model: Model, solution: "Solution", selection: Selection) -> str | None:
     """A message, if the torques of the whole robot or of any one joint are poorly explained."""
-    chart, evidence = solution.objective.chart, solution.objective.evidence
-    change = chart.change(chart.natural(solution.x))
-    residuals = [joint.residual(change) for joint in evidence]
+    parameterization, statistics = (
+        solution.objective.parameterization,
+        solution.objective.statistics,
+    )
+    change = parameterization.change(parameterization.natural(solution.x))
+    residuals = [joint.residual(change) for joint in statistics]
     squares = np.array([r @ r for r in residuals])
-    without = sum(np.square(r + j.passive).sum() for r, j in zip(residuals, evidence, strict=True))
-    measured = np.array([joint.torque**2 * joint.count for joint in evidence])
+    without = sum(
+        np.square(r + j.passive).sum() for r, j in zip(residuals, statistics, strict=True)
+    )
+    measured = np.array([joint.torque**2 * joint.count for joint in statistics])
     fitted = {term.parameter for term in selection.terms}
     if without < squares.sum() / 2 and not fitted >= {"damping", "friction"}:
         return (
@@ -111,7 +116,7 @@ def misfit(model: Model, solution: "Solution", selection: Selection) -> str | No
 
 
 def weak_search(solution: "Solution", method: str) -> Iterator[str]:
-    used = np.array([joint.count > 0 for joint in solution.objective.evidence])
+    used = np.array([joint.count > 0 for joint in solution.objective.statistics])
     if (solution.freedom[used] < _FEWEST_SPARE_SAMPLES).any():
         yield "Some joints move in too few samples for reliable standard errors."
     if not solution.converged:

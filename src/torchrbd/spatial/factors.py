@@ -1,4 +1,4 @@
-"""Solving with a symmetric matrix whose rank differs from sample to sample."""
+"""Factors of small symmetric matrices: definite ones, and those whose rank differs by sample."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,40 @@ from torchrbd.spatial.algebra import (
     outer,
     transpose,
 )
-from torchrbd.spatial.definite import SymmetricFactor
+
+
+class SymmetricFactor:
+    """`Lᵀ D L` of a positive-definite matrix `(..., n, n, B)`, without pivoting.
+
+    The last coordinate is eliminated first, which fills in none of the zeros that a tree's
+    branches leave in its mass matrix (Featherstone, section 6.5).
+    """
+
+    def __init__(self, matrix: Tensor) -> None:
+        self._rows: list[Tensor] = []
+        pivots: list[Tensor] = []
+        for last in reversed(range(matrix.shape[-2])):
+            column, pivot = matrix[..., :last, last, :], matrix[..., last : last + 1, last, :]
+            row = column * pivot.reciprocal()
+            matrix = matrix[..., :last, :last, :] - outer(row, column)
+            self._rows.insert(0, row)
+            pivots.insert(0, pivot)
+        self.pivots = torch.cat(pivots, -2)
+        """The diagonal of `D`, `(..., n, B)`."""
+
+    def solve(self, vector: Tensor) -> Tensor:
+        """`matrix⁻¹ vector` for `(..., n, B)`; extra leading axes are more right-hand sides."""
+        reduced: list[Tensor] = []
+        for row in reversed(self._rows):
+            last = vector[..., -1:, :]
+            vector = vector[..., :-1, :] - row * last
+            reduced.insert(0, last)
+        solution = vector
+        inverses = self.pivots.reciprocal().split(1, -2)
+        for row, value, inverse in zip(self._rows, reduced, inverses, strict=True):
+            solution = join([solution, value * inverse - dot(row, solution).unsqueeze(-2)], -2)
+        return solution
+
 
 SINGLE_RESOLUTION, DOUBLE_RESOLUTION = 2e-6, 1e-12
 """In float32 and float64, the share of its scale below which a pivot is taken for rounding."""

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import ArgumentError, quoted
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
 from torchrbd.model.placements import joint_motion, translation
-from torchrbd.model.skeleton import Skeleton
 
 # In m, and in cosines. Files round their numbers differently: 1.57 is 8e-4 from π/2.
 TOLERANCE = 2e-3
@@ -30,7 +30,7 @@ class _Placed(NamedTuple):
     turns: bool
 
 
-def paired_slots(source: Skeleton, target: Skeleton) -> list[tuple[Slot, Slot]]:
+def paired_slots(source: ModelConstants, target: ModelConstants) -> list[tuple[Slot, Slot]]:
     """Each independent joint's slot in both. Raises unless they are one robot."""
     old, new = source.coordinates, target.coordinates
     partners = _partners(old, new)
@@ -72,10 +72,10 @@ def _partners(old: Coordinates, new: Coordinates) -> dict[str, str]:
     return partners
 
 
-def _placed(skeleton: Skeleton) -> dict[str, _Placed]:
-    coordinates, placed = skeleton.coordinates, {}
+def _placed(constants: ModelConstants) -> dict[str, _Placed]:
+    coordinates, placed = constants.coordinates, {}
     links: dict[int, tuple[NDArray[np.float64], str | None]] = {-1: (np.eye(4), None)}
-    for number, link in enumerate(skeleton.description.links):
+    for number, link in enumerate(constants.description.links):
         pose, above = links[link.parent]
         pose = pose @ np.array(link.origin)
         for joint in link.joints:

@@ -5,10 +5,9 @@ A slot holds one number for each lane. Short parts keep the compile time linear.
 
 from torchrbd.compiler.codegen import trigonometry
 from torchrbd.compiler.codegen.body import Body
-from torchrbd.compiler.codegen.ir import Block
+from torchrbd.compiler.codegen.ir import Block, for_each_entry, table_of
 from torchrbd.compiler.codegen.schedule import schedule
 from torchrbd.compiler.codegen.selection import Code, node_of
-from torchrbd.compiler.codegen.tables import for_each_entry, table_of
 
 JUNK_SLOT = 0
 """Takes what nothing will read."""
