@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.algorithms.forward_kinematics import frame_poses, frames_and_observer, separation
@@ -107,3 +108,12 @@ def as_matrices(
     layout = np.full((count, 6, nv), ZERO)
     layout[filled // nv, :, filled % nv] = np.arange(6 * len(filled)).reshape(-1, 6)
     return SparseResult(data.tables.add_up(columns, targets, len(filled)).flatten(0, 1), layout)
+
+
+def _separating(tree: Tree, observer: int, *bodies: int) -> tuple[Supports, NDArray[np.float64]]:
+    """The axes that move only the frame, with a sign of 1, or only the observer, with -1."""
+    moved = np.zeros((len(bodies) + 1, len(tree.axes)))
+    moved[supports(tree, (*bodies, observer))] = 1
+    signs = moved[:-1] - moved[-1]
+    frames, axes = np.nonzero(signs)
+    return Supports(index(frames), index(axes)), signs[frames, axes, None]
