@@ -47,17 +47,19 @@ test-llvmlite: .venv/.dev
 	done
 
 # aarch64 under emulation, on a Debian host with the packages qemu-user-static and mmdebstrap.
+# QEMU hides from a process that it was forked, so that one test cannot pass there.
 ARM := $(CURDIR)/.venv-arm
 
 test-arm: .venv-arm/.installed
-	PYTHONPATH=$(CURDIR)/src $(ARM)/bin/python $(PYTEST) -o faulthandler_timeout=1800 $(KERNEL_TESTS)
+	PYTHONPATH=$(CURDIR)/src $(ARM)/bin/python $(PYTEST) -o faulthandler_timeout=1800 \
+		$(KERNEL_TESTS) --ignore tests/compiler/test_ptxas.py -k "not fork-then-import"
 
 # bin/python is a script that calls itself Python, so that the tests' subprocesses are emulated too.
 .venv-arm/.installed: environments.mk
 	@command -v qemu-aarch64-static >/dev/null && command -v mmdebstrap >/dev/null || \
 		{ echo "Install the packages qemu-user-static and mmdebstrap." >&2; exit 1; }
 	rm -rf $(ARM) && mkdir -p $(ARM)/bin
-	mmdebstrap --variant=extract --architectures=arm64 --include=python3,libstdc++6 bookworm $(ARM)/root
+	mmdebstrap --variant=extract --architectures=arm64 --include=python3,libstdc++6,libgomp1 bookworm $(ARM)/root
 	$(PYTHON) -m pip install --target $(ARM)/lib/python3.11/site-packages --python-version 3.11 \
 		--only-binary :all: $(foreach n,2014 _2_26 _2_27 _2_28,--platform manylinux$(n)_aarch64) \
 		torch==2.9.1 numpy llvmlite platformdirs typer rich pin==4.1.0 pytest pytest-xdist

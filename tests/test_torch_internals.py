@@ -13,12 +13,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrbd as rbd
 from torchrbd import torch_internals
-from torchrbd.compiler import launch
+from torchrbd.compiler import program
 
 from support.robots import ARM, ROOT
 
 PATHS = sorted({path for path, _ in torch_internals._NAMES.values()})
-FOR_FUSE = (":TorchDispatchMode", "transforms_active", "fwd_grad_enabled", "_pytree:tree_")
+FOR_FUSE = (
+    ":TorchDispatchMode",
+    "transforms_active",
+    "fwd_grad_enabled",
+    "_pytree:tree_",
+    "_stack",
+)
 FOR_BATCHED_GRADIENTS = ("_vmapmode_", "_batch_dim")
 OURS_TOO = {"_values", "_name"}
 UNUSED_NAMES = (f"frame{n}" for n in itertools.count())
@@ -69,7 +75,7 @@ def hide(monkeypatch):
     def hide(*hidden):
         find = torch_internals._find
         monkeypatch.setattr(torch_internals, "_find", lambda x: None if x in hidden else find(x))
-        monkeypatch.setattr(launch, "_reported", set())
+        monkeypatch.setattr(program, "_reported", set())
         forget()
 
     yield hide

@@ -10,7 +10,7 @@ from suite.peers.ours import separate_calls
 from suite.reference import ALGORITHMS
 from suite.timing import median_call
 from torchrbd.api.fusion.arguments import Arguments
-from torchrbd.api.fusion.traced import Traced
+from torchrbd.api.fusion.traced import TracedProgram
 from torchrbd.cli.kernel import program_of
 from torchrbd.compiler.codegen.selection import select_instructions
 from torchrbd.compiler.runtime.pages import prefer_huge_pages
@@ -44,7 +44,7 @@ def _listing(model, frame, algorithm):
     if algorithm != "combined":
         return program_of(model, ALGORITHMS[algorithm], frame).graph()
     state = (model.neutral()[None], *torch.zeros(2, 1, model.nv))
-    return Traced(separate_calls(model, frame), algorithm, Arguments(state, {}, 0)).program.graph()
+    return TracedProgram(separate_calls(model, frame), algorithm, Arguments(state, {}, 0)).graph()
 
 
 def _memory_seconds(peer, problem, cell, budget):

@@ -73,6 +73,14 @@ _NAMES: dict[str, tuple[str, Any]] = {
     # `fuse`.
     "TorchDispatchMode": ("torch.utils._python_dispatch:TorchDispatchMode", _REQUIRED),
     "is_in_transform": ("torch._C:_are_functorch_transforms_active", _REQUIRED),
+    "outside_all_transforms": (
+        "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack",
+        _REQUIRED,
+    ),
+    "function_mode_count": ("torch._C:_len_torch_function_stack", _REQUIRED),
+    "pop_function_mode": ("torch._C:_pop_torch_function_stack", _REQUIRED),
+    "push_function_mode": ("torch._C:_push_on_torch_function_stack", _REQUIRED),
+    "dict_version": ("torch._C:_dynamo.guards.dict_version", lambda x: None),
     "is_forward_grad_enabled": ("torch._C:_is_fwd_grad_enabled", _REQUIRED),
     **{
         name: (f"torch.utils._pytree:{name}", _REQUIRED)
@@ -90,9 +98,10 @@ TRACER = (
 )
 """The names without which no kernel can be traced."""
 
-GLOBAL_MODULE_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+GLOBAL_MODULE_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 """Where `torch.nn.modules.module` keeps the hooks of all modules."""
-_MODULE_STATE = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_MODULE_STATE = ("_parameters", "_buffers", "_modules", *_HOOKS)
 
 
 def __getattr__(name: str) -> Any:

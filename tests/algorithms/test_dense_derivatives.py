@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.api.plan import plan_for
+from torchrbd.api.operation_program import program_for
 
 from support.compare import assert_matches, random_state
 from support.oracle import Oracle
@@ -47,7 +47,7 @@ def test_derivatives_of_real_robots_match_pinocchio(robot, name, backend):
 
 def test_a_humanoids_derivatives_fit_in_a_kernel_in_any_joint_order():
     model = load_in("isaaclab3", paper_robot("g1_23dof")[0], floating_base=True)
-    listing = plan_for(model._constants, "aba_derivatives", ((),), ()).program.listing
+    listing = program_for(model._constants, "aba_derivatives", ((),), ()).listing
     assert listing.operations() < 75_000
 
 

@@ -7,7 +7,7 @@ import torchrbd as rbd
 from torchrbd.algorithms import kinematics_cache
 from torchrbd.algorithms.propagation import inwards, joint_forces
 from torchrbd.algorithms.rnea import body_forces
-from torchrbd.api.plan import example_configurations, tables_for
+from torchrbd.api.operation_program import example_configurations, tables_for
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.model.tensors import ModelTensors

@@ -9,9 +9,9 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 import torchrbd as rbd
-from torchrbd.api.plan import plan_for
-from torchrbd.compiler import graph, launch
-from torchrbd.compiler.operation import Fused, fused, register
+from torchrbd.api.operation_program import program_for
+from torchrbd.compiler import graph, program
+from torchrbd.compiler.dispatch import Fused, fused, register
 from torchrbd.compiler.program import Program
 
 from support.calls import CORE
@@ -144,9 +144,9 @@ def test_a_dispatch_mode_may_watch_the_backward_pass_alone():
 
 def test_opcheck():
     model = rbd.load(ARM)
-    key = register(plan_for(model._constants, "rnea", ((),), ()).program)
+    key = register(program_for(model._constants, "rnea", ((),), ()))
     q, v, a = random_state(model, 3)
-    assert set(torch.library.opcheck(fused, (key, True, tracked(q, v[0], a))).values()) == {
+    assert set(torch.library.opcheck(fused, (key, "fused", tracked(q, v[0], a))).values()) == {
         "SUCCESS"
     }
 
@@ -171,7 +171,7 @@ def test_only_inputs_are_saved_and_only_wanted_gradients_computed(monkeypatch):
     assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in (q, v, tau)]
     runs = count_calls(monkeypatch, Program, "run")
     a.sum().backward()
-    assert [program.graph().shapes for program, *_ in runs] == [[(model.nv,)]]
+    assert [run[0].graph().shapes for run in runs] == [[(model.nv,)]]
 
 
 def test_each_kernel_past_the_size_limit_falls_back_by_itself(monkeypatch):
@@ -183,9 +183,9 @@ def test_each_kernel_past_the_size_limit_falls_back_by_itself(monkeypatch):
 
     with rbd.backend("torch"):
         expected = func.hessian(f)(q)
-    size = plan_for(model._constants, "rnea", ((),), ()).program.graph().operations()
+    size = program_for(model._constants, "rnea", ((),), ()).graph().operations()
     monkeypatch.setattr(graph, "MAX_OPERATIONS", size)
-    monkeypatch.setattr(launch, "_reported", set())
+    monkeypatch.setattr(program, "_reported", set())
     with rbd.backend("fused"):
         loss = f(*tracked(q))
     with pytest.raises(rbd.BackendError, match="backward pass of rnea.*operations"):

@@ -31,7 +31,7 @@ def test_the_key_covers_graph_dtype_target_llvm_and_source(monkeypatch):
     doubles(), doubles()
     assert len(built) == 1
     doubles(factor=3), doubles(bits=64), doubles(vector_bits=1024)
-    monkeypatch.setattr(llvm, "host", lambda: host._replace(cpu="generic"))
+    monkeypatch.setattr(llvm, "host", lambda: host._replace(features=""))
     doubles()
     monkeypatch.setattr(llvm, "version", lambda: (99, 0, 0))
     doubles()

@@ -7,8 +7,8 @@ import torch
 from scipy.optimize import minimize
 
 import torchrbd as rbd
+from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.program import Program
-from torchrbd.compiler.repeats import Repeats
 
 from support.compare import assert_matches
 from support.motion import exp6, robot
@@ -176,7 +176,7 @@ def test_a_warm_start_stays_on_its_branch_and_is_not_edited():
 
 def test_each_iteration_is_one_kernel(monkeypatch):
     launched, run = [], Program.run
-    monkeypatch.setattr(Repeats, "run", lambda *_: None)  # so that every launch has a name
+    monkeypatch.setattr(LaunchCache, "find", lambda *_: None)  # so that every launch has a name
     monkeypatch.setattr(
         Program, "run", lambda self, *a: launched.append(self.name) or run(self, *a)
     )

@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 import torchrbd as rbd
 from torchrbd import sim
-from torchrbd.api.plan import Plan
+from torchrbd.api.operation_program import OperationProgram
 
 from support.compare import assert_matches, random_state
 from support.counting import count_calls
@@ -56,7 +56,7 @@ def test_a_captured_ground_is_read_at_every_call_unless_it_is_per_environment(ba
 def test_new_numbers_reuse_the_kernel(monkeypatch):
     state = random_state(MODEL, 4)
     first = sim.step(MODEL, *state, 1e-3, sim.Ground(SPHERES))
-    plans = count_calls(monkeypatch, Plan, "__init__")
+    plans = count_calls(monkeypatch, OperationProgram, "__init__")
     ground = sim.Ground({"link1": 3}, friction=torch.rand(4), stiffness=1e3, damping=0)
     assert not torch.allclose(sim.step(MODEL, *state, 2e-3, ground)[1], first[1])
     assert not plans

@@ -10,7 +10,7 @@ SECTOR, BATCH = 32, 128
 def sector_ratio(program, dtype, driver):
     """The sectors that a launch asks for, over those that hold a number that it needs or gives."""
     inputs = [x.to(dtype)[np.arange(BATCH) % SAMPLES].to(DEVICE) for x in program.examples()]
-    results = program.run(inputs, (BATCH,))
+    results = program.run(inputs, "fused")
     needed = {
         (tensor, (row * program.signature.widths[tensor] + column) * dtype.itemsize // SECTOR)
         for _, tensor, column in (node for node in program.graph().nodes if node[0] == "input")

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrbd.api.plan import plan_for
-from torchrbd.compiler.execute import execute
+from torchrbd.api.operation_program import program_for
+from torchrbd.compiler.dispatch import dispatch
 from torchrbd.model.exposed import check_every_model
 from torchrbd.model.model import CONSTANTS_BY_KEY
 
@@ -27,6 +27,4 @@ def opaque_evaluate(
 ) -> tuple[Tensor, ...]:
     constants = CONSTANTS_BY_KEY[key]
     check_every_model(constants, replaced)
-    return tuple(
-        execute(plan_for(constants, name, options, replaced).program, tensors, backend, out)
-    )
+    return tuple(dispatch(program_for(constants, name, options, replaced), tensors, backend, out))

@@ -4,7 +4,7 @@ from typing import Any
 
 from torchrbd.algorithms.conversion import Conversion
 from torchrbd.api.binding import Binding, operation
-from torchrbd.api.evaluate import Array, evaluate_all
+from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.joint_matching import paired_slots
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.isolation import isolated
@@ -36,8 +36,7 @@ def convert(
     rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}
     # No parameter plays a part, so none should add batch dimensions or ask for a gradient.
     plain = without_replaced(source)
-    state = evaluate_all(_convert, plain, (target._constants.key, tuple(rates)), {"q": q, **rates})
-    return state if rates else state[0]
+    return evaluate(_convert, plain, (target._constants.key, tuple(rates)), {"q": q, **rates})
 
 
 @operation

@@ -1,7 +1,8 @@
 """The path that every public function takes."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchrbd.api.backend import current_backend
-from torchrbd.api.plan import Plan, plan_for
-from torchrbd.compiler.execute import execute
-from torchrbd.compiler.watchers import is_concrete, is_transformed
+from torchrbd.api.operation_program import program_for
+from torchrbd.compiler.dispatch import dispatch
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
+from torchrbd.torch_modes import is_concrete, is_transformed
 
 Array = TypeVar("Array", Tensor, NDArray[Any])
 
@@ -37,61 +38,53 @@ def evaluate(
     inputs: dict[str, Any],
     out: Array | None = None,
 ) -> Array:
-    """`evaluate_all` for an operation that has one result, which may go into `out`."""
-    again = out is None and not is_dynamo_compiling() and _repeated(name, model, options, inputs)
-    result: Array = (again or evaluate_all(name, model, options, inputs, out))[0]
-    return result
+    """Run the registered operation `name`: its result, or a tuple where it has several.
 
-
-def _repeated(
-    name: str, model: Model, options: tuple[Any, ...], inputs: dict[str, Any]
-) -> list[Any] | None:
-    """The shortest way to what `execute` would try first: a launch like an earlier one."""
-    try:
-        replaced = model._replaced
-        plan: Plan = model._constants.cache[name, options, (*replaced,)]
-    except (AttributeError, KeyError, TypeError):  # a first call, or a mistake to be explained
-        return None
-    model._exposed.check(replaced)
-    if current_backend() == "torch":
-        return None
-    return plan.program.repeats.run((*inputs.values(), *replaced.values()))
-
-
-def evaluate_all(
-    name: str, model: Model, options: tuple[Any, ...], inputs: dict[str, Any], out: Any = None
-) -> tuple[Any, ...]:
-    """Run the registered operation `name`. `inputs` holds `q` and then its other arguments.
-
-    NumPy in gives NumPy out.
+    `inputs` holds `q` and then its other arguments. NumPy in gives NumPy out.
     """
     check_model(model)
-    tensors, arrays = list(inputs.values()), 0
-    for place, value in enumerate(tensors):
-        if not isinstance(value, Tensor):
-            tensors[place], arrays = as_tensor(list(inputs)[place], value), arrays + 1
-    wants_numpy = arrays == len(tensors)
+    replaced: dict[str, Tensor] = model._replaced
+    tensors, wants_numpy = [*inputs.values(), *replaced.values()], False
+    for x in tensors:
+        if not isinstance(x, Tensor) or x.dtype is not tensors[0].dtype:
+            wants_numpy = not any(isinstance(value, Tensor) for value in inputs.values())
+            tensors = _converted(inputs, replaced, wants_numpy)
+            break
     target = out if out is None or isinstance(out, Tensor) else _out_tensor(out)
-    replaced = model._replaced
-    for value in replaced.values():
-        tensors.append((value.detach() if wants_numpy else value).to(tensors[0].dtype))
 
     if is_dynamo_compiling():
         from torchrbd.api.compiled import opaque_evaluate
 
         key, backend = model._constants.key, current_backend()
-        results = opaque_evaluate(key, name, options, tuple(replaced), backend, target, *tensors)
+        results: Any = opaque_evaluate(key, name, options, (*replaced,), backend, target, *tensors)
     else:
         model._exposed.check(replaced)
-        plan = plan_for(model._constants, name, options, tuple(replaced))
-        reference = None
+        program, reference = program_for(model._constants, name, options, (*replaced,)), None
         if type(model) is Snapshot and is_concrete(tensors) and not is_transformed():
-            reference = partial(plan.reference, shared=model.data)
-        results = execute(plan.program, tensors, current_backend(), target, reference)
+            reference = partial(program.reference, shared=model.data)
+        results = dispatch(program, tensors, current_backend(), target, reference)
 
     if out is not None:
-        return (out,)
-    return tuple([y.numpy() for y in results] if wants_numpy else results)
+        return out
+    if wants_numpy:
+        results = [y.numpy() for y in results]
+    return results[0] if len(results) == 1 else tuple(results)  # type: ignore[return-value]
+
+
+evaluate_all = cast("Callable[..., tuple[Any, ...]]", evaluate)
+"""The same function, typed for an operation that has several results."""
+
+
+def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor], detach: bool) -> list[Tensor]:
+    """Parameters take the state's dtype. So does a `tau` that float64 limits have widened."""
+    tensors = {name: as_tensor(name, value) for name, value in inputs.items()}
+    dtype = list(tensors.values())[0].dtype  # noqa: RUF015
+    if "tau" in tensors and tensors["tau"].dtype == torch.float64 and dtype == torch.float32:
+        tensors["tau"] = tensors["tau"].float()
+    return [
+        *tensors.values(),
+        *((x.detach() if detach else x).to(dtype) for x in replaced.values()),
+    ]
 
 
 def check_model(model: object) -> None:

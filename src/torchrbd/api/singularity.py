@@ -2,7 +2,7 @@
 
 from torchrbd.algorithms.aba import factor_mass_matrix
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.api.plan import example_configurations, tables_for
+from torchrbd.api.operation_program import example_configurations, tables_for
 from torchrbd.errors import SingularModelError, quoted
 from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
 from torchrbd.model.tensors import ModelTensors

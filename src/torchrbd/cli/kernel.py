@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from torchrbd.api.load import load
-from torchrbd.api.plan import plan_for
+from torchrbd.api.operation_program import program_for
 from torchrbd.cli.options import (
     Algorithm,
     Dtype,
@@ -58,7 +58,7 @@ def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = 
         Algorithm.jacobian: (frame, "world_aligned"),
         Algorithm.crba: (),
     }.get(algorithm, ((),))
-    program = plan_for(model._constants, algorithm.value, options, ()).program
+    program: Program = program_for(model._constants, algorithm.value, options, ())
     if backward and program.listing is not None:
         program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
     if program.listing is None:

@@ -3,22 +3,23 @@
 import marshal
 import math
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from torchrbd.compiler import derivatives, references
+from torchrbd.compiler import derivatives
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge, Listing, Shape
-from torchrbd.compiler.references import Reference
-from torchrbd.compiler.repeats import Repeats
+from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
 from torchrbd.compiler.runtime.kernel import Kernel
 from torchrbd.compiler.signature import BITS, Signature, as_rows
 from torchrbd.compiler.verification import SAMPLES, Values, verify
-from torchrbd.errors import OutOfDeviceMemory, Unavailable
+from torchrbd.errors import BackendError, BackendWarning, OutOfDeviceMemory, Unavailable, warn
 from torchrbd.isolation import isolated
 from torchrbd.lazy import lazy
 
@@ -28,37 +29,51 @@ Recipe = tuple[str, tuple[int, ...], tuple[int, ...]]
 TOO_LARGE = f"it needs more than {MAX_OPERATIONS:,} operations per sample"
 
 
-class Program:
-    """`build` makes the graph, and `reference` is the same function in plain PyTorch.
+_reported: set[str] = set()
 
-    `examples` gives `SAMPLES` well-conditioned rows of each input. `guard` raises if compiled code
-    may no longer use this program.
-    """
 
-    def __init__(
-        self,
-        name: str,
-        signature: Signature,
-        build: Callable[[], Listing],
-        reference: Reference,
-        examples: Callable[[], Sequence[Tensor]],
-        guard: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.name, self.signature, self.reference = name, signature, reference
-        self.examples, self.guard, self._build = examples, guard, build
+def report(name: str, reason: str, backend: str) -> None:
+    """Raise if the fused backend was demanded; otherwise warn, once for each reason."""
+    if backend == "fused":
+        raise BackendError(f"The fused backend cannot run {name}: {reason}.") from None
+    if reason not in _reported:
+        _reported.add(reason)
+        warn(f"The slower torch backend runs {name}: {reason}.", BackendWarning)
+
+
+class Program(ABC):
+    """A function in two forms: a graph, which becomes its kernels, and plain PyTorch."""
+
+    def __init__(self, name: str, signature: Signature) -> None:
+        self.name, self.signature = name, signature
         self.root = self
         """The program of which this one is a derivative, of any order, or else itself."""
         self.obstacles: dict[tuple[torch.dtype, torch.device], str] = {}
         """Why no kernel could be built, for each dtype and device where that is so."""
-        self.repeats = Repeats()
+        self.launches = LaunchCache()
         self._kernels: dict[tuple[torch.dtype, torch.device], Kernel] = {}
         self._derivatives: dict[Recipe, Program] = {}
+
+    @abstractmethod
+    def build(self) -> Listing:
+        """Make the graph, or raise `GraphTooLarge`."""
+
+    @abstractmethod
+    def reference(self, *tensors: Tensor) -> Sequence[Tensor]:
+        """The torch backend. It takes and returns batch-first tensors, and broadcasts."""
+
+    @abstractmethod
+    def examples(self) -> Sequence[Tensor]:
+        """`SAMPLES` well-conditioned rows of each input, on the CPU."""
+
+    def guard(self) -> None:  # noqa: B027
+        """Raise if compiled code may no longer use this program."""
 
     @lazy
     def listing(self) -> Listing | None:
         """The graph, or None if it is too large."""
         try:
-            return self._build()
+            return self.build()
         except GraphTooLarge:
             return None
 
@@ -77,16 +92,22 @@ class Program:
         return self.graph().digest() + repr(self.signature.shapes)
 
     def run(
-        self, tensors: Sequence[Tensor], batch: Shape, out: Tensor | None = None
+        self, tensors: Sequence[Tensor], backend: str, out: Tensor | None = None
     ) -> list[Tensor]:
-        """Launch the kernel on checked tensors, or raise `Unavailable`. `out` is packed."""
-        place = (tensors[0].dtype, tensors[0].device)
-        if place in self.obstacles:
-            raise Unavailable(self.obstacles[place])
-        kernel = self._kernels.get(place) or self._compile(*place)
-        results, rows = self._launch(kernel, tensors, batch, out)
+        """Run the kernel, or failing that plain PyTorch, unseen by autograd. `out` is packed."""
+        batch, place = self.signature.check(tensors), (tensors[0].dtype, tensors[0].device)
+        try:
+            kernel = self._kernels.get(place) or self._compile(*place)
+            results, rows = self._launch(kernel, tensors, batch, out)
+        except Unavailable as error:
+            report(self.name, str(error), backend)
+            results = [y.detach() for y in self.reference(*(x.detach() for x in tensors))]
+            if out is not None:
+                return [out.copy_(results[0])]
+            return [y.clone(memory_format=torch.contiguous_format) for y in results]
         if rows and out is None:
-            self.repeats.remember(kernel, math.prod(batch), rows, tensors, results)
+            every = (*tensors, *results)
+            self.launches.remember(kernel, math.prod(batch), rows, every, len(tensors))
         return results
 
     def derivative(self, recipe: Recipe) -> "Program":
@@ -96,8 +117,8 @@ class Program:
         return self._derivatives[recipe]
 
     def _compile(self, dtype: torch.dtype, device: torch.device) -> Kernel:
-        if self.listing is None:
-            raise Unavailable(TOO_LARGE)
+        if self.listing is None or (dtype, device) in self.obstacles:
+            raise Unavailable(self.obstacles.get((dtype, device), TOO_LARGE))
         try:
             kernel = TARGETS[device.type](self.listing, self.signature.widths, BITS[dtype], device)
             if kernel.needs_check:
@@ -155,41 +176,60 @@ def _matrix(rows: Tensor) -> Values:
 
 class _Derivative(Program):
     def __init__(self, parent: Program, recipe: Recipe) -> None:
-        self._parent, self._recipe = parent, recipe
-        mode, inputs, outputs = recipe
+        self._parent, self._recipe, (mode, inputs, outputs) = parent, recipe, recipe
         shapes, results = parent.signature.shapes, parent.result_shapes
         chosen = [shapes[k] for k in inputs]
-        extra = [results[k] for k in outputs] if mode == "vjp" else chosen
-        self.result_shapes = chosen if mode == "vjp" else results
-        signature = Signature(
-            [*parent.signature.names, *[f"a {mode} seed"] * len(extra)], [*shapes, *extra]
-        )
-        options = (inputs, outputs) if mode == "vjp" else (inputs,)
-        derive, stand_in = _MODES[mode]
-
-        def build() -> Listing:
-            return cached_listing(
-                (parent.key, recipe), lambda: derive(parent.graph(), shapes, *options)
-            )
-
-        def examples() -> list[Tensor]:
-            return [*parent.examples(), *random_examples(extra)]
-
+        self._seeds = [results[k] for k in outputs] if mode == "vjp" else chosen
+        names = [*parent.signature.names, *[f"a {mode} seed"] * len(self._seeds)]
         name = f"the {'backward pass' if mode == 'vjp' else 'forward derivative'} of {parent.name}"
-        super().__init__(
-            name, signature, build, stand_in(parent.reference, signature, *options), examples
+        super().__init__(name, Signature(names, [*shapes, *self._seeds]))
+        self.root, self.result_shapes = parent.root, chosen if mode == "vjp" else results
+
+    def build(self) -> Listing:
+        parent, (mode, inputs, outputs) = self._parent, self._recipe
+        derive = partial(derivatives.vjp, seeded=outputs) if mode == "vjp" else derivatives.jvp
+        return cached_listing(
+            (parent.key, self._recipe),
+            lambda: derive(parent.graph(), parent.signature.shapes, inputs),
         )
-        self.root = parent.root
+
+    def reference(self, *tensors: Tensor) -> Sequence[Tensor]:
+        (mode, chosen, seeded), batch = self._recipe, self.signature.check(tensors)
+        with torch.inference_mode(False), torch.enable_grad():
+            rows = [
+                _tracked(x, k in chosen).expand((*batch, *self.signature.shapes[k]))
+                for k, x in enumerate(tensors)
+            ]
+            inputs, seeds = rows[: -len(self._seeds)], rows[-len(self._seeds) :]
+            outputs, moved = self._parent.reference(*inputs), [inputs[k] for k in chosen]
+            if mode == "vjp":
+                return _gradients([outputs[k] for k in seeded], moved, seeds)
+            # Forward mode does not nest, so transpose the pullback, which is linear in its seeds.
+            dummies = [torch.zeros_like(output, requires_grad=True) for output in outputs]
+            return _gradients(_gradients(outputs, moved, dummies), dummies, seeds)
+
+    def examples(self) -> list[Tensor]:
+        return [*self._parent.examples(), *random_examples(self._seeds)]
 
     @lazy
     def key(self) -> str:
         return f"{self._parent.key}/{self._recipe!r}"
 
 
-_MODES: dict[str, tuple[Callable[..., Listing], Callable[..., Reference]]] = {
-    "vjp": (derivatives.vjp, references.vjp_reference),
-    "jvp": (derivatives.jvp, references.jvp_reference),
-}
+def _tracked(x: Tensor, is_wanted: bool) -> Tensor:
+    x = x.clone() if x.is_inference() else x
+    return x.detach().requires_grad_() if is_wanted and not x.requires_grad else x
+
+
+def _gradients(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], seeds: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    varying = [k for k, output in enumerate(outputs) if output.requires_grad]
+    if not varying:
+        return [torch.zeros_like(x) for x in inputs]
+    chosen, weights = [outputs[k] for k in varying], [seeds[k] for k in varying]
+    return torch.autograd.grad(chosen, inputs, weights, create_graph=True, materialize_grads=True)
+
 
 TARGETS: dict[str, Callable[..., Kernel]] = {
     "cpu": lambda listing, widths, bits, device: CpuKernel(listing, widths, bits),

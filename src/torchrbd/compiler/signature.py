@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.compiler.graph import Shape
-from torchrbd.compiler.watchers import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.torch_modes import is_concrete
 
 BITS = {torch.float32: 32, torch.float64: 64}
 

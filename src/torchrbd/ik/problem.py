@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import evaluate_all
+from torchrbd.api.evaluate import evaluate
 from torchrbd.ik.kernels import Layout, ik_errors
 from torchrbd.model.model import Model
 
@@ -59,8 +59,7 @@ class Problems:
         """A kernel's result, or a tuple where it has several."""
         targets = {str(place): target for place, target in enumerate(self.targets)}
         inputs = {"q": q, "weights": self.weights, **targets, **more}
-        results = evaluate_all(kernel, self.model, (self.layout,), inputs)
-        return results[0] if len(results) == 1 else results
+        return evaluate(kernel, self.model, (self.layout,), inputs)
 
     def judge(self, q: Tensor) -> Verdict:
         residual, squares = self.run(ik_errors, q)

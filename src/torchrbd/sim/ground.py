@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
-from torchrbd.api.fusion.holder import ScalarHolder
+from torchrbd.api.fusion.reachable import ScalarParameters
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Scalar = float | Tensor | NDArray[Any]
@@ -20,7 +20,7 @@ Scalar = float | Tensor | NDArray[Any]
 MATERIAL = ("friction", "stiffness", "damping")
 
 
-class Ground(ScalarHolder):
+class Ground(ScalarParameters):
     """The plane z = 0, touched by spheres that are centred on a robot's frames.
 
     `spheres` maps frame names to radii in m. `friction` is Coulomb's coefficient. `stiffness` in

@@ -128,7 +128,8 @@ int cuGetProcAddress_v2(const char* name, void** address, int, u64, int*) {
       ENTRY(cuInit), ENTRY(cuDriverGetVersion), ENTRY(cuDeviceGet), ENTRY(cuDeviceGetAttribute),
       ENTRY(cuDevicePrimaryCtxRetain), ENTRY(cuCtxGetCurrent), ENTRY(cuCtxPushCurrent),
       ENTRY(cuCtxPopCurrent), ENTRY(cuStreamIsCapturing), ENTRY(cuModuleLoadData),
-      ENTRY(cuModuleGetFunction), ENTRY(cuLaunchKernel)};
+      ENTRY(cuModuleGetFunction), ENTRY(cuLaunchKernel),
+      {"cuGetProcAddress", reinterpret_cast<void*>(cuGetProcAddress_v2)}};
   auto found = entries.find(name);
   return *address = found == entries.end() ? nullptr : found->second, 0;
 }

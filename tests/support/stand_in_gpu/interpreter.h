@@ -16,8 +16,9 @@ using s64 = int64_t;
 // ptx.py reads these two lists.
 enum class Op : s64 {
   mov, add, sub, mul, mul_hi, mul_wide, mad, mad_wide, fma, div, rem, rcp, sqrt, abs, neg, min, max,
-  copysign, and_, or_, xor_, not_, shl, shr, shf_l, shf_r, bfe, pack, setp, selp, cvt, rint, floor,
-  add_carry, sub_carry, ld_global, st_global, ld_shared, st_shared, bra, call, ret, bar
+  min_nan, max_nan, copysign, and_, or_, xor_, not_, shl, shr, shf_l, shf_r, bfe, pack,
+  setp, selp, cvt, rint, floor, add_carry, sub_carry, ld_global, st_global,
+  ld_shared, st_shared, bra, call, ret, bar
 };
 enum class Kind : s64 { u, s, f };
 
@@ -69,6 +70,8 @@ template <class T> u64 real_result(const Instruction& i, T a, T b, T c) {
     case Op::neg: return rounded(-a, i.type);
     case Op::min: return rounded(std::fmin(a, b), i.type);
     case Op::max: return rounded(std::fmax(a, b), i.type);
+    case Op::min_nan: return rounded(a < b || a != a ? a : b, i.type);
+    case Op::max_nan: return rounded(a > b || a != a ? a : b, i.type);
     case Op::copysign: return rounded(std::copysign(b, a), i.type);
     case Op::rint: return rounded(std::nearbyint(a), i.type);
     case Op::floor: return rounded(std::floor(a), i.type);

@@ -23,6 +23,7 @@ _VARIANTS = {
     **{("shf", way, "wrap"): f"shf_{way}" for way in "lr"},
     **{(name, "rn"): name for name in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt", "cvt")},
     **{(name, "lo"): name for name in ("mul", "mad")},
+    **{(name, "NaN"): f"{name}_nan" for name in ("min", "max")},
     ("mul", "hi"): "mul_hi",
     ("cvt", "rni"): "rint",
     ("cvt", "rmi"): "floor",

@@ -11,10 +11,10 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
 from torchrbd.compiler.graph import Shape
-from torchrbd.compiler.watchers import is_concrete
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.lazy import lazy
 from torchrbd.model.model import Model, without_replaced
+from torchrbd.torch_modes import is_concrete
 
 _CONSTANTS = (bool, int, float, str, type(None), Enum, np.generic, torch.dtype)
 

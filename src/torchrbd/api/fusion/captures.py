@@ -1,10 +1,12 @@
 """Everything outside a function that it can read, so that no change to it goes unnoticed.
 
 The search starts at the function's closure, defaults and the globals that its code names. It
-follows containers whole, and those attributes of other objects that any code found so far names.
-A witness of the trace adds the code and the names that the search alone would miss.
+follows containers, and those attributes of other objects that any code found so far names. The log
+of a trace adds the code and the names that the search alone would miss. PyTorch's own guards cannot
+do this job: they come out of Dynamo's interpreter, which takes seconds to import.
 """
 
+import operator
 import types
 from collections import deque
 from collections.abc import Callable
@@ -15,15 +17,15 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.fusion.holder import ScalarHolder
-from torchrbd.api.fusion.reachable import MISSING, SCALARS, Ran, Read, absences_of, parts_of
-from torchrbd.api.fusion.witness import Witness
+from torchrbd.api.fusion.bytecode import UNKNOWN
+from torchrbd.api.fusion.call_log import CallLog
+from torchrbd.api.fusion.reachable import MISSING, SCALARS, Part, Ran, Read, Reads, ScalarParameters
 from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
 
 MAX_VALUES = 20_000
-_ALWAYS_READ = {"__call__", "__getitem__", "__getattr__", "__iter__", "__wrapped__", "forward"}
+Holds = Callable[[Any, list[Any]], bool]
 
 
 class _Step(NamedTuple):
@@ -32,34 +34,42 @@ class _Step(NamedTuple):
     parent: int
     read: Read
     label: str
-    holds: Callable[[Any, list[Any]], bool]
+    holds: Holds
 
 
 class Captures:
     """What `function` can reach now, itself or through `objects`, and a way to read it again."""
 
     def __init__(
-        self, function: Callable[..., Any], objects: tuple[Any, ...], witness: Witness | None = None
+        self, function: Callable[..., Any], objects: tuple[Any, ...], log: CallLog | None = None
     ) -> None:
-        witness = witness or Witness()
-        self._roots = (function, *objects, *map(Ran, witness.ran, witness.ran.values()))
+        log = log or CallLog()
+        self._roots = (function, *objects, *log.modules, *map(Ran, log.ran, log.ran.values()))
         self._steps: list[_Step] = []
         self._values: list[Any] = [self._roots]
-        self._places = {id(self._roots): 0}
-        self._names, self._followed = _ALWAYS_READ | witness.names, set[tuple[int, str]]()
+        self._places, self._followed = {id(self._roots): 0}, set[tuple[int, str]]()
+        self._names: dict[int, set[str | None]] = {0: {None}}
+        """The names by which each place is reached."""
+        self._items: dict[int, list[tuple[int, Part]]] = {}
+        """Where tensors lie in containers. They get steps of their own only if they are used."""
         # Code found late may name attributes of objects found early, so repeat until none is new.
-        known = None
-        while known != (known := (len(self._steps), len(self._names))):
+        reads, known = Reads(log), None
+        while known != (known := (len(self._steps), reads.progress())):
             for place in list(self._places.values()):
-                for label, read in parts_of(self._values[place], self._names):
-                    self._follow(place, label, read)
+                for part in reads.parts_of(self._values[place]):
+                    self._follow(place, part)
+                if isinstance(self._values[place], dict | list | tuple | deque):
+                    self._follow_items(place, reads)
         # `hasattr`, or a default, lets a function depend on an attribute that is not there yet.
         for place in list(self._places.values()):
-            if still_missing := absences_of(self._values[place], self._names):
-                self._follow(place, ".<a new attribute>", still_missing)
+            if still_missing := reads.absences_of(self._values[place]):
+                self._follow(place, Part(".<a new attribute>", still_missing))
 
-    def models(self) -> list[Model | ScalarHolder]:
-        return [value for value in self._values if isinstance(value, Model | ScalarHolder)]
+    def __contains__(self, value: object) -> bool:
+        return id(value) in self._places or id(value) in self._items
+
+    def models(self) -> list[Model | ScalarParameters]:
+        return [value for value in self._values if isinstance(value, Model | ScalarParameters)]
 
     def holds_traced_values(self) -> bool:
         return any(isinstance(value, Symbolic) for value in self._values)
@@ -83,6 +93,8 @@ class Captures:
 
     def place_of(self, tensor: Tensor) -> int:
         """Where a tensor that the function used comes in the result of `read`."""
+        for parent, part in self._items.pop(id(tensor), ()):
+            self._follow(parent, part)
         if id(tensor) not in self._places:
             raise TraceError(
                 f"The function uses a tensor of shape {tuple(tensor.shape)} that is none of its "
@@ -124,27 +136,86 @@ class Captures:
             values.append(value)
         return values
 
-    def _follow(self, parent: int, label: str, read: Read) -> None:
-        if (parent, label) in self._followed:
+    def _follow_items(self, place: int, reads: Reads) -> None:
+        container = self._values[place]
+        keys = set[Any]().union(*(reads.keys.get(x or "", {UNKNOWN}) for x in self._names[place]))
+        if type(container) is dict and UNKNOWN not in keys:
+            for key in keys:
+                self._follow(place, Part(f"[{key!r}]", operator.methodcaller("get", key, MISSING)))
+        elif (place, "[...]") not in self._followed:
+            self._follow(place, Part("[...]", _SameItems(container)))
+            for key, item in (
+                container.items() if isinstance(container, dict) else enumerate(container)
+            ):
+                part = Part(f"[{key!r}]", operator.itemgetter(key))
+                if not _is_leaf(item):
+                    self._follow(place, part)
+                elif isinstance(item, Tensor):
+                    self._items.setdefault(id(item), []).append((place, part))
+
+    def _follow(self, parent: int, part: Part) -> None:
+        if (parent, part.label) in self._followed and part.name is not None:
             return
-        self._followed.add((parent, label))
+        value = part.read(self._values[parent])
+        if (parent, part.label) not in self._followed:
+            self._followed.add((parent, part.label))
+            self._add_step(parent, part, value)
+        if id(value) in self._places:
+            self._names.setdefault(self._places[id(value)], set()).add(part.name)
+
+    def _add_step(self, parent: int, part: Part, value: Any) -> None:
         if len(self._steps) >= MAX_VALUES:
             raise TraceError(
                 f"The function can reach more than {MAX_VALUES:,} outside values, too many to "
                 "watch for changes. Pass what it needs as arguments."
             )
-        value = read(self._values[parent])
-        is_part = isinstance(value, SCALARS) or value is None or value is MISSING
-        first = None if is_part else self._places.get(id(value))
+        is_plain = isinstance(value, SCALARS) or value is None or value is MISSING
+        first = None if is_plain else self._places.get(id(value))
         holds = _unchanged(value) if first is None else lambda now, values: now is values[first]
-        path = (self._steps[parent - 1].label + label).lstrip(".") if parent else ""
-        self._steps.append(_Step(parent, read, path, holds))
+        path = (self._steps[parent - 1].label + part.label).lstrip(".") if parent else ""
+        self._steps.append(_Step(parent, part.read, path, holds))
         self._values.append(value)
-        if not is_part:
+        if not is_plain:
             self._places.setdefault(id(value), len(self._values) - 1)
 
 
-def _unchanged(then: Any) -> Callable[[Any, list[Any]], bool]:
+def _is_leaf(item: Any) -> bool:
+    is_bare_tensor = type(item) in (Tensor, torch.nn.Parameter) and not vars(item)
+    return is_bare_tensor or item is None or isinstance(item, SCALARS)
+
+
+class _SameItems:
+    """Tells whether a container has the keys, numbers and kinds of tensor that it has now.
+
+    A dict that has not been written to takes no time, whatever its size.
+    """
+
+    def __init__(self, container: Any) -> None:
+        self._keys = list(container) if isinstance(container, dict) else len(container)
+        self._tests = [_unchanged(x) if _is_leaf(x) else None for x in _items_of(container)]
+        self._last: tuple[Any, Any, list[Any]] = (None, None, [])
+
+    def __call__(self, container: Any) -> bool:
+        version = torch_internals.dict_version(container) if type(container) is dict else None
+        last, last_version, items = self._last
+        if version is not None and container is last and version == last_version:
+            return True
+        if self._keys != (list(container) if isinstance(container, dict) else len(container)):
+            return False
+        now = _items_of(container)
+        is_same = bool(items) and all(map(operator.is_, now, items))
+        pairs = zip(self._tests, now, strict=True)
+        if not is_same and not all(test is None or test(x, []) for test, x in pairs):
+            return False
+        self._last = (container, version, now)
+        return True
+
+
+def _items_of(container: Any) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def _unchanged(then: Any) -> Holds:
     """A test that a value would still give the same trace. Its parts are tested separately."""
     kind = type(then)
     if isinstance(then, Tensor):
@@ -158,12 +229,8 @@ def _unchanged(then: Any) -> Callable[[Any, list[Any]], bool]:
     if isinstance(then, np.ndarray):
         content = (then.shape, then.dtype, then.tobytes())
         return lambda now, _: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == content
-    if isinstance(then, dict | set):
-        keys = list(then)
-        return lambda now, _: type(now) is kind and list(now) == keys
-    if isinstance(then, list | tuple | deque):
-        size = len(then)
-        return lambda now, _: type(now) is kind and len(now) == size
+    if isinstance(then, dict | set | list | tuple | deque):
+        return lambda now, _: type(now) is kind
     if isinstance(then, SCALARS):
         return lambda now, _: now is then or (type(now) is kind and now == then)
     return lambda now, _: now is then

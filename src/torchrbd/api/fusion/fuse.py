@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.backend import backend, current_backend
+from torchrbd.api.backend import current_backend
 from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
-from torchrbd.api.fusion.traced import Traced
-from torchrbd.compiler.execute import can_fuse, execute, has_kernels
+from torchrbd.api.fusion.traced import TracedProgram
+from torchrbd.compiler.dispatch import can_fuse, dispatch, has_kernels
 from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,39 +98,38 @@ class _Fusion:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._traces: dict[Hashable, list[Traced]] = {}
+        self._traces: dict[Hashable, list[TracedProgram]] = {}
         self._trace_count = 0
 
     def run(self, arguments: Arguments) -> Any:
-        strict = (chosen := current_backend()) == "fused"
-        if chosen == "torch" or not has_kernels(self._name, arguments.like.device, strict):
+        chosen = current_backend()
+        if chosen == "torch" or not has_kernels(self._name, arguments.like.device, chosen):
             return self._unfused(arguments)
         traced, outside = self._find(arguments)
-        traced.witness.pass_on()
-        if not can_fuse(traced.program, arguments.like, strict):
+        traced.log.pass_on()
+        if not can_fuse(traced, arguments.like, chosen):
             return self._unfused(arguments)
-        return traced.results(execute(traced.program, traced.inputs(arguments, outside), chosen))
+        return traced.results(dispatch(traced, traced.inputs(arguments, outside), chosen))
 
     def _unfused(self, arguments: Arguments) -> Any:
-        check = per_environment_check(
-            Captures(self._function, arguments.structure.objects()).models()
-        )
+        """Under `torch.vmap`. Each torchrbd call in it is a kernel of its own, where it can be."""
+        captures = Captures(self._function, arguments.structure.objects())
+        check = per_environment_check(captures.models())
 
         def checked(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
             check(x)
             return x
 
         mapped = [given.mapped for given in arguments.structure.inputs]
-        with backend("torch"):
-            results = vmapped(
-                self._function, arguments.structure, arguments.tensors, mapped, checked
-            )
+        results = vmapped(
+            self._function, arguments.structure, arguments.tensors, mapped, checked, captures
+        )
         return torch_internals.tree_map_only(
             Tensor, lambda y: y.clone(memory_format=torch.contiguous_format), results
         )
 
-    def _find(self, arguments: Arguments) -> tuple[Traced, list[Any]]:
-        key = arguments.key
+    def _find(self, arguments: Arguments) -> tuple[TracedProgram, list[Any]]:
+        key = arguments.key, torch.is_grad_enabled(), torch.get_default_dtype()
         cause = "a shape or a plain argument"
         known = self._traces.get(key, [])
         for traced in known:
@@ -145,7 +144,7 @@ class _Fusion:
                 "Pass what changes as a tensor."
             )
             warn(message, BackendWarning)
-        traced = Traced(self._function, self._name, arguments)
+        traced = TracedProgram(self._function, self._name, arguments)
         recent = list(self._traces.items())[1 - _TRACES_KEPT :]
         self._traces = dict(recent) | {key: [traced, *known[: _TRACES_PER_STRUCTURE - 1]]}
         if isinstance(outside := traced.captures.read(), str):

@@ -4,27 +4,39 @@ import array
 import functools
 import inspect
 import operator
+import re
+import sys
+import threading
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.fusion.holder import ScalarHolder
+from torchrbd.api.fusion.bytecode import UNKNOWN, names_read, steps_of
+from torchrbd.api.fusion.call_log import REFLECTIVE, CallLog
 from torchrbd.api.fusion.libraries import is_library_code, is_python_code
 from torchrbd.model.model import Model
 
 SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
 MISSING = object()
+_ALWAYS_READ = ("__call__", "__getitem__", "__getattr__", "__iter__", "__wrapped__", "forward")
+_WRAPPERS = (types.MethodType, functools.partial, property, staticmethod, classmethod)
 
 Read = Callable[[Any], Any]
+
+
+class ScalarParameters:
+    """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
+
+    __slots__ = ()  # torch.compile in 2.7 cannot read an inherited slot
+    _replaced: dict[str, Tensor]
 
 
 class Ran:
@@ -34,66 +46,135 @@ class Ran:
         self.__code__, self.__globals__ = code, namespace
 
 
-_FOLLOWED_OTHERWISE = (*weakref.ProxyTypes, tuple, list, dict, types.FunctionType, Ran, Model)
+class Part(NamedTuple):
+    """A value within another. If it has a `name`, the user's code can reach it only by that."""
+
+    label: str
+    read: Read
+    name: str | None = None
 
 
-def parts_of(value: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
-    """A label and a reader for each part of `value`. Code adds what it reads to `names`."""
-    if type(value) in weakref.ProxyTypes:
-        yield "", lambda proxy: proxy.__repr__.__self__
-        return
-    if isinstance(value, weakref.ref):
-        yield "", lambda reference: reference()
-        return
-    if isinstance(value, Ran):
-        names |= set(value.__code__.co_names)
-        yield from _globals_of(value)
-        return
-    if isinstance(value, ScalarHolder):
-        yield "", operator.attrgetter("_replaced")
-        return
-    if isinstance(value, Model):
-        yield "", operator.attrgetter("_replaced")
-        for name in names & value._exposed.tensors.keys():
-            yield f".{name}", operator.attrgetter(name)
-        return
-    yield from _contents_of(value)
-    if isinstance(value, types.FunctionType):
-        yield from _function_parts(value, names)
-    elif isinstance(
-        value, types.MethodType | functools.partial | property | staticmethod | classmethod
-    ):
-        for name in ("__self__", "__func__", "func", "args", "keywords", "fget"):
-            yield f".{name}", functools.partial(_attribute, name)
-    elif _has_users_attributes(value):
-        is_module = isinstance(value, torch.nn.Module)
-        for name in sorted(names | torch_internals.module_state() if is_module else names):
+class Reads:
+    """What the code found so far can read: `keys` has each name, and what is looked up in it."""
+
+    def __init__(self, log: CallLog) -> None:
+        self.keys: dict[str, set[Any]] = {}
+        self.exposes_all, self._exposed = log.exposes_all, set(map(id, log.exposed))
+        self._add((*_ALWAYS_READ, *log.names))
+
+    def progress(self) -> tuple[int, bool]:
+        return sum(map(len, self.keys.values())), self.exposes_all
+
+    def parts_of(self, value: Any) -> Iterator[Part]:
+        """All but the items of a dict, list or tuple. Code adds what it reads."""
+        if type(value) in weakref.ProxyTypes:
+            yield Part("", lambda proxy: proxy.__repr__.__self__)
+        elif isinstance(value, weakref.ref):
+            yield Part("", lambda reference: reference())
+        elif isinstance(value, Model | ScalarParameters):
+            yield Part("", operator.attrgetter("_replaced"))
+            for name in value._exposed.tensors if isinstance(value, Model) else ():
+                if name in self.keys or self._is_exposed(value):
+                    yield Part(f".{name}", operator.attrgetter(name))
+        elif isinstance(value, operator.attrgetter | operator.methodcaller):
+            self._add(re.findall(r"\w+", repr(value)))
+        elif isinstance(value, _WRAPPERS):
+            for name in ("__self__", "__func__", "func", "args", "keywords", "fget"):
+                yield Part(f".{name}", functools.partial(_attribute, name))
+        else:
+            self.exposes_all |= any(value is function for function in REFLECTIVE.values())
+            if isinstance(value, types.FunctionType | Ran):
+                yield from self._parts_of_code(value)
+            yield from _contents_of(value)
+            yield from self._attributes_of(value)
+
+    def absences_of(self, value: Any) -> Read | None:
+        """A reader that tells whether `value` still lacks the attributes that it lacks now."""
+        if type(value) in _FOLLOWED_OTHERWISE or is_library_code(value):
+            return None
+        classes, is_exposed = _users_classes(value), self._is_exposed(value)
+        present = set(_own_attributes(value)).union(*classes)
+        missing = {name for name in self.keys if _stored(name, value) is MISSING}
+        test = present.issuperset if is_exposed else missing.isdisjoint
+        return lambda owner: test(_own_attributes(owner)) and all(map(test, classes))
+
+    def _add(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.keys.setdefault(name, set()).add(UNKNOWN)
+
+    def _is_exposed(self, value: Any) -> bool:
+        return self.exposes_all or id(value) in self._exposed
+
+    def _attributes_of(self, value: Any) -> Iterator[Part]:
+        is_ours, is_module = is_library_code(value), isinstance(value, torch.nn.Module)
+        if isinstance(value, Ran | np.ndarray) or (is_ours and not inspect.ismodule(value)):
+            return
+        whole = set(torch_internals.module_state() if is_module else ())
+        if self._is_exposed(value) and not is_ours:
+            every = set(_own_attributes(value)).union(*_users_classes(value))
+            whole |= {name for name in every if isinstance(name, str) and name[:2] != "__"}
+        named = _own_attributes(value) if isinstance(value, Tensor | types.FunctionType) else None
+        for name in sorted(
+            whole | (self.keys.keys() if named is None else self.keys.keys() & named)
+        ):
             part = _stored(name, value)
-            if _is_slot(name, value) if part is MISSING else not _is_builtin_member(part):
-                yield f".{name}", functools.partial(_stored, name)
+            is_there = _is_slot(name, value) if part is MISSING else not _is_builtin_member(part)
+            # Of a library's own module, only settings such as numbers are the user's to change.
+            if is_there and (not is_ours or isinstance(part, SCALARS)):
+                read = functools.partial(_stored, name)
+                yield Part(f".{name}", read, None if name in whole else name)
         for name in torch_internals.GLOBAL_MODULE_HOOKS if is_module else ():
-            yield f".{name}", functools.partial(_global_hooks, name)
+            yield Part(f".{name}", functools.partial(_global_hooks, name))
+
+    def _parts_of_code(self, function: types.FunctionType | Ran) -> Iterator[Part]:
+        code, is_theirs = function.__code__, not is_library_code(function)
+        reads = list(names_read(code)) if is_theirs or code.co_name == "forward" else []
+        for name, key in reads:
+            self.keys.setdefault(name, set()).add(key)
+        if hasattr(function, "__wrapped__"):
+            yield Part("", operator.attrgetter("__wrapped__"))
+        if not is_theirs:
+            return
+        names, namespace = {name for name, _ in reads}, function.__globals__
+        if takes_any := not names.isdisjoint(("globals", "eval")):
+            names |= {name for name in namespace if name[:2] != "__"}
+        for name in sorted(names & namespace.keys() - {*code.co_freevars}):
+            read = functools.partial(_global, name)
+            yield Part(f".{name}", read, None if takes_any else name)
+        for name in _imports_of(code, namespace.get("__package__") or ""):
+            yield Part(f".<{name}>", functools.partial(_module, name))
+        if isinstance(function, types.FunctionType):
+            for place, name in enumerate(code.co_freevars):
+                yield Part(f".{name}", functools.partial(_cell, place), name)
+            for name in ("__defaults__", "__kwdefaults__"):
+                yield Part(f".{name}", operator.attrgetter(name))
 
 
-def absences_of(value: Any, names: set[str]) -> Read | None:
-    """A reader that tells whether all of `names` that `value` lacks now are still missing."""
-    if type(value) in _FOLLOWED_OTHERWISE or not _has_users_attributes(value):
-        return None
+_FOLLOWED_OTHERWISE = (*weakref.ProxyTypes, tuple, list, dict, np.ndarray, Ran, Model)
+
+
+def _imports_of(code: types.CodeType, package: str) -> set[str]:
+    """The loaded modules that some code may import, by absolute or by relative names."""
+    is_by_text = not {"__import__", "modules"}.isdisjoint(code.co_names)
+    kinds = ("IMPORT_NAME", "LOAD_CONST") if is_by_text else ("IMPORT_NAME",)
+    names = {x.argument for x in steps_of(code) if x.op in kinds and isinstance(x.argument, str)}
+    parents = [package.rsplit(".", up)[0] for up in range(package.count(".") + 1)]
+    relative = {f"{parent}.{name}".strip(".") for parent in parents for name in names}
+    return (names | relative | {name.partition(".")[0] for name in names}) & sys.modules.keys()
+
+
+def _users_classes(value: Any) -> list[Collection[str]]:
     kinds = (value if isinstance(value, type) else type(value)).__mro__
-    classes = [vars(kind).keys() for kind in kinds if not is_library_code(kind)]
-    missing = {name for name in names if _stored(name, value) is MISSING}
-
-    def still_missing(owner: Any) -> bool:
-        with suppress(AttributeError):
-            if not object.__getattribute__(owner, "__dict__").keys().isdisjoint(missing):
-                return False
-        return all(keys.isdisjoint(missing) for keys in classes)
-
-    return still_missing
+    return [vars(kind).keys() for kind in kinds if not is_library_code(kind)]
 
 
-def _has_users_attributes(value: Any) -> bool:
-    return not isinstance(value, Tensor | np.ndarray) and not is_library_code(value)
+def _own_attributes(owner: Any) -> Mapping[str, Any]:
+    kind = threading.local if isinstance(owner, threading.local) else object
+    try:
+        attributes: Mapping[str, Any] = kind.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes
 
 
 def _is_slot(name: str, owner: Any) -> bool:
@@ -104,24 +185,22 @@ def _global_hooks(name: str, _: object) -> Any:
     return getattr(torch.nn.modules.module, name)
 
 
-def _contents_of(value: Any) -> Iterator[tuple[str, Read]]:
+def _contents_of(value: Any) -> Iterator[Part]:
     """What a container holds. Python's own code reads it, so no name in the user's leads there."""
     if isinstance(value, dict | list | tuple | deque):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield f"[{key!r}]", operator.itemgetter(key)
         if isinstance(value, dict) and not all(isinstance(key, SCALARS) for key in value):
-            yield ".keys()", list
+            yield Part(".keys()", list)
     elif isinstance(value, bytearray | memoryview | array.array):
-        yield "", bytes
+        yield Part("", bytes)
     elif isinstance(value, np.ndarray):
         if value.dtype == object:
-            yield "", np.ndarray.tolist
+            yield Part("", np.ndarray.tolist)
     elif _is_standard_container(value):
-        yield "", _plain_copy
+        yield Part("", _plain_copy)
     elif isinstance(value, ContextVar):
-        yield "", operator.methodcaller("get", MISSING)
+        yield Part("", operator.methodcaller("get", MISSING))
     elif isinstance(value, types.BuiltinMethodType):  # such as `gains.get`
-        yield "", operator.attrgetter("__self__")
+        yield Part("", operator.attrgetter("__self__"))
 
 
 def _is_standard_container(value: Any) -> bool:
@@ -136,35 +215,6 @@ def _plain_copy(container: Collection[Any]) -> Any:
         return MISSING
 
 
-def _function_parts(function: types.FunctionType, names: set[str]) -> Iterator[tuple[str, Read]]:
-    if function.__name__ == "forward" or not is_library_code(function):
-        names |= _names_in(function.__code__)
-    if hasattr(function, "__wrapped__"):
-        yield "", operator.attrgetter("__wrapped__")
-    if not is_library_code(function):
-        for place, name in enumerate(function.__code__.co_freevars):
-            yield f".{name}", functools.partial(_cell, place)
-        yield from _globals_of(function)
-        for name in ("__defaults__", "__kwdefaults__"):
-            yield f".{name}", operator.attrgetter(name)
-
-
-def _globals_of(function: types.FunctionType | Ran) -> Iterator[tuple[str, Read]]:
-    code = function.__code__
-    for name in sorted(_names_in(code) & function.__globals__.keys() - {*code.co_freevars}):
-        yield f".{name}", functools.partial(_global, name)
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    names = {
-        *code.co_names,
-        *(text for text in code.co_consts if isinstance(text, str) and text.isidentifier()),
-    }
-    return names.union(
-        *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    )
-
-
 def _is_builtin_member(value: Any) -> bool:
     return isinstance(
         value, types.GetSetDescriptorType | types.MethodDescriptorType | types.WrapperDescriptorType
@@ -173,13 +223,16 @@ def _is_builtin_member(value: Any) -> bool:
 
 def _stored(name: str, owner: Any) -> Any:
     """An attribute as it is stored, without running a property."""
-    with suppress(AttributeError, KeyError):
-        attributes = object.__getattribute__(owner, "__dict__")
-        return (
-            attributes if name == "__dict__" and isinstance(attributes, dict) else attributes[name]
-        )
-    value = inspect.getattr_static(owner, name, MISSING)
+    attributes = _own_attributes(owner)
+    if name == "__dict__" and isinstance(attributes, dict) and attributes:
+        return attributes
+    if (value := attributes.get(name, MISSING)) is MISSING:
+        value = inspect.getattr_static(owner, name, MISSING)
     return getattr(owner, name, MISSING) if isinstance(value, types.MemberDescriptorType) else value
+
+
+def _module(name: str, _: object) -> Any:
+    return sys.modules.get(name)
 
 
 def _attribute(name: str, owner: Any) -> Any:

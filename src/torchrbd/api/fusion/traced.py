@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
 from typing import Any
 
 import torch
@@ -11,37 +10,38 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.api.backend import backend
 from torchrbd.api.fusion.arguments import Arguments
+from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import per_environment_check, vmapped
-from torchrbd.api.fusion.witness import Witness
 from torchrbd.compiler.graph import GraphTooLarge, Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
+from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
-from torchrbd.compiler.watchers import is_concrete, is_transformed
 from torchrbd.errors import TraceError
-from torchrbd.isolation import isolated
+from torchrbd.isolation import without_modes
+from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
 
 
-class Traced:
-    """The program's inputs are the tensor arguments, then the captured tensors."""
+class TracedProgram(Program):
+    """Its inputs are the tensor arguments, then the captured tensors."""
 
     def __init__(self, function: Callable[..., Any], name: str, arguments: Arguments) -> None:
         self._function, self._structure = function, arguments.structure
         objects = self._structure.objects()
-        before, self.witness = Captures(function, objects), Witness()
+        before, self.log = Captures(function, objects), CallLog()
         recording = ForeignRecording(arguments.like.dtype, per_environment_check(before.models()))
         undo = before.undo_later()
-        context = copy_context()  # a new thread would see only the variables' defaults
         try:
-            self._listing: Listing | None = isolated(lambda: context.run(self._trace, recording))
+            with without_modes(), torch.set_grad_enabled(recording.began_with_gradients):
+                self._listing: Listing | None = self._trace(recording)
         except GraphTooLarge:
             self._listing = None
         finally:
             # Again, since running the function may itself have changed what it captures.
-            self.captures = Captures(function, objects, self.witness)
+            self.captures = Captures(function, objects, self.log)
             if leaked := self.captures.holds_traced_values():
                 undo()
         if leaked:
@@ -59,7 +59,8 @@ class Traced:
             [*(given.shape for given in inputs), *(tuple(x.shape) for x in recording.captured)],
         )
         self._is_new, self._samples = True, list[Tensor]()
-        self.program = Program(name, signature, self._build, self._reference, self._examples)
+        self._question = recording.question
+        super().__init__(name, signature)
 
     def inputs(self, arguments: Arguments, outside: list[Any]) -> list[Tensor]:
         """The program's inputs, from a call's arguments and the result of `captures.read`."""
@@ -69,6 +70,15 @@ class Traced:
         if self._is_new:
             self._is_new = False
             self._remember(tensors)
+        if self._question and isinstance(outer := active_recording(), ForeignRecording):
+            outer.question = self._question
+        elif self._question and is_tracked(tensors):
+            raise TraceError(self._question)
+        if self.log.asks_for_modes and _is_in_a_hidden_mode(like):
+            raise TraceError(
+                f"{self.name} asks whether inference mode or autocast is on, but both are off "
+                "while it is traced. Ask outside, and pass the answer in."
+            )
         return tensors
 
     def results(self, tensors: Sequence[Tensor]) -> Any:
@@ -85,7 +95,7 @@ class Traced:
         )
         for constant in self._structure.model_constants():
             recording.fold(constant)
-        with recording.tracing(), self.witness.observing():
+        with recording.tracing(), self.log.logging():
             leaves, self._result_tree = torch_internals.tree_flatten(
                 self._function(*args, **kwargs)
             )
@@ -97,13 +107,13 @@ class Traced:
         self._casts = [None if y.is_floating_point() else y.dtype for y in leaves]
         return finish(recording, [recording.adopt(y) for y in leaves])
 
-    def _build(self) -> Listing:
+    def build(self) -> Listing:
         if self._listing is None:
             raise GraphTooLarge
         return self._listing
 
-    def _reference(self, *tensors: Tensor) -> list[Tensor]:
-        signature, outside = self.program.signature, self.captures.read()
+    def reference(self, *tensors: Tensor) -> list[Tensor]:
+        signature, outside = self.signature, self.captures.read()
         if isinstance(outside, str):
             raise TraceError(
                 f"{outside} changed between a fused function's call and its backward pass."
@@ -120,8 +130,10 @@ class Traced:
         def swap(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
             return extra[captured[id(x)]] if id(x) in captured else x
 
-        with backend("torch"):
-            results = vmapped(self._function, self._structure, rows, [True] * len(rows), swap)
+        with backend("auto"):  # each torchrbd call in it is still a kernel
+            results = vmapped(
+                self._function, self._structure, rows, [True] * len(rows), swap, self.captures
+            )
         return [
             y.to(tensors[0].dtype).reshape((*batch, *y.shape[1:]))
             for y in torch_internals.tree_leaves(results)
@@ -130,10 +142,14 @@ class Traced:
     def _remember(self, tensors: Sequence[Tensor]) -> None:
         """Keep a few real samples: only the caller knows which inputs make sense."""
         if is_concrete(tensors) and not is_transformed() and all(x.numel() for x in tensors):
-            self._samples = list(map(_first_rows, tensors, self.program.signature.shapes))
+            self._samples = list(map(_first_rows, tensors, self.signature.shapes))
 
-    def _examples(self) -> list[Tensor]:
-        return self._samples or random_examples(self.program.signature.shapes)
+    def examples(self) -> list[Tensor]:
+        return self._samples or random_examples(self.signature.shapes)
+
+
+def _is_in_a_hidden_mode(like: Tensor) -> bool:
+    return torch.is_inference_mode_enabled() or torch.is_autocast_enabled(like.device.type)
 
 
 def _first_rows(x: Tensor, shape: Shape) -> Tensor:

@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 from torchrbd.compat.pinocchio.arrays import Values
 from torchrbd.compat.pinocchio.fields import FIELDS, of_frame
-from torchrbd.compat.pinocchio.model import Model
+from torchrbd.compat.pinocchio.model_fields import ModelFields
 from torchrbd.compat.pinocchio.parts import Inertia
 from torchrbd.compat.pinocchio.placement import SE3
 from torchrbd.compat.pinocchio.state import State
@@ -108,8 +108,8 @@ class WholeRobot:
 class Data:
     """What the algorithms leave behind: the same fields after the same calls as in Pinocchio."""
 
-    def __init__(self, model: Model) -> None:
-        if not isinstance(model, Model):
+    def __init__(self, model: ModelFields) -> None:
+        if not isinstance(model, ModelFields):
             raise ArgumentTypeError(f"model must come from buildModelFromUrdf, not be {model!r}.")
         self._sizes = (model.nq, model.nv, model.njoints, model.nframes)
         self._columns = {
@@ -185,20 +185,22 @@ class Data:
         return written[0]
 
 
-def createDatas(*models: Model) -> tuple[Data, ...]:
+def createDatas(*models: ModelFields) -> tuple[Data, ...]:
     """An empty `Data` for each model."""
     return tuple(map(Data, models))
 
 
-def check_pair(model: Model, data: Data) -> None:
-    if not isinstance(model, Model) or not isinstance(data, Data):
+def check_pair(model: ModelFields, data: Data) -> None:
+    if not isinstance(model, ModelFields) or not isinstance(data, Data):
         kinds = f"{type(model).__name__} and {type(data).__name__}"
         raise ArgumentTypeError(f"The first two arguments are a Model and its Data, not {kinds}.")
     if not model.check(data):
         raise ArgumentError("data has other sizes than the model. Call model.createData() again.")
 
 
-def call(model: Model, data: Data, writes: str, q: Any, fext: Any = None, **vectors: Any) -> State:
+def call(
+    model: ModelFields, data: Data, writes: str, q: Any, fext: Any = None, **vectors: Any
+) -> State:
     """Record a call that `writes` some fields."""
     check_pair(model, data)
     state = State(model, q, fext, **vectors)
@@ -206,7 +208,7 @@ def call(model: Model, data: Data, writes: str, q: Any, fext: Any = None, **vect
     return state
 
 
-def recall(model: Model, data: Data, column: str) -> State:
+def recall(model: ModelFields, data: Data, column: str) -> State:
     """The state behind `column`, with the model's present parameters."""
     check_pair(model, data)
     last = data._last(column)

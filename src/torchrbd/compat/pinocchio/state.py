@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrbd.api.dynamics import aba
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.compat.pinocchio.arrays import Medium, times
-from torchrbd.compat.pinocchio.model import Model
+from torchrbd.compat.pinocchio.model_fields import ModelFields
 from torchrbd.compat.pinocchio.vectors import Force
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
@@ -18,7 +18,7 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError
 class State:
     """Copies of `q`, the named `vectors` (`v`, `a` or `tau`), `fext` and the parameters."""
 
-    def __init__(self, model: Model, q: Any, fext: Any = None, **vectors: Any) -> None:
+    def __init__(self, model: ModelFields, q: Any, fext: Any = None, **vectors: Any) -> None:
         forces, edits = _forces(model, fext), model._edits()
         self.medium = medium = Medium([q, *vectors.values(), *forces, *edits.values()])
         self.layout, self.geometry = model._layout, model._robot
@@ -109,7 +109,7 @@ def _wrenches(state: State) -> dict[str, Tensor]:
     return dict(zip(state.layout.joint_sources, turned.unbind(-2), strict=True))
 
 
-def _forces(model: Model, fext: Any) -> list[Any]:
+def _forces(model: ModelFields, fext: Any) -> list[Any]:
     if fext is None:
         return []
     if not isinstance(fext, Sequence) or not all(isinstance(force, Force) for force in fext):

@@ -132,7 +132,7 @@ ARITHMETIC: dict[str, Rule] = {
     "relu": lambda g, a: g.select(g.apply("le", a, ZERO), ZERO, a),
     "where": Graph.select,
     "masked_fill": lambda g, a, mask, value: g.select(mask, value, a),
-    **{op: _primitive(op) for op in ("abs", "floor", "round", "detach")},
+    **{op: _primitive(op) for op in ("abs", "floor", "round")},
 }
 """Operations whose result has the kind of their operands: boolean, integer or real."""
 

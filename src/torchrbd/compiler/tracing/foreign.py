@@ -12,15 +12,23 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchrbd import torch_internals
-from torchrbd.compiler.tracing.dispatch import name_of, record
-from torchrbd.compiler.tracing.reductions import with_gradient_of
+from torchrbd.compiler.tracing.aten import name_of, record
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-from torchrbd.compiler.tracing.values import Unsupported, each
+from torchrbd.compiler.tracing.values import Unsupported
 from torchrbd.errors import TraceError
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
-_LEAVE_THE_TRACE = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage")
+_LEAVE_THE_TRACE = (
+    "tolist",
+    "numpy",
+    "__array__",
+    "__dlpack__",
+    "data_ptr",
+    "untyped_storage",
+    "__deepcopy__",
+)
 _USE_AUTOGRAD = ("requires_grad_", "backward", "grad", "register_hook")
+_ASK_ABOUT_AUTOGRAD = ("requires_grad", "grad_fn", "is_leaf", "retains_grad")
 
 
 class ForeignRecording(Recording):
@@ -30,9 +38,11 @@ class ForeignRecording(Recording):
     """
 
     def __init__(self, dtype: torch.dtype, inspect: Callable[[Tensor], None]) -> None:
-        super().__init__(dtype)
+        super().__init__(record, dtype)
         self.captured: list[Tensor] = []
         self.constants: list[Tensor] = []
+        self.question: str | None = None
+        """The refusal for a call that wants gradients, if the trace was told that none does."""
         self._inspect = inspect
         self._input_count = 0
         self._outside: list[tuple[Symbolic, Tensor]] = []
@@ -76,15 +86,19 @@ class ForeignRecording(Recording):
         """Record all that PyTorch does on this thread."""
         dispatch = torch_internals.dispatch_mode(partial(_dispatch, self))
         try:
-            with self.active(), Swapping(self.adopt, _check_call), dispatch:
+            with self.active(), Swapping(self.adopt, partial(_check_call, self)), dispatch:
                 yield
         except Unsupported as error:
-            raise TraceError(_explain(error, error.operation, str(error))) from None
+            raise TraceError(
+                _explain(traceback.extract_tb(error.__traceback__), error.operation, str(error))
+            ) from None
         except RuntimeError as error:
             if "data is not allocated" not in str(error):
                 raise
             reason = "it reads a tensor's memory; to build one from elements, use torch.stack"
-            raise TraceError(_explain(error, "the call", reason)) from None
+            raise TraceError(
+                _explain(traceback.extract_tb(error.__traceback__), "the call", reason)
+            ) from None
         if not all(torch.equal(x.ids, before) for x, before in self._outside):
             raise TraceError(
                 "The function changes an argument or a captured tensor in place, which a kernel "
@@ -104,9 +118,17 @@ class Swapping(TorchFunctionMode):
         return self._run(func, args, kwargs)
 
 
-def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
+def _check_call(recording: ForeignRecording, func: Any, args: Any, kwargs: Any) -> Any:
     name = getattr(func, "__name__", repr(func))
+    is_assignment = name == "__set__"
+    name = getattr(func.__self__, "__name__", name) if name in ("__get__", "__set__") else name
     try:
+        if name in _ASK_ABOUT_AUTOGRAD and not is_assignment:
+            _note_question(recording, name)
+        elif name == "detach_":
+            args[0].ids = recording.detached(args[0]).ids
+        elif name == "set_" or (is_assignment and name == "data"):
+            raise Unsupported("it gives a tensor other memory; use copy_, or a new variable")
         if name in _LEAVE_THE_TRACE:
             raise Unsupported("it takes a tensor's values out of PyTorch")
         if (
@@ -125,6 +147,13 @@ def _check_call(func: Any, args: Any, kwargs: Any) -> Any:
     except Unsupported as error:
         error.operation = name
         raise
+
+
+def _note_question(recording: ForeignRecording, name: str) -> None:
+    frames = traceback.extract_stack(limit=40)[:-3]  # less the frames of the mode
+    if not Path(frames[-1].filename).is_relative_to(_LIBRARIES[1]):
+        reason = "a kernel has no autograd graph inside, to ask about or to put hooks on"
+        recording.question = _explain(frames, name, reason)
 
 
 def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -146,29 +175,13 @@ def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[st
             isinstance(x, Tensor) and x.requires_grad for x in torch_internals.tree_leaves(args)
         ):
             raise Unsupported("autograd works on a fused function, but not inside one")
-        if torch.is_grad_enabled():
-            return record(recording, func, args, kwargs)
-        return _without_gradient(recording, func, args, kwargs)
+        result = record(recording, func, args, kwargs)
+        if recording.stops_gradients() and not torch_internals.schema_of(func).is_mutable:
+            return torch_internals.tree_map_only(Symbolic, recording.detached, result)
+        return result
 
 
-def _without_gradient(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
-    if not torch_internals.schema_of(func).is_mutable or not isinstance(
-        target := args[0], Symbolic
-    ):
-        return torch_internals.tree_map_only(
-            Symbolic, recording.detached, record(recording, func, args, kwargs)
-        )
-    # A write that autograd does not see changes the value, and leaves the gradient as it was.
-    before = recording.nodes(target).copy()
-    record(recording, func, args, kwargs)
-    if torch.Tag.inplace_view not in func.tags:
-        after = each(partial(with_gradient_of, recording.graph), recording.nodes(target), before)
-        target.ids.copy_(torch.from_numpy(after))
-    return target
-
-
-def _explain(error: Exception, operation: str, reason: str) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
+def _explain(frames: Sequence[traceback.FrameSummary], operation: str, reason: str) -> str:
     theirs = [
         f
         for f in frames

@@ -5,7 +5,7 @@ concatenation on those; only arithmetic needs a rule.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,16 +16,27 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.compiler.graph import Graph
+from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
 
 _thread = threading.local()
 
 
 class Recording:
-    """One trace: its graph, and the dtype that all its real tensors claim to have."""
+    """One trace: its graph, and the dtype that all its real tensors claim to have.
 
-    def __init__(self, dtype: torch.dtype = torch.float64) -> None:
-        self.graph, self.dtype = Graph(), dtype
+    `record(recording, operation, args, kwargs)` runs an ATen operation on its tensors.
+    """
+
+    def __init__(self, record: Callable[..., Any], dtype: torch.dtype = torch.float64) -> None:
+        self.graph, self.record, self.dtype = Graph(), record, dtype
+        self.began_with_gradients = torch.is_grad_enabled()
+        self._aliases: dict[int, list[Nodes]] = {}
+        """By address, the storages that stand for one memory, each with gradients of its own."""
+
+    def stops_gradients(self) -> bool:
+        """Whether the traced code itself has switched them off."""
+        return self.began_with_gradients and not torch.is_grad_enabled()
 
     def wrap(self, nodes: Any, dtype: torch.dtype | None = None) -> "Symbolic":
         ids = (
@@ -45,11 +56,11 @@ class Recording:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Let programs that this thread calls join this trace."""
-        _thread.recording = self
+        outer, _thread.recording = active_recording(), self
         try:
             yield
         finally:
-            del _thread.recording
+            _thread.recording = outer
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -62,8 +73,29 @@ class Recording:
         return tensor
 
     def detached(self, x: "Symbolic") -> "Symbolic":
+        """As in PyTorch, it shares its values with `x`, also after either is written to."""
         with self.paused():
-            return self.wrap(each(partial(self.graph.apply, "detach"), self.nodes(x)), x.dtype)
+            own, copy = _storage_of(x.ids), _storage_of(x.ids).copy()
+            ids = torch.from_numpy(copy).as_strided(x.shape, x.ids.stride(), x.ids.storage_offset())
+            ids.numpy()[...] = each(partial(self.graph.apply, "detach"), self.nodes(x))
+            group = self._aliases.setdefault(own.ctypes.data, [own])
+            group.append(copy)
+            self._aliases[copy.ctypes.data] = group
+            return Symbolic(self, ids, x.dtype)
+
+    def write(self, target: "Symbolic", ids: Tensor) -> None:
+        """Store nodes in place. Where autograd sees no write, old gradients go with new values."""
+        own = _storage_of(target.ids)
+        group = self._aliases.get(own.ctypes.data, ())
+        others = [x for x in group if x.ctypes.data != own.ctypes.data]
+        before = own.copy() if others or self.stops_gradients() else None
+        target.ids.copy_(ids.clone())
+        if before is not None:
+            changed, unseen = own != before, partial(with_gradient_of, self.graph)
+            for storage in others:
+                storage[changed] = each(unseen, own[changed], storage[changed])
+            if self.stops_gradients():
+                own[changed] = each(unseen, own[changed], before[changed])
 
     def nodes(self, value: Any) -> Nodes:
         """The nodes of a symbolic tensor; anything else becomes constants."""
@@ -74,6 +106,10 @@ class Recording:
         return each(
             self.graph.const, np.asarray(value.detach() if isinstance(value, Tensor) else value)
         )
+
+
+def _storage_of(ids: Tensor) -> Nodes:
+    return ids.as_strided((ids.untyped_storage().nbytes() // ids.itemsize,), (1,), 0).numpy()
 
 
 def active_recording() -> Recording | None:
@@ -96,11 +132,9 @@ class Symbolic(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        from torchrbd.compiler.tracing.dispatch import record  # it makes these tensors in turn
-
         kwargs = kwargs or {}
         first = next(x for x in _leaves((*args, *kwargs.values())) if isinstance(x, Symbolic))
-        return record(first.recording, func, args, kwargs)
+        return first.recording.record(first.recording, func, args, kwargs)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"<tensor of shape {tuple(self.shape)} being traced>"

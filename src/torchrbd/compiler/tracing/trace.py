@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrbd.compiler.graph import Listing, Shape
 from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.aten import record
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.isolation import isolated
 
@@ -16,7 +16,7 @@ def trace(function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape]) ->
     """The graph of a function of one sample, whose inputs have `shapes`."""
 
     def work() -> Listing:
-        recording = Recording()
+        recording = Recording(record)
         return finish(recording, function(*map(recording.input, range(len(shapes)), shapes)))
 
     return isolated(work)
@@ -46,4 +46,4 @@ def inline(
             recording.wrap(np.reshape([sample[k] for sample in samples], (*batch, *shape)))
             for k, shape in enumerate(listing.shapes)
         ]
-    return results if torch.is_grad_enabled() else [recording.detached(y) for y in results]
+    return [*map(recording.detached, results)] if recording.stops_gradients() else results

@@ -31,8 +31,8 @@ _SOURCE = source_digest(Path(__file__).parents[1])
 _TO_KEEP_TABLES = ("get_dispatch_mode", "PROXY_MODE", "FAKE_MODE", "outside_transforms")
 
 
-class Plan:
-    """The program's arguments are `q`, then the binding's, then the `replaced` parameters."""
+class OperationProgram(Program):
+    """Its arguments are `q`, then the binding's, then the `replaced` parameters."""
 
     def __init__(
         self,
@@ -51,23 +51,21 @@ class Plan:
             *self._binding.arguments.values(),
             *map(constants.shapes.__getitem__, replaced),
         ]
-        self._signature = Signature([first, *self._binding.arguments, *replaced], shapes)
-        identity = (_SOURCE, torch.__version__, constants.key, name, options, replaced)
-        self.program = Program(
-            name,
-            self._signature,
-            build=lambda: cached_listing(identity, self._trace),
-            reference=self.reference,
-            examples=self._examples,
-            guard=lambda: check_every_model(constants, replaced),
-        )
+        super().__init__(name, Signature([first, *self._binding.arguments, *replaced], shapes))
+        self._identity = (_SOURCE, torch.__version__, constants.key, name, options, replaced)
+
+    def build(self) -> Listing:
+        return cached_listing(self._identity, self._trace)
+
+    def guard(self) -> None:
+        check_every_model(self._constants, self._replaced)
 
     def reference(
         self, *tensors: Tensor, shared: dict[Hashable, KinematicsCache] | None = None
     ) -> list[Tensor]:
         """The torch backend. Calls that pass the same `shared` and `q` build each tier once."""
-        batch = self._signature.check(tensors)
-        shapes = self._signature.shapes
+        batch = self.signature.check(tensors)
+        shapes = self.signature.shapes
         columns = [samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
         # Kinematics may need few entries of `q`, so the joints pack those that they take.
         columns[1:] = [x.contiguous() for x in columns[1:]]
@@ -88,7 +86,7 @@ class Plan:
         )
         data = KinematicsCache(model, columns[0])
         if shared is not None:
-            # KinematicsCache built without gradients must not answer a query that wants them.
+            # Kinematics computed without gradients must not answer a query that wants them.
             modes = (torch.is_grad_enabled(), torch.is_inference_mode_enabled())
             data = shared.setdefault((batch, modes), data)
         results = self._binding.compute(data, *columns[1:split])
@@ -100,11 +98,11 @@ class Plan:
             results = self._compute([x[..., None] for x in tensors], tables)
             return [(y if isinstance(y, Tensor) else y.dense(tables))[..., 0] for y in results]
 
-        return trace(one_sample, self._signature.shapes)
+        return trace(one_sample, self.signature.shapes)
 
-    def _examples(self) -> list[Tensor]:
+    def examples(self) -> list[Tensor]:
         values = (torch.from_numpy(self._constants.parameters[name]) for name in self._replaced)
-        q, shape = example_configurations(self._constants), self._signature.shapes[0]
+        q, shape = example_configurations(self._constants), self.signature.shapes[0]
         return [
             q if q.shape[1:] == shape else random_examples([shape, shape])[1],
             *random_examples(list(self._binding.arguments.values())),
@@ -121,17 +119,17 @@ def _on_the_graph(result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     return result
 
 
-def plan_for(
+def program_for(
     constants: ModelConstants, name: str, options: tuple[Any, ...], replaced: tuple[str, ...]
-) -> Plan:
+) -> OperationProgram:
     key = (name, options, replaced)
     try:
-        plan: Plan | None = constants.cache.get(key)
+        program: OperationProgram | None = constants.cache.get(key)
     except TypeError:
         raise ArgumentTypeError(
             f"{name} expects names and plain values, not {options!r}."
         ) from None
-    return plan or constants.cache.setdefault(key, Plan(constants, *key))
+    return program or constants.cache.setdefault(key, OperationProgram(constants, *key))
 
 
 def example_configurations(constants: ModelConstants) -> Tensor:
@@ -151,12 +149,13 @@ def tables_for(constants: ModelConstants, like: Tensor) -> Tables:
         or torch_internals.is_jit_tracing()
     ):
         return Tables(like.dtype, like.device)  # what a tracer creates belongs to that trace
-    fake_mode = torch_internals.get_dispatch_mode(torch_internals.FAKE_MODE)
-    key = (Tables, like.dtype, like.device, fake_mode)
-    tables: Tables = constants.cache.get(key) or constants.cache.setdefault(
-        key, Tables(like.dtype, like.device)
-    )
-    return tables
+    # Fake tensors belong to their mode, so only the latest mode's are kept.
+    mode = torch_internals.get_dispatch_mode(torch_internals.FAKE_MODE)
+    key = (Tables, like.dtype, like.device, mode is None)
+    kept: tuple[Tables, Any] | None = constants.cache.get(key)
+    if kept is None or kept[1] is not mode:
+        kept = constants.cache[key] = Tables(like.dtype, like.device), mode
+    return kept[0]
 
 
 def samples_last(x: Tensor, shape: Shape, batch: Shape) -> Tensor:

@@ -1,7 +1,7 @@
 """Run an ATen operation on symbolic tensors: find its rule, and give its result a dtype."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -59,13 +59,15 @@ def record(recording: Recording, func: Any, args: Sequence[Any], kwargs: dict[st
         value = _functional(recording, name[:-1], getattr(packet, overload, func), args, kwargs)
         if not torch.can_cast(value.dtype, target.dtype):
             raise Unsupported(f"its {value.dtype} result cannot be stored in a {target.dtype}")
-    target.ids.copy_(value.ids.clone())
+    recording.write(target, value.ids)
     return target
 
 
 def _functional(
     r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
+    if name == "detach":
+        return r.detached(args[0])
     if name in _MOVES:
         return _move(r, func, args, kwargs)
     if name in elementwise.ON_BOOLEANS and _kind(r, args) == torch.bool:
@@ -73,18 +75,21 @@ def _functional(
     if name == "masked_fill" and not args[0].is_floating_point():
         args = (*args[:2], _convert(r, args[2], args[0].dtype))
     if name in _ELEMENTWISE:
-        return _elementwise(r, name, args, kwargs)
+        return _laid_out_like(_elementwise(r, name, args, kwargs), args)
     if name in _STRUCTURED:
         return _structured(r, name, func, args, kwargs)
     if name == "_to_copy":
-        return _convert(r, args[0], kwargs.get("dtype") or args[0].dtype)
+        return _laid_out_like(
+            _convert(r, args[0], kwargs.get("dtype") or args[0].dtype), args, kwargs
+        )
     if name == "constant_pad_nd":
         padding = _convert(r, args[2] if args[2:] else 0, args[0].dtype)
         return r.wrap(func(args[0].ids, args[1], int(padding.ids)), args[0].dtype)
     if (fill := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
         shape = args[1] if name.startswith("new_") else args[0].shape
         value = np.full(shape, args[-1] if _FILLS[fill] is None else _FILLS[fill])
-        return _convert(r, value, kwargs.get("dtype") or args[0].dtype)
+        filled = _convert(r, value, kwargs.get("dtype") or args[0].dtype)
+        return filled if name.startswith("new_") else _laid_out_like(filled, args[:1], kwargs)
     if name == "_local_scalar_dense":
         return _known_values(
             args[0], "its value decides a branch or becomes a Python number"
@@ -109,6 +114,16 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
         raise Unsupported(_NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
     return r.wrap(nodes, None if name in elementwise.REAL else dtype)
+
+
+def _laid_out_like(x: Symbolic, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Symbolic:
+    """PyTorch orders a result's strides like its operands', which decides if `reshape` copies."""
+    operands = [y.ids for y in args if isinstance(y, Symbolic)][:3]
+    is_packed = kwargs.get("memory_format") == torch.contiguous_format
+    if is_packed or all(y.is_contiguous() for y in operands):
+        return x
+    like = (torch.neg, torch.add, torch.addcmul)[len(operands) - 1](*operands)
+    return Symbolic(x.recording, like.copy_(x.ids), x.dtype) if like.shape == x.shape else x
 
 
 def _without_trailing_none(args: Sequence[Any]) -> Sequence[Any]:
