@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 import subprocess
 import sys
 import warnings
@@ -50,6 +51,13 @@ def test_no_other_module_uses_a_private_name():
         if (names := set(private_names(ast.parse(path.read_text()))))
     }
     assert found.pop("torch_internals.py") and not found
+
+
+def test_no_tool_reaches_into_a_model():
+    tools = ("cli", "compat", "ik", "integrations", "sim", "sysid")
+    paths = [path for tool in tools for path in (ROOT / "src/torchrbd" / tool).rglob("*.py")]
+    reach = re.compile(r"(?<!self)(?<!ground)\._(constants|replaced|exposed)\b")
+    assert len(paths) > 50 and [path for path in paths if reach.search(path.read_text())] == []
 
 
 def test_importing_needs_none_of_the_names():

@@ -123,3 +123,19 @@ def test_a_ground_is_a_pytree_of_its_tensors_and_can_be_copied():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(rbd.ArgumentError, match=message):
         sim.step(MODEL, *random_state(MODEL, 4), *make())
+
+
+def test_torques_clamped_to_the_float64_limits_keep_the_states_dtype(backend):
+    model = rbd.load("arm7")
+    q, v, tau = model.sample(3), torch.zeros(3, 7), (1000 * torch.randn(3, 7)).requires_grad_()
+    limit = model.effort_limit
+    for call in (
+        lambda tau: sim.step(model, q, v, tau, 0.01)[1],
+        lambda tau: rbd.aba(model, q, v, tau),
+    ):
+        got, expected = (
+            call(tau.clamp(-limit, limit)),
+            call(tau.clamp(-limit.float(), limit.float())),
+        )
+        torch.testing.assert_close(got, expected, rtol=0, atol=0)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), tau) for y in (got, expected)))

@@ -12,6 +12,7 @@ import typer
 from torch import Tensor
 
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.cli.options import (
     Algorithm,
     Dtype,
@@ -27,7 +28,6 @@ from torchrbd.cli.options import (
 )
 from torchrbd.cli.pinocchio_peer import NoPeer, PinocchioPeer
 from torchrbd.errors import ArgumentError, SingularModelError
-from torchrbd.model.model import Model
 
 MAX_RESULT_BYTES = 4 * 2**30
 _HEADINGS = [
@@ -65,7 +65,7 @@ def bench(
             f"--batch {batch} would need over {MAX_RESULT_BYTES >> 30} GiB for one result."
         )
     frame, state = frame or deepest_link(model), random_state(model, batch, dtype.to_torch())
-    model._constants.frame_id(frame)
+    constants_of(model).frame_id(frame)
     setting = f"nv = {model.nv}, batch {batch}, {dtype}, {threads} threads, frame {frame}"
     print(printable(f"{model.name}: {setting}"), flush=True)
     rows, notes = [], []

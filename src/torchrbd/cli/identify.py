@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from torchrbd import sysid
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import constants_of
 from torchrbd.cli.options import Choice, FloatingBase, Mimic, Robot, print_table, printable
 from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination, write_atomically
@@ -82,7 +83,7 @@ def identify(
     # Whatever would fail at the end should fail before the work.
     select(model, values_of(model), *chosen)
     if out:
-        rewritten(robot, model._constants.description)
+        rewritten(robot, constants_of(model).description)
 
     with _collected() as notes:
         _step(f"Reading {log}")

@@ -1,9 +1,8 @@
 """`torchrbd info`."""
 
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import Coordinates, Description, Joint, Slot, constants_of
 from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
-from torchrbd.model.coordinates import Coordinates, Slot
-from torchrbd.model.description import Description, Joint
 
 _DEEPEST_INDENT = 24
 
@@ -11,7 +10,7 @@ _DEEPEST_INDENT = 24
 def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) -> None:
     """Print a robot's tree, joints, limits and masses, and the layout of q and v."""
     model = load(robot, floating_base=floating_base, mimic=mimic)
-    description, coordinates = model._constants.description, model._constants.coordinates
+    description, coordinates = constants_of(model).description, constants_of(model).coordinates
     base, mass = "floating" if model.floating_base else "fixed", float(model.mass.sum())
     print(
         f"{printable(model.name)}: {len(model.link_names)} links, {mass:.4g} kg, {base} base, "

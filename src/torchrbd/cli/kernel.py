@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from torchrbd.api.load import load
-from torchrbd.api.operation_program import program_for
+from torchrbd.api.toolkit import TOO_LARGE, Model, Program, assembly_of, constants_of, program_for
 from torchrbd.cli.options import (
     Algorithm,
     Dtype,
@@ -18,13 +18,7 @@ from torchrbd.cli.options import (
     Robot,
     deepest_link,
 )
-from torchrbd.compiler.codegen import llvm
-from torchrbd.compiler.codegen.simd import simd_module
-from torchrbd.compiler.codegen.simt import ptx_target, simt_module
-from torchrbd.compiler.program import TOO_LARGE, Program
-from torchrbd.compiler.signature import BITS
 from torchrbd.errors import ArgumentError, BackendError
-from torchrbd.model.model import Model
 
 
 def kernel(
@@ -48,7 +42,7 @@ def kernel(
         )
     model = load(robot, floating_base=floating_base, mimic=mimic)
     program = program_of(model, algorithm, frame or deepest_link(model), backward)
-    print(assembly_of(program, BITS[dtype.to_torch()], target))
+    print(assembly_of(program, 8 * dtype.to_torch().itemsize, target))
     print(f"{program.graph().operations()} operations per sample", file=sys.stderr)
 
 
@@ -58,18 +52,9 @@ def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = 
         Algorithm.jacobian: (frame, "world_aligned"),
         Algorithm.crba: (),
     }.get(algorithm, ((),))
-    program: Program = program_for(model._constants, algorithm.value, options, ())
+    program: Program = program_for(constants_of(model), algorithm.value, options, ())
     if backward and program.listing is not None:
         program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
     if program.listing is None:
         raise BackendError(f"There is no kernel for {program.name}: {TOO_LARGE}.")
     return program
-
-
-def assembly_of(program: Program, bits: int, target: str) -> str:
-    listing, widths = program.graph(), program.signature.widths
-    if target == "cpu":
-        return llvm.assembly(
-            simd_module(listing, widths, bits, llvm.host().vector_bits), llvm.host()
-        )
-    return llvm.assembly(simt_module(listing, widths, bits), ptx_target(int(target[3:])))

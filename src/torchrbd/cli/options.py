@@ -12,7 +12,7 @@ from rich.text import Text
 
 from torchrbd.api.dynamics import aba, crba, rnea
 from torchrbd.api.kinematics import forward_kinematics, jacobian
-from torchrbd.model.model import Model
+from torchrbd.api.toolkit import Model, constants_of
 
 
 class Choice(str, Enum):
@@ -56,7 +56,7 @@ Precision = Annotated[Dtype, typer.Option(help="The precision.")]
 def deepest_link(model: Model) -> str:
     """The first link that has the most moving joints between it and the world."""
     depths: list[int] = []
-    for link in model._constants.description.links:
+    for link in constants_of(model).description.links:
         depths.append(
             sum(j.moves for j in link.joints) + (depths[link.parent] if link.parent >= 0 else 0)
         )

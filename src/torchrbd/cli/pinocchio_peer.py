@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd import robots
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.cli.options import Algorithm
-from torchrbd.model.model import Model
 
 Floats = NDArray[np.float64]
 _LARGEST_NV = 250
@@ -44,7 +44,7 @@ class PinocchioPeer:
             raise NoPeer("Pinocchio cannot load this file") from None
         self._joints = [joint for joint in list(self._model.joints)[1:] if joint.nv]
         if [j.nv for j in self._joints] != [
-            s.joint.nv for s in model._constants.coordinates.slots.values()
+            s.joint.nv for s in constants_of(model).coordinates.slots.values()
         ]:
             raise NoPeer("Pinocchio gives this robot other joints")
         self._model.armature = model.armature.numpy()  # it reads none from a URDF

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from torchrbd.model.model import Model, model_of
+from torchrbd.api.toolkit import Model, constants_of, model_of
 
 
 def without_armature(robot: Model) -> Model:
-    description = robot._constants.description
+    description = constants_of(robot).description
     return model_of(description.with_joints(lambda joint: replace(joint, armature=0.0)))

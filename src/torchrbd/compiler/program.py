@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 
 from torchrbd.compiler import derivatives
+from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen.simd import simd_module
+from torchrbd.compiler.codegen.simt import ptx_target, simt_module
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge, Listing, Shape
 from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.runtime.cache import cached
@@ -237,6 +240,16 @@ TARGETS: dict[str, Callable[..., Kernel]] = {
 }
 if torch.version.hip:  # ROCm calls its devices "cuda" too
     del TARGETS["cuda"]
+
+
+def assembly_of(program: Program, bits: int, target: str) -> str:
+    """A kernel as text, for `"cpu"` or an NVIDIA architecture such as `"sm_90"`."""
+    listing, widths = program.graph(), program.signature.widths
+    if target == "cpu":
+        return llvm.assembly(
+            simd_module(listing, widths, bits, llvm.host().vector_bits), llvm.host()
+        )
+    return llvm.assembly(simt_module(listing, widths, bits), ptx_target(int(target[3:])))
 
 
 def cached_listing(key: object, build: Callable[[], Listing]) -> Listing:

@@ -9,14 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import as_tensor
-from torchrbd.compiler.graph import Shape
-from torchrbd.compiler.signature import Signature
+from torchrbd.api.toolkit import (
+    Model,
+    ModelConstants,
+    Shape,
+    Signature,
+    as_tensor,
+    constants_of,
+    replaced_of,
+    without_replaced,
+)
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.ik.kernels import POSE, POSITION, ROWS
 from torchrbd.ik.problem import Problems
-from torchrbd.model.constants import ModelConstants
-from torchrbd.model.model import Model
 
 # Loose enough for a rotation that was typed with three decimals.
 _RIGID_WITHIN = 1e-2
@@ -53,13 +58,15 @@ def read_request(
         _weight(frame, weights.get(frame, 1.0), ROWS[goal.shape], like)
         for frame, goal in zip(targets, goals, strict=True)
     ]
-    q = like.new_tensor(model._constants.neutral) if q0 is None else as_tensor("q0", q0)
+    q = like.new_tensor(constants_of(model).neutral) if q0 is None else as_tensor("q0", q0)
     start = _Argument("q0", q.detach(), (model.nq,))
     parameters = [
         _Argument(
-            name, (x.detach() if wants_numpy else x).to(like.dtype), model._constants.shapes[name]
+            name,
+            (x.detach() if wants_numpy else x).to(like.dtype),
+            constants_of(model).shapes[name],
         )
-        for name, x in model._replaced.items()
+        for name, x in replaced_of(model).items()
     ]
     names, values, shapes = zip(*goals, *shares, start, *parameters, strict=True)
     batch = Signature(names, shapes).check(values)
@@ -75,14 +82,14 @@ def read_request(
     largest = rows.detach().amax(-1)
     scale = torch.where(largest > 0, largest, 1.0)
     problems = Problems(
-        Model(model._constants, model._exposed, {x.name: x.rows(batch) for x in origins}),
+        without_replaced(model).replace(**{x.name: x.rows(batch) for x in origins}),
         tuple((frame, goal.shape) for frame, goal in zip(targets, goals, strict=True)),
         rows / scale[:, None],
         tuple(goal.rows(batch) for goal in goals),
-        limits := _limits(model._constants, like),
+        limits := _limits(constants_of(model), like),
         like.new_tensor(tolerances),
     )
-    feasible = _with_unit_quaternions(model._constants, start.rows(batch).clamp(*limits))
+    feasible = _with_unit_quaternions(constants_of(model), start.rows(batch).clamp(*limits))
     return Request(problems, feasible, scale, batch, wants_numpy)
 
 
@@ -111,7 +118,7 @@ def _check_mappings(model: Model, targets: Any, weights: Any) -> None:
     if not targets:
         raise ArgumentError("targets is empty; expected a pose or a position for some frame.")
     for frame in targets:
-        model._constants.frame_id(frame)
+        constants_of(model).frame_id(frame)
     for frame in weights:
         if frame not in targets:
             raise ArgumentError(

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from torchrbd.algorithms.inverse_kinematics import limit_entries
 from torchrbd.api.configuration import integrate
+from torchrbd.api.toolkit import constants_of, without_replaced
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.kernels import ik_descent, ik_errors, ik_jacobian
 from torchrbd.ik.problem import Problems
 from torchrbd.ik.search import descend
-from torchrbd.model.model import without_replaced
 
 _REFINEMENTS = 100
 
@@ -36,7 +36,7 @@ def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
 
 def _off_the_limits(problems: Problems, q: Tensor) -> Tensor:
     inside = (q > problems.limits[0]) & (q < problems.limits[1])
-    return inside[:, problems.model._constants.tree.table(limit_entries)]
+    return inside[:, constants_of(problems.model).tree.table(limit_entries)]
 
 
 def _to_keep_the_targets(problems: Problems, q: Tensor) -> Tensor:

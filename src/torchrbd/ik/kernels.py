@@ -13,10 +13,7 @@ from torchrbd.algorithms.inverse_kinematics import (
     target_errors,
 )
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.api.binding import Binding, operation
-from torchrbd.api.frames import select_frames
-from torchrbd.compiler.graph import Shape
-from torchrbd.model.constants import ModelConstants
+from torchrbd.api.toolkit import Binding, ModelConstants, Shape, operation, select_frames
 from torchrbd.spatial.algebra import apply, join, transpose
 
 POSE, POSITION = (4, 4), (3,)

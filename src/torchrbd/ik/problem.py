@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import evaluate
+from torchrbd.api.toolkit import Model, evaluate, replaced_of
 from torchrbd.ik.kernels import Layout, ik_errors
-from torchrbd.model.model import Model
 
 
 class Verdict(NamedTuple):
@@ -37,10 +36,10 @@ class Problems:
     @property
     def tensors(self) -> list[Tensor]:
         """All that a solution is a function of."""
-        return [self.weights, *self.targets, *self.model._replaced.values()]
+        return [self.weights, *self.targets, *replaced_of(self.model).values()]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Problems":
-        parameters = {name: change(value) for name, value in self.model._replaced.items()}
+        parameters = {name: change(value) for name, value in replaced_of(self.model).items()}
         return replace(
             self,
             model=self.model.replace(**parameters),

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.api.toolkit import constants_of, sample_configurations
 from torchrbd.ik.kernels import ROWS, ik_iteration
 from torchrbd.ik.problem import Problems
 from torchrbd.isolation import isolated
-from torchrbd.model.sampling import sample_configurations
 
 _FIRST_LEVEL = math.log(0.1)
 _CHECK_EVERY = 5  # a check waits for the device
@@ -77,7 +77,7 @@ def _random_starts(
     problems: Problems, start: Tensor, count: int, generator: torch.Generator
 ) -> Tensor:
     """`(n, count, nq)`. Floating joints, and joints that move no weighted target, stay put."""
-    constants = problems.model._constants
+    constants = constants_of(problems.model)
     # Isolated, because the vmap inside torch.func.jacfwd refuses random numbers.
     drawn = isolated(
         lambda: sample_configurations(constants, (count,), start.dtype, generator.device, generator)

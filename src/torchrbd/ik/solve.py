@@ -7,13 +7,12 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import Array, check_model
+from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.kernels import ik_base_shift
 from torchrbd.ik.problem import Verdict
 from torchrbd.ik.search import search
-from torchrbd.model.model import Model
 from torchrbd.torch_modes import is_tracked
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000

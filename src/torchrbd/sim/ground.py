@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.evaluate import as_tensor
-from torchrbd.api.fusion.reachable import ScalarParameters
+from torchrbd.api.toolkit import ScalarParameters, as_tensor
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Scalar = float | Tensor | NDArray[Any]

@@ -8,13 +8,19 @@ from torch import Tensor
 from torchrbd.algorithms import stepping
 from torchrbd.algorithms.compliance import Spheres
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.api.binding import Binding, operation
-from torchrbd.api.evaluate import Array, as_tensor, evaluate_all, scalar_input
-from torchrbd.api.frames import select_frames
-from torchrbd.api.singularity import check_invertible
+from torchrbd.api.toolkit import (
+    Array,
+    Binding,
+    Model,
+    ModelConstants,
+    as_tensor,
+    check_invertible,
+    evaluate_all,
+    operation,
+    scalar_input,
+    select_frames,
+)
 from torchrbd.errors import ArgumentTypeError
-from torchrbd.model.constants import ModelConstants
-from torchrbd.model.model import Model
 from torchrbd.sim.ground import MATERIAL, Ground, Scalar, checked_scalar, value_names
 from torchrbd.spatial.algebra import join
 

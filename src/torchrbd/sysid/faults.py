@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.model.description import Joint
+from torchrbd.api.toolkit import Joint
 from torchrbd.sysid.parameters import Floats
 
 _LEAST_TRAVEL = {"prismatic": 2e-3, "revolute": 2e-2}  # m and rad

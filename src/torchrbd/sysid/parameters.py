@@ -10,15 +10,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.api.dynamics import rnea
-from torchrbd.api.evaluate import Array, check_model
 from torchrbd.api.terms import passive_torque
+from torchrbd.api.toolkit import (
+    Array,
+    Coordinates,
+    Joint,
+    Model,
+    check_model,
+    constants_for,
+    constants_of,
+    model_of,
+    replaced_of,
+)
 from torchrbd.errors import ArgumentError
 from torchrbd.io.atomic import write_atomically
 from torchrbd.io.source import RobotSource
 from torchrbd.io.urdf.rewrite import rewritten
-from torchrbd.model.coordinates import Coordinates
-from torchrbd.model.description import Joint
-from torchrbd.model.model import Model, constants_for, model_of
 
 Floats = NDArray[np.float64]
 Values = dict[str, Floats]
@@ -35,8 +42,8 @@ def torque_offset(model: Model) -> Tensor:
     It is float64, and zero unless the model came from `identify` or from a file of `write_urdf`'s.
     """
     check_model(model)
-    coordinates, offset = model._constants.coordinates, np.zeros(model.nv)
-    for joint in model._constants.description.joints:
+    coordinates, offset = constants_of(model).coordinates, np.zeros(model.nv)
+    for joint in constants_of(model).description.joints:
         if joint.moves and joint.torque_offset:
             drive = coordinates.drives[joint.name]
             offset[coordinates.slots[drive.leader].v] += drive.multiplier * joint.torque_offset
@@ -63,21 +70,21 @@ def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) 
     offsets go into a `<torchrbd>` element, which `load` reads back.
     """
     constant = with_values(model, values_of(model))
-    if unwritable := [name for name in constant._replaced if name != "gravity"]:
+    if unwritable := [name for name in replaced_of(constant) if name != "gravity"]:
         raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
-    write_atomically(Path(path), rewritten(source, constant._constants.description))
+    write_atomically(Path(path), rewritten(source, constants_of(constant).description))
 
 
 def column_joints(model: Model) -> list[Joint]:
     """The joint of each column of `v`."""
-    slots = model._constants.coordinates.slots.values()
+    slots = constants_of(model).coordinates.slots.values()
     return [slot.joint for slot in slots for _ in range(slot.joint.nv)]
 
 
 def values_of(model: Model) -> Values:
     """Every parameter of one robot, as float64 copies."""
     values = {"offset": torque_offset(model).numpy()}
-    for name, shape in model._constants.shapes.items():
+    for name, shape in constants_of(model).shapes.items():
         value = getattr(model, name).detach().to("cpu", torch.float64).numpy().copy()
         if value.shape != shape:
             raise ArgumentError(
@@ -94,7 +101,7 @@ def values_of(model: Model) -> Values:
 
 def with_values(model: Model, values: Values) -> Model:
     """`model` with `values` as its constants. What a file could not hold stays replaced."""
-    constants = model._constants
+    constants = constants_of(model)
     joints = {joint.name: joint for joint in constants.description.joints}
     before = constants.parameters | {"offset": torque_offset(model).numpy()}
     for leader, slot in constants.coordinates.slots.items():

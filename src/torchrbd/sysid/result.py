@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from torchrbd.model.model import Model
+from torchrbd.api.toolkit import Model
 from torchrbd.sysid.parameters import torque_offset
 
 Status = Literal["determined", "partial", "unseen"]

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.api.evaluate import as_tensor
+from torchrbd.api.toolkit import Model, as_tensor
 from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.model.model import Model
 from torchrbd.sysid.parameters import Floats
 
 MIN_SAMPLES = 10

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from torchrbd.api import dynamics, frame_motion, kinematics
+from torchrbd.api.toolkit import Model as Robot
 from torchrbd.compat.bard.data import Data
 from torchrbd.compat.bard.model import Model
 from torchrbd.errors import ArgumentError
-from torchrbd.model.model import Model as Robot
 
 
 def create_data(model: Model, max_batch_size: int = 1024) -> Data:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from torchrbd.api.toolkit import Model as Robot
 from torchrbd.compat.bard.data import Data
 from torchrbd.compat.bard.tree import Node, read_tree
 from torchrbd.compat.uncovered import StandIn, not_covered
 from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
-from torchrbd.model.model import Model as Robot
 
 
 class UnknownFrameError(ArgumentError, KeyError):

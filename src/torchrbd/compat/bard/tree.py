@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import Model, constants_of, model_of, with_joint_order
 from torchrbd.compat.armature import without_armature
 from torchrbd.compat.uncovered import not_covered
 from torchrbd.errors import RobotFileError
 from torchrbd.io import markup, xacro
 from torchrbd.io.source import fetch
-from torchrbd.model.model import Model, model_of
-from torchrbd.model.options import with_joint_order
 
 
 class MissingFileError(RobotFileError, FileNotFoundError):
@@ -41,7 +40,7 @@ def read_tree(
     if xacro.is_named_xacro(document) or markup.top_tag(document.text) == "mujoco":
         raise not_covered(f"{Path(path).name}, which is no plain URDF,", "Use torchrbd.load.")
     robot = without_armature(load(path, floating_base=floating_base, mimic=False))
-    description = robot._constants.description
+    description = constants_of(robot).description
     elements = markup.parse(document.text, document.label).all("joint")
     for element in elements:
         if (kind := element.attribute("type").strip()) in ("floating", "planar"):

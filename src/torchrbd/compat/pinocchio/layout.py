@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.api.toolkit import Joint, Link, constants_of
+from torchrbd.api.toolkit import Model as Robot
 from torchrbd.compat.pinocchio.enums import FrameType
 from torchrbd.compat.pinocchio.parts import Frame, Inertia, JointModel
 from torchrbd.compat.pinocchio.placement import SE3
 from torchrbd.compat.uncovered import not_covered
-from torchrbd.model.description import Joint, Link
-from torchrbd.model.model import Model as Robot
 
 _NAMES = {
     "revolute": ("R", "RevoluteUnaligned"),
@@ -44,7 +44,7 @@ class Layout:
         self.angle_rates: list[int] = []
         """Where those are in torchrbd's `q`, and in `v`."""
 
-        coordinates, links = robot._constants.coordinates, robot._constants.description.links
+        coordinates, links = constants_of(robot).coordinates, constants_of(robot).description.links
         starts = {}
         for name, slot in coordinates.slots.items():
             starts[name] = self.nq
@@ -133,7 +133,7 @@ class Layout:
         for units in self.unit_parts():
             lower[units], upper[units] = -_UNIT_BOUND, _UNIT_BOUND
         speed, effort = robot.velocity_limit.numpy().copy(), robot.effort_limit.numpy().copy()
-        if robot._constants.description.links[0].joints:
+        if constants_of(robot).description.links[0].joints:
             lower[:7] = -sys.float_info.max
             upper[:7] = speed[:6] = effort[:6] = sys.float_info.max
         return {

@@ -5,12 +5,13 @@ from torchrbd.compat.pinocchio.model_fields import ModelFields
 
 
 class Model(ModelFields):
-    __doc__ = ModelFields.__doc__
+    """A robot from `buildModelFromUrdf` or `buildModelFromXML`.
+
+    `gravity`, `armature` and the limits may be edited or assigned, also as tensors, which then
+    receive gradients; `gravity` keeps a copy. As in Pinocchio, no algorithm reads `damping`,
+    `friction` or the rotors' values. An edit of anything else raises.
+    """
 
     def createData(self) -> Data:
         """An empty `Data` for this model, as it is now."""
         return Data(self)
-
-    def check(self, data: Data) -> bool:
-        """Whether `data` has this model's sizes."""
-        return data._sizes == (self.nq, self.nv, self.njoints, self.nframes)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from torchrbd.api.toolkit import Model as Robot
+from torchrbd.api.toolkit import constants_of
 from torchrbd.compat.pinocchio.arrays import Values, shaped
 from torchrbd.compat.pinocchio.enums import FrameType
 from torchrbd.compat.pinocchio.layout import Layout
@@ -16,7 +18,6 @@ from torchrbd.compat.pinocchio.parts import Frame, Listed, nested, refuse_edit
 from torchrbd.compat.pinocchio.vectors import Motion
 from torchrbd.compat.uncovered import StandIn, not_covered
 from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.model.model import Model as Robot
 
 _ANY_FRAME = ~FrameType(0)
 _PER_POSITION = ("lowerPositionLimit", "upperPositionLimit")
@@ -27,13 +28,6 @@ _PER_VELOCITY = (
 
 
 class ModelFields(StandIn):
-    """A robot from `buildModelFromUrdf` or `buildModelFromXML`.
-
-    `gravity`, `armature` and the limits may be edited or assigned, also as tensors, which then
-    receive gradients; `gravity` keeps a copy. As in Pinocchio, no algorithm reads `damping`,
-    `friction` or the rotors' values. An edit of anything else raises.
-    """
-
     gravity: Motion
     armature: Values
     lowerPositionLimit: Values
@@ -47,7 +41,7 @@ class ModelFields(StandIn):
         self.name, self.gravity = robot.name, Motion(self._gravity)
         self.referenceConfigurations: dict[str, Values] = {}
         self.damping, self.friction = np.zeros((2, robot.nv))
-        for slot in robot._constants.coordinates.slots.values():
+        for slot in constants_of(robot).coordinates.slots.values():
             self.damping[slot.v], self.friction[slot.v] = slot.joint.damping, slot.joint.friction
         self.armature = self.rotorInertia = np.zeros(robot.nv)
         self.rotorGearRatio = np.ones(robot.nv)
@@ -135,6 +129,10 @@ class ModelFields(StandIn):
         index = self._layout.add(frame.copy(), source)
         self._list_frames()
         return index
+
+    def check(self, data: Any) -> bool:
+        """Whether `data` has this model's sizes."""
+        return bool(data._sizes == (self.nq, self.nv, self.njoints, self.nframes))
 
     def copy(self) -> Self:
         """An independent model. Tensors that were assigned to this one stay shared."""

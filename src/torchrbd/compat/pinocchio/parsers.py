@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import constants_of
 from torchrbd.compat.armature import without_armature
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.parts import JointModelFreeFlyer
@@ -29,7 +30,7 @@ def buildModelFromUrdf(
     robot = load(urdf_filename, floating_base=True if root_joint else None, mimic=mimic)
     if robot.convention != "pinocchio":
         raise not_covered("MJCF", "Use torchrbd.load.")
-    if root_joint and not robot._constants.description.links[0].joints:
+    if root_joint and not constants_of(robot).description.links[0].joints:
         raise not_covered("A root joint above the file's own floating joint", "Leave it out.")
     return Model(without_armature(robot), root_joint_name)
 

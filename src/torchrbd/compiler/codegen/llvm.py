@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +52,7 @@ def has_typed_pointers() -> bool:
 def obstacle() -> str | None:
     """Why the installed llvmlite can build no kernel at all, or None if it can."""
     try:
-        return None if version() >= _OLDEST else f"llvmlite is too old; {_ADVICE}"
+        return None if version() >= _OLDEST else f"{_installed()} is too old; {_ADVICE}"
     except Unavailable as error:
         return str(error)
 
@@ -89,6 +90,10 @@ class Library:
             self.address = int(self._tracker[entry])
 
 
+def _installed() -> str:
+    return f"llvmlite {sys.modules['llvmlite'].__version__}"
+
+
 @cache
 def _binding() -> Any:
     try:
@@ -110,7 +115,7 @@ def _calling() -> Iterator[Any]:
         except Unavailable:
             raise
         except (AttributeError, TypeError, ValueError, RuntimeError) as error:
-            raise Unavailable(f"llvmlite failed ({error}); {_ADVICE}") from error
+            raise Unavailable(f"{_installed()} failed ({error}); {_ADVICE}") from error
 
 
 @cache

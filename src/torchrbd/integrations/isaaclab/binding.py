@@ -9,16 +9,22 @@ from torch import Tensor
 
 from torchrbd.api.backend import backend
 from torchrbd.api.convert import convert
-from torchrbd.api.evaluate import as_tensor, evaluate
-from torchrbd.api.frames import Frames, frame_option
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.load import load
+from torchrbd.api.toolkit import (
+    Frames,
+    Model,
+    as_tensor,
+    constants_of,
+    evaluate,
+    frame_option,
+    model_of,
+)
 from torchrbd.errors import ArgumentError, suggest
 from torchrbd.integrations.isaaclab import coordinates, matching
 from torchrbd.integrations.isaaclab.parameters import Parameters, pose_matrices
 from torchrbd.integrations.isaaclab.readers import Reader, reader_for
 from torchrbd.io import RobotSource
-from torchrbd.model.model import Model, model_of
 
 
 def bind(
@@ -206,7 +212,7 @@ class BoundArticulation:
 def _in_simulator_layout(model: Model, reader: Reader) -> Model:
     """The file's robot, in the simulator's convention and joint order."""
     layout = replace(
-        model._constants.description,
+        constants_of(model).description,
         convention=reader.convention,
         joint_order=tuple(reader.joint_names),
     )

@@ -11,10 +11,7 @@ from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import jacobian
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import rnea
-from torchrbd.api.binding import Binding, operation
-from torchrbd.api.frames import Frames, select_frames
-from torchrbd.model.constants import ModelConstants
-from torchrbd.model.tree import index
+from torchrbd.api.toolkit import Binding, Frames, ModelConstants, index, operation, select_frames
 from torchrbd.spatial.algebra import apply, join, mirror, transpose
 from torchrbd.spatial.rotation import matrix_from_xyzw
 from torchrbd.spatial.vectors import force_from, halves, motion_at, rotate, spatial

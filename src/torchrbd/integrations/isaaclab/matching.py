@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
+from torchrbd.api.toolkit import WORLD, Model, constants_of
 from torchrbd.errors import ArgumentError, quoted, suggest
 from torchrbd.integrations.isaaclab.readers import Reader
-from torchrbd.model.model import Model
-from torchrbd.model.tree import WORLD
 
 TOLERANCE = 1e-3
 """On positions in m, and on the entries of rotations and Jacobians."""
@@ -30,7 +29,7 @@ def check_names(model: Model, reader: Reader) -> None:
 
 
 def _check_joints(model: Model, reader: Reader) -> None:
-    joints = {joint.name: joint for joint in model._constants.description.joints}
+    joints = {joint.name: joint for joint in constants_of(model).description.joints}
     ours, theirs = model.joint_names, reader.joint_names
     if wide := [name for name in ours if joints[name].nv != 1]:
         raise mismatch(model, f"only one-axis joints can be bound, unlike {quoted(wide)}.")
@@ -57,7 +56,7 @@ def _check_bodies(model: Model, reader: Reader) -> None:
         raise mismatch(model, f"it has no link {quoted(unknown)}. {hint} {_RENAMING}")
     if len(set(reader.body_names)) != len(reader.body_names):
         raise mismatch(model, "the simulator gives two bodies the same name.")
-    carrier = {name: model._constants.body_of(name) for name in links}
+    carrier = {name: constants_of(model).body_of(name) for name in links}
     simulated = {WORLD, *(carrier[name] for name in reader.body_names)}
     if lost := [name for name in links if carrier[name] not in simulated]:
         raise mismatch(model, f"the simulator has no body for {quoted(lost)}.")

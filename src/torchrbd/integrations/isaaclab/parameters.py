@@ -5,8 +5,8 @@ from torch import Tensor
 
 from torchrbd.api.backend import backend
 from torchrbd.api.kinematics import forward_kinematics
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.integrations.isaaclab.readers import Reader
-from torchrbd.model.model import Model
 from torchrbd.spatial.pose import Pose
 from torchrbd.spatial.rotation import matrix_from_xyzw
 
@@ -34,7 +34,7 @@ class Parameters:
             self.links, self.columns = self.links.to(like.device), self.columns.to(like.device)
             # A link merged into another body stays at zero, since that body's values include it.
             self.values = {
-                name: like.new_zeros(len(like), *model._constants.shapes[name])
+                name: like.new_zeros(len(like), *constants_of(model).shapes[name])
                 for name in ("mass", "com", "inertia", "armature", "gravity")
             }
             self.placement = torch.eye(4).to(like).repeat(len(like), 1, 1)

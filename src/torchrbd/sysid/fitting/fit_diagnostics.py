@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
+from torchrbd.api.toolkit import Model
 from torchrbd.errors import quoted
-from torchrbd.model.model import Model
 from torchrbd.sysid.faults import is_constant, traces_motion, travels
 from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, column_joints

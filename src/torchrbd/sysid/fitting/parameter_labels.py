@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.model.model import Model
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS
 from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import PARAMETERS, Values
@@ -20,7 +20,7 @@ _SLIDING_UNITS = {"armature": "kg", "damping": "N s/m", "friction": "N", "offset
 
 def labels(model: Model, selection: Selection) -> list[tuple[str, str, str, str]]:
     """The owner, parameter, component and unit of each natural parameter."""
-    names, slots = model.link_names, model._constants.coordinates.slots
+    names, slots = model.link_names, constants_of(model).coordinates.slots
     found = [
         (names[link], kind, component, _LINK_UNITS[kind])
         for link in selection.links

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from torchrbd.api.toolkit import WORLD, Model, constants_of
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.model.model import Model
-from torchrbd.model.tree import WORLD
 from torchrbd.sysid.parameters import JOINT_PARAMETERS, LINK_PARAMETERS, PARAMETERS, Values
 
 MAX_FITTED_LINKS = 64
@@ -31,7 +30,7 @@ class Selection(NamedTuple):
 
 
 def select(model: Model, values: Values, fit: Names, links: Names, joints: Names) -> Selection:
-    constants, link_names = model._constants, model.link_names
+    constants, link_names = constants_of(model), model.link_names
     wanted = PARAMETERS if fit is None else _names("fit", "parameter", fit, PARAMETERS)
     inertial = tuple(name for name in LINK_PARAMETERS if name in wanted)
     if links is None:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from torchrbd.algorithms.passive import friction_direction
 from torchrbd.api.derivatives import inertial_parameters, regressor
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.errors import ArgumentError
-from torchrbd.model.model import Model
 from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, Values
 from torchrbd.sysid.samples import Samples
@@ -144,7 +144,7 @@ def gather(
 
 def _carried(model: Model, links: list[int]) -> NDArray[np.bool_]:
     """`(nv, links)`: whether a column of `v` moves a link."""
-    constants, tree = model._constants, model._constants.tree
+    constants, tree = constants_of(model), constants_of(model).tree
     carried = np.zeros((model.nv, len(links)), dtype=bool)
     for place, link in enumerate(links):
         for body in tree.path(constants.frames[constants.link_frames[link]].body):

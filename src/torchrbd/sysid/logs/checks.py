@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torchrbd.api.toolkit import Joint
 from torchrbd.errors import LogFileError, quoted
-from torchrbd.model.description import Joint
 from torchrbd.sysid import faults
 from torchrbd.sysid.logs.table import Table
 from torchrbd.sysid.parameters import Floats

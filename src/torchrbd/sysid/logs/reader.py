@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.errors import LogFileError, quoted
-from torchrbd.model.model import Model
 from torchrbd.sysid.logs import checks
 from torchrbd.sysid.logs.checks import Log
 from torchrbd.sysid.logs.columns import SECONDS, TIME, Headings, plain_unit, units_of
@@ -23,7 +23,7 @@ def read_log(
     time_unit: str | None = None,
 ) -> Log:
     """Read a CSV log. The units apply to columns that state none. Warnings go to `notes`."""
-    joints = [slot.joint for slot in model._constants.coordinates.slots.values()]
+    joints = [slot.joint for slot in constants_of(model).coordinates.slots.values()]
     if wide := [joint.name for joint in joints if joint.nv > 1]:
         raise LogFileError(
             f"A log has one column per joint, which cannot describe {quoted(wide)}. For a robot "

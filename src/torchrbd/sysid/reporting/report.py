@@ -7,6 +7,7 @@ from html import escape
 import numpy as np
 from matplotlib.figure import Figure
 
+from torchrbd.api.toolkit import constants_of
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.reporting.summary import STATUS_KEY, Grid, Summary
 
@@ -88,7 +89,7 @@ def _plot(summary: Summary, joint: int, shown: slice) -> str:
     held = summary.held[rows].tolist()
     whole_height = axes.get_xaxis_transform()
     axes.fill_between(time, 0, 1, where=held, color="#edf0f5", transform=whole_height, zorder=0)
-    slot = summary.prior._constants.coordinates.joint_at(joint)
+    slot = constants_of(summary.prior).coordinates.joint_at(joint)
     axes.set(xlabel="time (s)", ylabel="force (N)" if slot.kind == "prismatic" else "torque (N m)")
     axes.margins(x=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.model.model import Model
+from torchrbd.api.toolkit import Model
 from torchrbd.sysid.parameters import Floats, column_joints, predict_torque
 from torchrbd.sysid.result import Identification
 

@@ -1,0 +1,44 @@
+"""All that the tools above `api` may use of a model's insides, the compiler and the call path.
+
+`cli`, `compat`, `ik`, `integrations`, `sim` and `sysid` import from here, and the import check
+keeps them out of the modules behind it. It is no part of the public interface.
+"""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from torch import Tensor
+
+from torchrbd.api.binding import Binding, operation
+from torchrbd.api.evaluate import (
+    Array,
+    as_tensor,
+    check_model,
+    evaluate,
+    evaluate_all,
+    scalar_input,
+)
+from torchrbd.api.frames import Frames, frame_option, select_frames
+from torchrbd.api.fusion.reachable import ScalarParameters
+from torchrbd.api.operation_program import program_for
+from torchrbd.api.singularity import check_invertible
+from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.program import TOO_LARGE, Program, assembly_of
+from torchrbd.compiler.signature import Signature
+from torchrbd.model.constants import ModelConstants
+from torchrbd.model.coordinates import Coordinates, Slot
+from torchrbd.model.description import Description, Joint, Link
+from torchrbd.model.model import Model, constants_for, model_of, without_replaced
+from torchrbd.model.options import with_joint_order
+from torchrbd.model.sampling import sample_configurations
+from torchrbd.model.tree import WORLD, index
+
+
+def constants_of(model: Model) -> ModelConstants:
+    """The robot's structure and its file's own numbers."""
+    return model._constants
+
+
+def replaced_of(model: Model) -> dict[str, Tensor]:
+    """The parameters that `model.replace` has given other values."""
+    return model._replaced
