@@ -1,9 +1,11 @@
 """The exceptions and warnings of torchrbd."""
 
 import difflib
+import importlib
 import inspect
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 _MOST_NAMES_LISTED = 8
 
@@ -90,3 +92,14 @@ def quoted(names: Iterable[str]) -> str:
     shown = ", ".join(repr(name) for name in every[:_MOST_NAMES_LISTED])
     hidden = len(every) - _MOST_NAMES_LISTED
     return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+
+def require(package: str, extra: str, purpose: str) -> Any:
+    """Import `package`, or say which extra brings it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {package}, which cannot be imported ({error}). "
+            f'Install the `{extra}` extra: run `pip install ".[{extra}]"` in torchrbd\'s folder.'
+        ) from error

@@ -15,9 +15,8 @@ from rich.progress import Progress
 from torchrbd import sysid
 from torchrbd.api.load import load
 from torchrbd.cli.options import Choice, FloatingBase, Mimic, Robot, print_table, printable
-from torchrbd.errors import ArgumentError, IdentificationWarning, warn
+from torchrbd.errors import ArgumentError, IdentificationWarning, require, warn
 from torchrbd.io.atomic import check_destination, write_atomically
-from torchrbd.io.extras import require
 from torchrbd.io.urdf.rewrite import rewritten
 from torchrbd.sysid.fitting.fit_diagnostics import with_times
 from torchrbd.sysid.fitting.selection import select

@@ -1,16 +1,27 @@
 """Choose the reader for a source, and apply the checks that all formats share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from torchrbd import robots
-from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.io import diagnostics, markup, mjcf, urdf, xacro
-from torchrbd.io.descriptions import described_by
+from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, warn
+from torchrbd.io import markup, mjcf, urdf, xacro
 from torchrbd.io.source import Document, RobotSource, fetch
-from torchrbd.model.description import Description
+from torchrbd.model.description import Description, Link
 from torchrbd.model.options import with_base
+
+# Where a module of `robot_descriptions` names its files.
+_PATHS = ("URDF_PATH", "XACRO_PATH", "MJCF_PATH")
+# Relative to the largest moment. A rod or a plate lies on the boundary, and files are rounded.
+_SLACK = 1e-6
+# kg m². CAD exporters write noise of either sign where they mean zero.
+_NOISE = 1e-15
+_MOST_NOTES = 8
 
 
 def read(
@@ -43,7 +54,9 @@ def read(
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
-    diagnostics.report(label, diagnostics.about_inertias(description.links) + notes)
+    if notes := _about_inertias(description.links) + notes:
+        more = f" And {len(notes) - _MOST_NOTES} more." if len(notes) > _MOST_NOTES else ""
+        warn(f"{label}: {' '.join(notes[:_MOST_NOTES])}{more}", ModelWarning)
 
     if floating_base is None and isinstance(source, str) and source in robots.FLOATING:
         floating_base = True
@@ -56,9 +69,16 @@ def _document(
     """The source's text, expanded if it is named as xacro or has `arguments`."""
     packages: Mapping[str, str] = {}
     if isinstance(source, ModuleType):
-        source, defaults, packages = described_by(source)
-        if defaults is not None:
-            arguments = {**defaults, **(arguments or {})}
+        attribute = next((name for name in _PATHS if hasattr(source, name)), None)
+        if attribute is None:
+            raise ArgumentError(
+                f"The module {source.__name__} names no robot: it has none of {', '.join(_PATHS)}. "
+                "Pass one like robot_descriptions.go2_description."
+            )
+        if attribute == "XACRO_PATH":
+            arguments = {**getattr(source, "XACRO_ARGS", {}), **(arguments or {})}
+        packages = getattr(source, "XACRO_PACKAGE_PATHS", {})
+        source = Path(getattr(source, attribute))
     document = fetch(source)
     if arguments is None and not xacro.is_named_xacro(document):
         return document
@@ -72,3 +92,19 @@ def _urdf(document: Document, convention: str, mimic: bool, notes: list[str]) ->
             f"expected the top element <robot> (URDF) or <mujoco> (MJCF), not <{root.tag}>."
         )
     return urdf.read(root, convention, mimic, notes)
+
+
+def _about_inertias(links: Sequence[Link]) -> list[str]:
+    """A sentence for each way in which some links' inertias belong to no real body."""
+    least, middle, most = np.linalg.eigvalsh(np.array([link.inertia for link in links])).T
+    slack = _SLACK * np.abs(most) + _NOISE
+    negative = least < -slack
+    lopsided = ~negative & (least + middle < most - slack)
+    faults = {"has a negative principal moment": negative}
+    faults["breaks the triangle inequality"] = lopsided
+    return [
+        f"The inertia of {quoted(link.name for link in compress(links, found))} {fault}, "
+        "as no real body's does; it is used as written."
+        for fault, found in faults.items()
+        if found.any()
+    ]

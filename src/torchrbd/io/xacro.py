@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from torchrbd.errors import ArgumentTypeError, RobotFileError, quoted, suggest
+from torchrbd.errors import ArgumentTypeError, RobotFileError, quoted, require, suggest
 from torchrbd.io import markup
-from torchrbd.io.extras import require
 from torchrbd.io.source import Document, as_document
 
 # xacro keeps its arguments and its stack of files in globals.

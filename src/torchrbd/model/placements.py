@@ -1,11 +1,12 @@
 """Constant 4×4 transforms, worked out once at load."""
 
+import math
+
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 
-from torchrbd.model.description import Joint, Vector
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.model.description import ZERO, Joint, Matrix, Vector
+from torchrbd.spatial.rotation import rows_from_xyzw
 
 _ROUNDING_NOISE = 1e-15
 
@@ -22,22 +23,44 @@ def translation(shift: ArrayLike) -> NDArray[np.float64]:
     return pose
 
 
+def unit(direction: Vector) -> Vector:
+    length = math.hypot(*direction)
+    return tuple(entry / length + 0.0 for entry in direction)
+
+
+def as_tuples(matrix: NDArray[np.float64]) -> Matrix:
+    return tuple(map(tuple, matrix.tolist()))
+
+
+def pose_from_rpy(shift: Vector, rpy: Vector) -> NDArray[np.float64]:
+    """The transform that turns by roll, pitch and yaw (radians) about the fixed x, y and z axes."""
+    sr, sp, sy = map(math.sin, rpy)
+    cr, cp, cy = map(math.cos, rpy)
+    rows = (
+        (cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr),
+        (sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr),
+        (-sp, cp * sr, cp * cr),
+    )
+    pose = translation(shift)
+    pose[:3, :3] = snapped(np.array(rows))
+    return pose
+
+
+def pose_from_xyzw(shift: Vector, xyzw: Vector) -> NDArray[np.float64]:
+    """The transform that turns by a quaternion of any length but zero."""
+    pose, (x, y, z, w) = translation(shift), unit(xyzw)
+    pose[:3, :3] = snapped(np.array(rows_from_xyzw(x, y, z, w, 2.0)))
+    return pose
+
+
 def joint_motion(joint: Joint, position: Vector) -> NDArray[np.float64]:
     """The transform across a joint at a position, with any quaternion as xyzw."""
     if joint.nq > 1:
-        return _pose(position[:-4] or (0.0, 0.0, 0.0), position[-4:])
+        return pose_from_xyzw(position[:-4] or ZERO, position[-4:])
     travel, axis = position[0] - joint.neutral[0], np.array(joint.axis)
     if joint.kind == "prismatic":
         return translation(travel * axis)
-    return _pose((0.0, 0.0, 0.0), (*(np.sin(travel / 2) * axis), np.cos(travel / 2)))
-
-
-def _pose(shift: Vector, xyzw: Vector) -> NDArray[np.float64]:
-    pose = translation(shift)
-    pose[:3, :3] = snapped(
-        matrix_from_xyzw(torch.from_numpy(np.array(xyzw)[:, None])).numpy()[..., 0]
-    )
-    return pose
+    return pose_from_xyzw(ZERO, (*(np.sin(travel / 2) * axis), np.cos(travel / 2)))
 
 
 def axis_alignment(axis: Vector) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

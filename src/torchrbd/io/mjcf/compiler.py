@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from torchrbd.errors import RobotFileError
+from torchrbd.errors import RobotFileError, require
 from torchrbd.io import markup
-from torchrbd.io.extras import require
 from torchrbd.io.source import Document
 
 # MuJoCo chooses its parser by a file's extension, so the text gets a name that it knows.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import RobotFileError
-from torchrbd.io import poses
 from torchrbd.io.mjcf.names import is_disabled, names_of
 from torchrbd.model.description import Joint, JointKind
+from torchrbd.model.placements import unit
 
 # In the order of mjtJoint.
 _KINDS: tuple[JointKind, ...] = ("floating", "ball", "prismatic", "revolute")
@@ -49,7 +49,7 @@ def _motion(model: Any, number: int, name: str) -> Joint:
     anchor = tuple(model.jnt_pos[number].tolist())
     if kind == "ball":
         return Joint(name, kind, anchor=anchor)
-    axis, rest = poses.unit(tuple(model.jnt_axis[number].tolist())), (float(model.qpos0[start]),)
+    axis, rest = unit(tuple(model.jnt_axis[number].tolist())), (float(model.qpos0[start]),)
     limited = model.jnt_limited[number]
     lower, upper = model.jnt_range[number].tolist() if limited else (-math.inf, math.inf)
     return Joint(name, kind, axis, anchor, rest, lower, upper)

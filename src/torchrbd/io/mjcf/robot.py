@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from torchrbd.errors import ArgumentError, RobotFileError, quoted
-from torchrbd.io import poses
 from torchrbd.io.mjcf.equalities import coupled
 from torchrbd.io.mjcf.joints import read_joints
 from torchrbd.io.mjcf.names import is_disabled, model_name, names_of
@@ -24,6 +23,7 @@ from torchrbd.model.description import (
     Site,
     Vector,
 )
+from torchrbd.model.placements import as_tuples, pose_from_xyzw
 
 # MuJoCo's compiler lets NaN and infinity through.
 _NUMBERS = {
@@ -96,7 +96,7 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
         own,
         float(model.body_mass[body]),
         com,
-        tuple(map(tuple, ((inertia + inertia.T) / 2).tolist())),
+        as_tuples((inertia + inertia.T) / 2),
     )
 
 
@@ -125,7 +125,7 @@ def _frame(position: Any, wxyz: Any) -> tuple[Vector, Vector]:
 
 
 def _pose(position: Vector, wxyz: Vector) -> Matrix:
-    return poses.pose(poses.from_xyzw((*wxyz[1:], wxyz[0])), position)
+    return as_tuples(pose_from_xyzw(position, (*wxyz[1:], wxyz[0])))
 
 
 def _set_free(model: Any, links: list[Link], label: str) -> None:

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from torchrbd.errors import suggest
-from torchrbd.io import numbers, poses
+from torchrbd.io import numbers
 from torchrbd.io.markup import Element
 from torchrbd.io.urdf.mimics import WAY_OUT
 from torchrbd.model.description import IDENTITY, ZERO, Joint, JointKind, Link, Matrix, Mimic, Vector
+from torchrbd.model.placements import as_tuples, pose_from_rpy, pose_from_xyzw, unit
 
 _ONE_AXIS: dict[str, JointKind] = {
     "revolute": "revolute",
@@ -25,13 +26,12 @@ def origin(owner: Element) -> Matrix:
     element = owner.only("origin")
     if element is None:
         return IDENTITY
+    shift = numbers.vector(element, "xyz", ZERO)
     if "quat_xyzw" not in element.attributes:
-        rotation = poses.from_rpy(numbers.vector(element, "rpy", ZERO))
-    elif "rpy" in element.attributes:
+        return as_tuples(pose_from_rpy(shift, numbers.vector(element, "rpy", ZERO)))
+    if "rpy" in element.attributes:
         raise element.error("expected rpy or quat_xyzw, not both.")
-    else:
-        rotation = poses.from_xyzw(_direction(element, "quat_xyzw", (0.0, 0.0, 0.0, 1.0)))
-    return poses.pose(rotation, numbers.vector(element, "xyz", ZERO))
+    return as_tuples(pose_from_xyzw(shift, _direction(element, "quat_xyzw", (0.0, 0.0, 0.0, 1.0))))
 
 
 def link(element: Element, notes: list[str]) -> Link:
@@ -47,7 +47,7 @@ def link(element: Element, notes: list[str]) -> Link:
         _note(notes, inertial, "there is no <inertia>, so the link is a point mass")
     frame = np.array(origin(inertial))
     turned = frame[:3, :3] @ np.array(_inertia(inertial.only("inertia"))) @ frame[:3, :3].T
-    inertia = tuple(map(tuple, ((turned + turned.T) / 2).tolist()))
+    inertia = as_tuples((turned + turned.T) / 2)
     return Link(name, -1, mass=mass, com=tuple(frame[:3, 3].tolist()), inertia=inertia)
 
 
@@ -96,7 +96,7 @@ def _product(element: Element, first: str, second: str) -> float:
 
 
 def _axis(joint: Element) -> Vector:
-    return poses.unit(_direction(joint.only("axis"), "xyz", (1.0, 0.0, 0.0)))
+    return unit(_direction(joint.only("axis"), "xyz", (1.0, 0.0, 0.0)))
 
 
 def _direction(element: Element | None, name: str, default: Vector) -> Vector:
@@ -107,7 +107,10 @@ def _direction(element: Element | None, name: str, default: Vector) -> Vector:
 
 
 def _planar(name: str, normal: Vector) -> tuple[Joint, ...]:
-    first, second = poses.plane_axes(normal)
+    """The slides are along the x and y axes after the least rotation from z to `normal`."""
+    x, y, z = normal
+    xyzw = (-y, x, 0.0, 1.0 + z) if x or y or z > 0 else (1.0, 0.0, 0.0, 0.0)
+    first, second = as_tuples(pose_from_xyzw(ZERO, xyzw)[:3, :2].T)
     return (
         Joint(f"{name}_x", "prismatic", first),
         Joint(f"{name}_y", "prismatic", second),

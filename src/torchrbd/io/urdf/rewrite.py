@@ -10,7 +10,7 @@ from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
 from torchrbd.io.source import RobotSource, as_document, encoding_of, fetch
 from torchrbd.io.urdf import drives, elements, robot
-from torchrbd.model.description import Description, Joint, Link
+from torchrbd.model.description import Description, Joint, Link, Matrix, Vector
 
 _ENTRIES = {f"i{a}{b}": (i, j) for i, a in enumerate("xyz") for j, b in enumerate("xyz")}
 _UPPER = [name for name, (i, j) in _ENTRIES.items() if i <= j]
@@ -57,10 +57,14 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
 
 
 def _check_same_robot(present: Description, wanted: Description, label: str) -> None:
+    def near(values: Matrix | Vector) -> object:
+        return np.round(values, 10).tolist()
+
     def shapes(robot: Description) -> dict[str, object]:
-        # The root's joints are left out, since `floating_base=True` adds one.
+        # The root's joints are left out, since `floating_base=True` adds one. A stored model's
+        # rotations may differ in their last bits.
         return {
-            link.name: (link.origin, [(j.name, j.kind, j.axis) for j in link.joints])
+            link.name: (near(link.origin), [(j.name, j.kind, near(j.axis)) for j in link.joints])
             if link.parent >= 0
             else None
             for link in robot.links

@@ -10,8 +10,7 @@ import torch
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.api.evaluate import Array, check_model
-from torchrbd.errors import ArgumentError, IdentificationWarning, suggest, warn
-from torchrbd.io.extras import require
+from torchrbd.errors import ArgumentError, IdentificationWarning, require, suggest, warn
 from torchrbd.model.model import Model
 from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.fitting.parameter_labels import by_parameter, labels, scattered

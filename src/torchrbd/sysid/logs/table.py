@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.errors import LogFileError, quoted
-from torchrbd.io.extras import require
+from torchrbd.errors import LogFileError, quoted, require
 from torchrbd.io.source import encoding_of
 from torchrbd.sysid.logs.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
