@@ -60,7 +60,7 @@ test-arm: .venv-arm/.installed
 	mmdebstrap --variant=extract --architectures=arm64 --include=python3,libstdc++6 bookworm $(ARM)/root
 	$(PYTHON) -m pip install --target $(ARM)/lib/python3.11/site-packages --python-version 3.11 \
 		--only-binary :all: $(foreach n,2014 _2_26 _2_27 _2_28,--platform manylinux$(n)_aarch64) \
-		torch==2.9.1 numpy llvmlite platformdirs typer rich pin==4.1.0 pytest pytest-xdist
+		torch==2.9.1 numpy llvmlite charset-normalizer platformdirs typer rich pin==4.1.0 pytest pytest-xdist
 	echo "home = $(ARM)/root/usr/bin" > $(ARM)/pyvenv.cfg
 	printf '#!/bin/sh\nexec qemu-aarch64-static -cpu neoverse-n1 -L %s -0 "$$0" %s "$$@"\n' \
 		$(ARM)/root $(ARM)/root/usr/bin/python3.11 > $(ARM)/bin/python

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import sys
 
 import pytest
 
@@ -29,12 +30,25 @@ def test_every_kind_of_source(arm, tmp_path, monkeypatch):
         ("utf-8", "no-such-encoding", "前腕"),
         ("shift_jis", "Shift_JIS", "前腕"),
         ("latin-1", "ISO-8859-1", "épaule"),
-        ("cp1252", "UTF-8", "cœur"),
+        *[(each, each, "前臂") for each in ("gbk", "big5", "euc-jp")],
+        *[(each, each, "рука") for each in ("windows-1251", "koi8-r")],
+        ("iso-8859-2", "ISO-8859-2", "ramię"),
+        *[("cp1252", "UTF-8", each) for each in ("cœur", "muñeca", "braço", "Ø12", "hånd")],
     ],
 )
 def test_encodings(saved, declared, name):
     text = f'<?xml version="1.0" encoding="{declared}"?><robot><link name="{name}"/></robot>'
     assert read(text.encode(saved)).links[0].name == read(text).links[0].name == name
+
+
+def test_a_stray_byte_after_a_utf8_mark(arm):
+    assert read(arm.encode("utf-8-sig") + b"<!-- pes\xe9 -->") == read(arm)
+
+
+def test_utf8_needs_no_library(edited, monkeypatch):
+    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
+    text = edited("<link", "<!-- 前腕 --><link")
+    assert read(text.encode("utf-8-sig")) == read(text.encode()) == read(text)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,13 @@ SAVED = {
     "semicolons": TEXT.replace(",", ";").replace(".", ","),
     "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', TEXT),
     "tabs in utf-16": TEXT.replace(",", "\t").encode("utf-16"),
+    **{each: TEXT.encode(each) for each in ("utf-16-le", "utf-16-be", "utf-32")},
+    **{
+        f"degree signs in {each}": scaled("q_", 180 / np.pi, " [°]").encode(each)
+        for each in ("cp1252", "utf-8", "utf-16")
+    },
+    "long utf-16": (TEXT + f"\n# {'-' * 80}" * 1000).encode("utf-16"),
+    "padded with zeros": TEXT + "\0" * 4096,
     "spaces": "# " + TEXT.replace(",", "  "),
     "bom and crlf": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "title and empty rows": "Run 3, time trial\n\n" + TEXT.replace("\n", "\n,,,,\n\n"),

@@ -15,6 +15,7 @@ from support.robots import ARM, GEARED, urdf_tree
 
 STORED = Path(__file__).with_name("format_1.urdf")
 TEXT = STORED.read_text()
+WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 NAMES = ("mass", "com", "inertia", "armature", "damping", "friction")
 
 
@@ -50,9 +51,10 @@ def test_a_faulty_element_is_refused(old, new, message):
         rbd.load(TEXT.replace(old, new))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", *WIDE])
 def test_only_the_changed_values_change(tmp_path, encoding):
     text, path = TEXT.replace("weighed", "pesé").replace("\n", "\r\n"), tmp_path / "robot.urdf"
+    text = "\ufeff" * (encoding in WIDE) + text
     path.write_bytes(text.encode(encoding))
     path.chmod(0o640)
     sysid.write_urdf(rbd.load(path).replace(mass=[0, 3.5, 0], armature=[0.75, 0]), path, path)

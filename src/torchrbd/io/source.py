@@ -1,7 +1,7 @@
 """Find what a source names, and decode it to text."""
 
-import codecs
 import itertools
+import math
 import os
 import re
 import stat
@@ -24,19 +24,17 @@ class MujocoObject(Protocol):
 RobotSource = str | bytes | os.PathLike[str] | ModuleType | MujocoObject
 
 MAX_BYTES = 32 * 2**20
+# The mark, and what it reads as where other bytes of the file are not UTF-8.
+BYTE_ORDER_MARKS = "\ufeff\xef\xbb\xbf"
 
 _TEXT_LABEL = "the XML text"
 _MOST_NEIGHBOURS = 1000
 _SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
-# UTF-32's marks come first, since its little-endian one begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
+# Among all code pages, a few accents would be taken for another script's letters.
+_ENCODINGS = (
+    *("ascii", "utf_8", "cp1252", "latin_1"),
+    *("utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
 )
-_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"\x1f\x8b")
 
 
@@ -113,9 +111,9 @@ def as_document(content: str | bytes, label: str, path: Path | None = None) -> D
     if isinstance(content, bytes):
         if content.startswith(_ARCHIVE_MARKS):
             raise RobotFileError(f"{label}: this is a compressed archive, not XML. Unpack it.")
-        content = content.decode(encoding_of(content), errors="replace")
+        content = content.decode(encoding_of(content))
     # Some editors pad a file with NULs or end it with Ctrl-Z.
-    text = content.lstrip("\ufeff").rstrip("\0\x1a \t\r\n")
+    text = content.lstrip(BYTE_ORDER_MARKS).rstrip("\0\x1a \t\r\n")
     if not text:
         raise RobotFileError(f"{label} is empty.")
     if text.lstrip().startswith("version https://git-lfs"):
@@ -126,19 +124,12 @@ def as_document(content: str | bytes, label: str, path: Path | None = None) -> D
 
 
 def encoding_of(content: bytes) -> str:
-    """The likeliest encoding. Decoding with it keeps a byte-order mark, as the first character."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    if b"\0" in content[:2]:
-        return "utf-16-le" if content[0] else "utf-16-be"
-    # Editors save again without updating the declaration, so it is only the first guess.
-    declared = _DECLARED_ENCODING.search(content[:1024])
-    for encoding in [*([declared[1].decode()] if declared else []), "utf-8", "cp1252"]:
-        try:
-            if "<?xml".encode(encoding) == b"<?xml":
-                content.decode(encoding)
-                return encoding
-        except (LookupError, UnicodeError):
-            continue
-    return "latin-1"
+    """The encoding of `content`: Unicode, the one that it declares, or Windows-1252."""
+    try:
+        from charset_normalizer import from_bytes, utils
+    except ImportError:  # the GPU tests run on a machine without it
+        return "utf_8"
+    candidates = [utils.any_specified_encoding(content) or "utf_8", *_ENCODINGS]
+    match = from_bytes(content, cp_isolation=candidates, threshold=math.inf).best()
+    assert match is not None  # Latin-1 decodes any bytes
+    return match.encoding

@@ -1,5 +1,6 @@
 """Put other inertial and joint parameters into a URDF, and change nothing else."""
 
+import codecs
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -27,10 +28,11 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
         )
     if isinstance(content, bytes):
         encoding = encoding_of(content)
-        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        text = content.decode(encoding, errors)
+        if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+            encoding += "_be"  # or Python would write it back little-endian
+        text = content.decode(encoding)
     else:
-        encoding, errors, text = "utf-8", "surrogateescape", str(content)
+        encoding, text = "utf-8", str(content)
 
     root = markup.parse(as_document(text, document.label).text, document.label)
     present = robot.read(root, "pinocchio", False, [])
@@ -53,7 +55,7 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
                 )
             _put(editor, by_name[old.name], "dynamics", changes)
     _edit_drives(editor, root, pairs)
-    return editor.result().encode(encoding, errors)
+    return editor.result().encode(encoding, "surrogateescape")
 
 
 def _check_same_robot(present: Description, wanted: Description, label: str) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import LogFileError, quoted, require
-from torchrbd.io.source import encoding_of
+from torchrbd.io.source import BYTE_ORDER_MARKS, encoding_of
 from torchrbd.sysid.logs.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
 
@@ -45,6 +45,7 @@ def read_table(path: Path, headings: Headings, required: list[str], notes: list[
         head = raw.read(2**16) + raw.readline(MAX_LINE)
     if head.startswith(_ARCHIVES):
         raise LogFileError(f"{path}: this is a workbook or an archive. Save the log as CSV.")
+    head += bytes(-len(head) % 4)  # a line feed of UTF-16 or UTF-32 was cut after one byte
     with path.open(encoding=encoding_of(head), errors="replace") as file:
         lines = _lines(path, iter(lambda: file.readline(MAX_LINE), ""))
         top = list(itertools.islice(lines, MAX_TITLE_ROWS + 1))
@@ -62,7 +63,7 @@ def _lines(path: Path, lines: Iterable[str]) -> Iterator[str]:
     for row, line in enumerate(lines, 1):
         if len(line) == MAX_LINE:
             raise LogFileError(f"{path}, row {row}: longer than {MAX_LINE:,} characters.")
-        yield line.strip("\ufeff\0\x1a\n")
+        yield line.lstrip(BYTE_ORDER_MARKS).strip("\ufeff\0\x1a\n")
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
