@@ -46,32 +46,29 @@ def test_refused_files(name, words):
         (MASS, '<mass value="3,2"/>', "not a comma"),
         (MASS, "<mass>3.2</mass>", "not text"),
         (MASS, "", "expected a <mass>"),
-        (MASS, MASS + '<centre xyz="0 0 1"/>', "<centre> of link 'base'.*'origin'"),
         (MASS, MASS + '<mass value="1"/>', "expected one <mass>"),
-        ("<inertial>", '<inertial mass="1">', "not an attribute"),
-        ("<inertial>", MASS + "<inertial>", "belongs in <inertial>, not in <link>"),
-        ("<inertial>", "<Inertial/><inertial>", "'inertial'"),
-        ("<inertial>", "<visual><inertial/></visual><inertial>", "ignored inside <visual>"),
         ('ixx="0.031"', "", "ixx"),
-        ('ixy="0.002"', 'ixy="0.002" iyx="1"', "to equal"),
-        (RPY, 'ryp="0 0 1"', "ryp.*'rpy'"),
-        (RPY, RPY + ' quat_xyzw="0 0 0 1"', "not both"),
-        (AXIS, '<axes xyz="0 1 0"/>', "'axis'"),
+        *[
+            (old, f"{xacro}{old}", "xacro_args")
+            for old, xacro in [
+                ("</robot>", '<xacro:include filename="hand.xacro"/>'),
+                (
+                    "</robot>",
+                    '<xacro:macro name="leg"><link name="leg"/></xacro:macro><xacro:leg/>',
+                ),
+                ("</robot>", '<xacro:if value="1"><link name="leg"/></xacro:if>'),
+                ("</robot>", '<xacro:mount/><link name="camera"/>'),
+                ("</robot>", '<xacro:camera><origin xyz="0 0 1"/></xacro:camera>'),
+                (AXIS, "<xacro:friction/>"),
+                (MASS, "<xacro:centre/>"),
+            ]
+        ],
         (AXIS, "<axis>0 1 0</axis>", "not text"),
-        (AXIS, "<axis><xyz>0 1 0</xyz></axis>", "attributes, not elements"),
-        (AXIS, "<pose>0 0 1 0 0 0</pose>", "'origin'"),
-        (AXIS, '<dynamics dampng="1"/>', "'damping'"),
-        (AXIS, '<dynamics friction="-1"/>', "negative"),
-        ('name="elbow"', 'name="elbow" axis="0 0 1"', "not an attribute"),
         ('name="elbow"', "", "value for name"),
         ('<link name="fore"', '<link name="base"', "line 3 has the same name"),
-        (LIMITS, 'min="-1" max="1"', "'lower'"),
         ('<parent link="base"/>', '<parent link="world"/>', 'Add <link name="world"/>'),
         ('<parent link="base"/>', '<parent link="hand"/>', "cycle"),
         ('<parent link="base"/>', '<parent link="upper"/>', "cycle"),
-        ("</robot>", '<Link name="a"/></robot>', "'link'"),
-        ("</robot>", '<g><joint><child link="a"/></joint></g></robot>', "ignored inside <g>"),
-        (AXIS, '<mimic joint="shoulder" multipler="2"/>', "'multiplier'"),
         (AXIS, '<mimic joint="elbow"/>', "cycle.*mimic=False"),
     ],
 )
@@ -105,6 +102,23 @@ def test_spellings_with_one_reading(arm, edited, old, new):
         ("<inertial>", '<origin xyz="0 0 1"/><inertial>', "line 4.*ignored"),
         (AXIS, '<dynamics armature="0.1"/>', "armature"),
         ("</robot>", "<loop_joint/></robot>", "not modelled"),
+        (MASS, MASS + '<centre xyz="0 0 1"/>', "<centre> of link 'base'.*'origin'"),
+        ("<inertial>", '<inertial mass="1">', "not an attribute"),
+        ("<inertial>", MASS + "<inertial>", "belongs in <inertial>, not in <link>"),
+        ("<inertial>", "<Inertial/><inertial>", "'inertial'"),
+        ("<inertial>", "<visual><inertial/></visual><inertial>", "ignored inside <visual>"),
+        ('ixy="0.002"', 'ixy="0.002" iyx="1"', 'iyx="1" is ignored'),
+        (RPY, 'ryp="0 0 1"', "ryp.*'rpy'"),
+        (AXIS, '<axes xyz="0 1 0"/>', "'axis'"),
+        (AXIS, "<axis><xyz>0 1 0</xyz></axis>", "attributes, not elements"),
+        (AXIS, "<pose>0 0 1 0 0 0</pose>", "'origin'"),
+        (AXIS, '<dynamics dampng="1"/>', "'damping'"),
+        (AXIS, '<dynamics friction="-1"/>', "negative, and is read as 0"),
+        ('name="elbow"', 'name="elbow" axis="0 0 1"', "not an attribute"),
+        (LIMITS, 'min="-1" max="1"', "'lower'"),
+        ("</robot>", '<Link name="a"/></robot>', "'link'"),
+        ("</robot>", '<g><joint><child link="a"/></joint></g></robot>', "ignored inside <g>"),
+        (AXIS, '<mimic joint="shoulder" multipler="2"/>', "'multiplier'"),
     ],
 )
 def test_doubts_are_one_warning_at_the_callers_line(edited, old, new, words):
@@ -126,7 +140,8 @@ def test_absent_and_empty_limits(cases, edited):
 
 def test_only_rounding_is_snapped(edited):
     def rotation(attribute):
-        return np.array(read(edited(RPY, attribute)).links[2].origin)[:3, :3].tolist()
+        text = edited(RPY, attribute).replace("<robot", '<robot version="1.1"')
+        return np.array(read(text).links[2].origin)[:3, :3].tolist()
 
     quarter_turn = [[0, -1, 0], [1, 0, 0], [0, 0, 1]]
     assert rotation(f'rpy="0 0 {math.pi / 2}"') == rotation('quat_xyzw="0 0 2 2"') == quarter_turn
@@ -157,7 +172,7 @@ def test_followers_of_a_fixed_joint_are_locked(cases):
     assert (wrist.mimic, wrist.locked) == (None, (0.5 * 0.2 - 0.3,))
 
 
-@pytest.mark.parametrize("kind", ["floating", "planar"])
+@pytest.mark.parametrize("kind", ["floating", "planar", "spherical"])
 def test_a_mimic_needs_one_axis_at_both_ends(tree, kind):
     for leader, follower in ((kind, "revolute"), ("revolute", kind)):
         text = tree(("a", leader, "root", "a", ""), ("b", follower, "a", "b", '<mimic joint="a"/>'))

@@ -109,6 +109,7 @@ def test_rates_with_a_unit_as_suffix(read, heading):
 
 
 FAULTY = {
+    "saved web page": "\n<!DOCTYPE html>\n<html><body>log.csv",
     "row 1: there is no column for 'tau_joint2'": TEXT.replace("tau_joint2", "current"),
     "not recognised: 'current'. Name": TEXT.replace("tau_joint2", "current"),
     "'tau_joint1': it never changes": scaled("tau_", 0),

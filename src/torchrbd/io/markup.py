@@ -18,6 +18,9 @@ EXPAND_XACRO = (
 _ASIDE = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:(-->)|\Z)|<\?xml\s.*?(?:(\?>)|\Z)", re.DOTALL
 )
+_WEB_PAGE = re.compile(r"\s*<(?:!doctype\s+)?html\b", re.IGNORECASE)
+# The XML parser under urdfdom and MuJoCo takes an ampersand that starts no reference as it is.
+_BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)")
 _TAG = re.compile(r"<([^\s<>/!?]+)")
 _CUT_SHORT = {
     expat.errors.codes[message]
@@ -48,7 +51,8 @@ class Element:
         """The child with this tag, if any. Repeats must agree, or one would be lost."""
         found = self.all(tag)
         for other in found[1:]:
-            if other._content() != found[0]._content():
+            first, second = ([(e.tag, e.attributes) for e in x.walk()] for x in (found[0], other))
+            if first != second:
                 raise other.error(f"expected one <{tag}>, but line {found[0].line} has another.")
         return found[0] if found else None
 
@@ -93,8 +97,9 @@ class Element:
     def error(self, message: str) -> RobotFileError:
         return RobotFileError(f"{self.label}, {self.describe()}: {message}")
 
-    def _content(self) -> list[tuple[str, dict[str, str]]]:
-        return [(element.tag, element.attributes) for element in self.walk()]
+    def note(self, message: str) -> str:
+        """A sentence for the file's warning."""
+        return f"On {self.describe()}: {message.rstrip('. ')}."
 
 
 def without_asides(text: str) -> str:
@@ -108,11 +113,16 @@ def top_tag(text: str) -> str | None:
     return found[1] if found else None
 
 
+def is_web_page(text: str) -> bool:
+    return bool(_WEB_PAGE.match(without_asides(text[: 2**16])))
+
+
 def parse(text: str, label: str) -> Element:
     """The top element of `text`. `label` names the source in errors."""
     text, builder = _with_line_feeds(text), _Builder(label)
+    tidy = _BARE_AMPERSAND.sub("&amp;", without_asides(text))
     try:
-        builder.parser.Parse(without_asides(text).encode(errors="surrogatepass"), True)
+        builder.parser.Parse(tidy.encode(errors="surrogatepass"), True)
     except expat.ExpatError as error:
         line = "".join(text.split("\n", error.lineno)[error.lineno - 1 : error.lineno])
         reason = expat.ErrorString(error.code)

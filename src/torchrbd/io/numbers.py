@@ -43,6 +43,11 @@ def bound(element: Element, name: str, default: float) -> float:
     return _parse(element, name, 1)[0] if name in element.attributes else default
 
 
+def agree(text: str, value: float) -> bool:
+    """Whether every word of `text`, which is not otherwise read, is the number `value`."""
+    return all(_NUMBER.fullmatch(word) and float(word) == value for word in text.split())
+
+
 def _finite(element: Element, name: str, count: int) -> Vector:
     values = _parse(element, name, count)
     if max(map(abs, values)) > MAX_MAGNITUDE:

@@ -10,8 +10,11 @@ import numpy as np
 
 from torchrbd import robots
 from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, warn
-from torchrbd.io import markup, mjcf, urdf, xacro
+from torchrbd.io import markup, xacro
+from torchrbd.io.mjcf import robot as mjcf
+from torchrbd.io.mjcf.compiler import compile_document, compiled_model
 from torchrbd.io.source import Document, RobotSource, fetch
+from torchrbd.io.urdf import robot as urdf
 from torchrbd.model.description import Description, Link
 from torchrbd.model.options import with_base
 
@@ -40,7 +43,7 @@ def read(
             f"xacro_args maps names to values, such as {{'hand': True}}, not {xacro_args!r}."
         )
     notes: list[str] = []
-    if (compiled := mjcf.compiled_model(source)) is not None:
+    if (compiled := compiled_model(source)) is not None:
         label = f"the {type(source).__name__}"
         if xacro_args is not None:
             raise ArgumentError(f"xacro_args needs a file or text to expand, not {label}.")
@@ -48,9 +51,10 @@ def read(
         document = _document(source, xacro_args, notes)
         label = document.label
         if markup.top_tag(document.text) == "mujoco":
-            compiled = mjcf.compile_document(document)
+            compiled = compile_document(document)
         else:
-            description = _urdf(document, convention or "pinocchio", mimic is not False, notes)
+            root = markup.parse(document.text, label)
+            description = urdf.read(root, convention or "pinocchio", mimic is not False, notes)
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
@@ -83,15 +87,6 @@ def _document(
     if arguments is None and not xacro.is_named_xacro(document):
         return document
     return xacro.expand(document, arguments or {}, packages, notes)
-
-
-def _urdf(document: Document, convention: str, mimic: bool, notes: list[str]) -> Description:
-    root = markup.parse(document.text, document.label)
-    if root.tag != "robot":
-        raise root.error(
-            f"expected the top element <robot> (URDF) or <mujoco> (MJCF), not <{root.tag}>."
-        )
-    return urdf.read(root, convention, mimic, notes)
 
 
 def _about_inertias(links: Sequence[Link]) -> list[str]:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Protocol
 
 from torchrbd import robots
 from torchrbd.errors import ArgumentTypeError, RobotFileError, quoted, suggest
+from torchrbd.io.markup import is_web_page
 
 
 class MujocoObject(Protocol):
@@ -73,7 +73,9 @@ def _from_file(path: Path) -> Document:
         path = path.expanduser()
         mode = path.stat().st_mode
         # Opening a pipe or a device could block for ever.
-        content = _head(path) if stat.S_ISREG(mode) else None
+        if stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         raise RobotFileError(
             f"{path}: no such file.{_neighbours(path.parent, path.name)} "
@@ -84,14 +86,9 @@ def _from_file(path: Path) -> Document:
         raise RobotFileError(f"{str(path)[:500]}: cannot be read: {reason}.") from None
     if stat.S_ISDIR(mode):
         raise RobotFileError(f"{path}: expected a file, not a directory.{_neighbours(path, '')}")
-    if content is None:
+    if not stat.S_ISREG(mode):
         raise RobotFileError(f"{path}: expected a regular file, not a device or a pipe.")
     return as_document(content, str(path), path)
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
 
 
 def _neighbours(folder: Path, name: str) -> str:
@@ -120,6 +117,8 @@ def as_document(content: str | bytes, label: str, path: Path | None = None) -> D
         raise RobotFileError(
             f"{label}: this is a Git LFS pointer, not the robot. Run `git lfs pull` to fetch it."
         )
+    if is_web_page(text):
+        raise RobotFileError(f"{label}: this is a saved web page. Download the raw file instead.")
     return Document(text, label, path)
 
 

@@ -44,7 +44,7 @@ def read_tree(
     description = robot._constants.description
     elements = markup.parse(document.text, document.label).all("joint")
     for element in elements:
-        if (kind := element.attribute("type").strip()) in ("floating", "planar"):
+        if (kind := element.attribute("type").strip()) in ("floating", "planar", "spherical"):
             raise not_covered(
                 f"The {kind} joint {element.attribute('name')!r}",
                 "bard has no such joint; torchrbd.load has.",

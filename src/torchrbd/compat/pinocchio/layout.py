@@ -60,9 +60,10 @@ class Layout:
 
         bodies: list[int] = []
         for index, link in enumerate(links):
-            if len(link.joints) > 1:
+            if len(link.joints) > 1 or any(joint.kind == "ball" for joint in link.joints):
+                unusual = "planar" if len(link.joints) > 1 else "spherical"
                 raise not_covered(
-                    f"The planar joint {link.joints[-1].name!r}", "Use torchrbd.load."
+                    f"The {unusual} joint {link.joints[-1].name!r}", "Use torchrbd.load."
                 )
             above = bodies[link.parent] if index else 0
             carrier = self.frames[above].parentJoint

@@ -1,4 +1,4 @@
-"""From text, a file or one of MuJoCo's objects to a compiled `mujoco.MjModel`."""
+"""From text, a file or one of MuJoCo's objects to an `MjModel`, and its names and flags."""
 
 import sys
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from torchrbd.io.source import Document
 
 # MuJoCo chooses its parser by a file's extension, so the text gets a name that it knows.
 _STAND_IN_NAME = "torchrbd-source.xml"
+_ADDRESSES = {"joint": "jnt", "equality": "eq"}
 _STAND_IN_RADII = (0.1, 10.0)
 _SHAPED_BY_GEOMS = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "body_pos", "body_quat")
 
@@ -77,3 +78,37 @@ def _with_spheres(mujoco: Any, spec: Any, radius: float) -> Any:
     for asset in (*spec.skins, *spec.meshes, *spec.hfields, *spec.textures):
         delete(asset)
     return spec
+
+
+def model_name(model: Any) -> str:
+    return _name_at(model.names, 0) or "robot"
+
+
+def names_of(model: Any, kind: str) -> list[str]:
+    """The name of each body, joint, site, tendon or equality. Unnamed ones are like `body#3`."""
+    text, addresses = model.names, getattr(model, f"name_{_ADDRESSES.get(kind, kind)}adr")
+    names = [_name_at(text, address) for address in addresses]
+    taken = set(names)
+    for number, name in enumerate(names):
+        if not name:
+            names[number] = f"{kind}#{number}"
+            while names[number] in taken:
+                names[number] += "_"
+    return names
+
+
+def is_disabled(model: Any, *features: str) -> bool:
+    """Whether <flag> turns off any of `features`. Not every MuJoCo knows each of them."""
+    import mujoco
+
+    bits = (int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}", 0)) for name in features)
+    return any(model.opt.disableflags & bit for bit in bits)
+
+
+def _name_at(text: bytes, address: int) -> str:
+    # An included file in another encoding reaches here as it was written.
+    name = text[address : text.index(b"\0", address)]
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("latin-1")

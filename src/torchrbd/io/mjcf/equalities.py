@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from torchrbd.errors import quoted
-from torchrbd.io.mjcf.names import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of
 from torchrbd.model.description import Joint, Mimic
 
 # A leader that stays at zero, so that its followers stay at their offsets. No joint has this name.

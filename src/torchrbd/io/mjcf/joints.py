@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import RobotFileError
-from torchrbd.io.mjcf.names import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of
 from torchrbd.model.description import Joint, JointKind
 from torchrbd.model.placements import unit
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import quoted
-from torchrbd.io.mjcf.names import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of
 
 
 def omissions(model: Any) -> list[str]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from torchrbd.errors import ArgumentError, RobotFileError, quoted
+from torchrbd.io.mjcf.compiler import is_disabled, model_name, names_of
 from torchrbd.io.mjcf.equalities import coupled
 from torchrbd.io.mjcf.joints import read_joints
-from torchrbd.io.mjcf.names import is_disabled, model_name, names_of
 from torchrbd.io.mjcf.omissions import omissions
 from torchrbd.io.numbers import MAX_MAGNITUDE
 from torchrbd.model.conventions import find_convention

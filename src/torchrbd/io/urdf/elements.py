@@ -8,16 +8,12 @@ import numpy as np
 from torchrbd.errors import suggest
 from torchrbd.io import numbers
 from torchrbd.io.markup import Element
-from torchrbd.io.urdf.mimics import WAY_OUT
 from torchrbd.model.description import IDENTITY, ZERO, Joint, JointKind, Link, Matrix, Mimic, Vector
 from torchrbd.model.placements import as_tuples, pose_from_rpy, pose_from_xyzw, unit
 
-_ONE_AXIS: dict[str, JointKind] = {
-    "revolute": "revolute",
-    "continuous": "continuous",
-    "prismatic": "prismatic",
-}
-_JOINT_TYPES = (*_ONE_AXIS, "fixed", "floating", "planar")
+WAY_OUT = "Passing mimic=False loads the robot with every joint independent."
+_ONE_AXIS: tuple[JointKind, ...] = ("revolute", "continuous", "prismatic")
+_JOINT_TYPES = (*_ONE_AXIS, "fixed", "floating", "planar", "spherical")
 _NOT_MODELLED = ("armature", "stiffness", "spring_stiffness")
 
 
@@ -27,26 +23,27 @@ def origin(owner: Element) -> Matrix:
     if element is None:
         return IDENTITY
     shift = numbers.vector(element, "xyz", ZERO)
-    if "quat_xyzw" not in element.attributes:
+    if not has_quaternion(element):
         return as_tuples(pose_from_rpy(shift, numbers.vector(element, "rpy", ZERO)))
-    if "rpy" in element.attributes:
-        raise element.error("expected rpy or quat_xyzw, not both.")
     return as_tuples(pose_from_xyzw(shift, _direction(element, "quat_xyzw", (0.0, 0.0, 0.0, 1.0))))
+
+
+def has_quaternion(origin: Element) -> bool:
+    """Whether an <origin> turns by its `quat_xyzw`. As in other readers, `rpy` wins."""
+    return "quat_xyzw" in origin.attributes and "rpy" not in origin.attributes
 
 
 def link(element: Element, notes: list[str]) -> Link:
     """A link's name and inertial parameters, not yet attached to a parent."""
     name = element.attribute("name")
-    if origin(element) != IDENTITY:
-        _note(notes, element.child("origin"), "ignored; it belongs in <inertial> or a <joint>")
     inertial = element.only("inertial")
     if inertial is None or not inertial.children:
         return Link(name, -1)
     mass = numbers.not_negative(inertial.child("mass"), "value", None)
     if mass and inertial.only("inertia") is None:
-        _note(notes, inertial, "there is no <inertia>, so the link is a point mass")
+        notes.append(inertial.note("there is no <inertia>, so the link is a point mass"))
     frame = np.array(origin(inertial))
-    turned = frame[:3, :3] @ np.array(_inertia(inertial.only("inertia"))) @ frame[:3, :3].T
+    turned = frame[:3, :3] @ np.array(_inertia(inertial.only("inertia"), notes)) @ frame[:3, :3].T
     inertia = as_tuples((turned + turned.T) / 2)
     return Link(name, -1, mass=mass, com=tuple(frame[:3, 3].tolist()), inertia=inertia)
 
@@ -65,11 +62,15 @@ def joints(element: Element, mimic: bool, notes: list[str]) -> tuple[Joint, ...]
     if kind not in _ONE_AXIS:
         if follows is not None:
             raise follows.error(f"a {kind} joint cannot mimic another. {WAY_OUT}")
+        if kind == "spherical":
+            if element.all("limit"):
+                notes.append(element.child("limit").note("ignored on a spherical joint"))
+            return (Joint(name, "ball", damping=damping, friction=friction),)
         if damping or friction:
-            _note(notes, element.child("dynamics"), f"ignored on a {kind} joint")
+            notes.append(element.child("dynamics").note(f"ignored on a {kind} joint"))
         return (Joint(name, "floating"),) if kind == "floating" else _planar(name, _axis(element))
 
-    joint = Joint(name, _ONE_AXIS[kind], _axis(element), damping=damping, friction=friction)
+    joint = Joint(name, kind, _axis(element), damping=damping, friction=friction)
     if follows is not None:
         multiplier = numbers.scalar(follows, "multiplier", 1.0)
         offset = numbers.scalar(follows, "offset", 0.0)
@@ -78,20 +79,20 @@ def joints(element: Element, mimic: bool, notes: list[str]) -> tuple[Joint, ...]
     return (joint if limit is None else _limited(joint, limit, notes),)
 
 
-def _inertia(element: Element | None) -> Matrix:
+def _inertia(element: Element | None, notes: list[str]) -> Matrix:
     if element is None:
         return (ZERO, ZERO, ZERO)
     xx, yy, zz = (numbers.scalar(element, name) for name in ("ixx", "iyy", "izz"))
-    xy, xz, yz = (_product(element, *axes) for axes in (("x", "y"), ("x", "z"), ("y", "z")))
+    xy, xz, yz = (_product(element, axes, notes) for axes in ("xy", "xz", "yz"))
     return ((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))
 
 
-def _product(element: Element, first: str, second: str) -> float:
+def _product(element: Element, axes: str, notes: list[str]) -> float:
     """An off-diagonal entry. Some files spell out both triangles."""
-    upper, lower = f"i{first}{second}", f"i{second}{first}"
-    value = numbers.scalar(element, upper, numbers.scalar(element, lower, 0.0))
-    if numbers.scalar(element, lower, value) != value:
-        raise element.error(f"expected {element.show(upper)} to equal {element.show(lower)}.")
+    upper, lower = f"i{axes}", f"i{axes[::-1]}"
+    value = numbers.scalar(element, upper if upper in element.attributes else lower, 0.0)
+    if upper in element.attributes and not numbers.agree(element.attributes.get(lower, ""), value):
+        notes.append(element.note(f"{element.show(lower)} is ignored for {element.show(upper)}"))
     return value
 
 
@@ -123,32 +124,27 @@ def _dynamics(element: Element | None, notes: list[str]) -> tuple[float, float]:
     if element is None:
         return 0.0, 0.0
     for name in _NOT_MODELLED:
-        if numbers.scalar(element, name, 0.0):
-            _note(notes, element, f"{element.show(name)} is not part of URDF, and is ignored")
-    damping = numbers.not_negative(element, "damping", 0.0)
-    return damping, numbers.not_negative(element, "friction", 0.0)
+        if not numbers.agree(element.attributes.get(name, ""), 0):
+            notes.append(element.note(f"{element.show(name)} is not part of URDF, and is ignored"))
+    damping, friction = (_magnitude(element, name, 0.0, notes) for name in ("damping", "friction"))
+    return damping, friction
 
 
 def _limited(joint: Joint, limit: Element, notes: list[str]) -> Joint:
-    effort, velocity = (_rating(limit, name, notes) for name in ("effort", "velocity"))
+    effort, velocity = (_magnitude(limit, name, math.inf, notes) for name in ("effort", "velocity"))
     joint = replace(joint, effort=effort, velocity=velocity)
     if joint.kind == "continuous":
         return joint
     lower, upper = (numbers.bound(limit, name, 0.0) for name in ("lower", "upper"))
     # PyBullet's files write "no limits" as lower="0" upper="-1".
     if lower > upper or lower == math.inf or upper == -math.inf:
-        _note(notes, limit, f"nothing lies from {lower:g} to {upper:g}, so the joint is unlimited")
+        notes.append(limit.note(f"nothing lies from {lower:g} to {upper:g}, so it is unlimited"))
         return joint
     return replace(joint, lower=lower, upper=upper)
 
 
-def _rating(limit: Element, name: str, notes: list[str]) -> float:
-    value = numbers.bound(limit, name, math.inf)
+def _magnitude(element: Element, name: str, default: float, notes: list[str]) -> float:
+    value = (numbers.bound if default == math.inf else numbers.scalar)(element, name, default)
     if value < 0:
-        _note(notes, limit, f"{limit.show(name)} is negative, and is read as unlimited")
-        return math.inf
-    return value
-
-
-def _note(notes: list[str], element: Element, message: str) -> None:
-    notes.append(f"On {element.describe()}: {message}.")
+        notes.append(element.note(f"{element.show(name)} is negative, and is read as {default:g}"))
+    return default if value < 0 else value

@@ -45,7 +45,9 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
 
     joints = {joint.name: joint for joint in wanted.joints}
     by_name = {element.attribute("name"): element for element in root.all("joint")}
-    pairs = [(old, joints[old.name]) for old in present.joints if old.nv == 1]
+    pairs = [
+        (old, joints[old.name]) for old in present.joints if old.kind not in ("fixed", "floating")
+    ]
     for old, new in pairs:
         if changes := _changes(old, new, {"damping": "damping", "friction": "friction"}):
             if old.name not in by_name:
@@ -99,7 +101,7 @@ def _edit_link(editor: Editor, element: Element, old: Link, new: Link) -> None:
             turned = not np.array_equal(np.array(elements.origin(inertial))[:3, :3], np.eye(3))
             if turned:
                 # The new tensor is in link axes, which every reader takes the same way.
-                by_quaternion = "quat_xyzw" in inertial.child("origin").attributes
+                by_quaternion = elements.has_quaternion(inertial.child("origin"))
                 frame = frame | ({"quat_xyzw": "0 0 0 1"} if by_quaternion else {"rpy": "0 0 0"})
             written = inertial.only("inertia")
             names = [

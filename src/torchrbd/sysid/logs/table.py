@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import LogFileError, quoted, require
+from torchrbd.io.markup import is_web_page
 from torchrbd.io.source import BYTE_ORDER_MARKS, encoding_of
 from torchrbd.sysid.logs.columns import TIME, Column, Headings
 from torchrbd.sysid.parameters import Floats
@@ -49,6 +50,8 @@ def read_table(path: Path, headings: Headings, required: list[str], notes: list[
     with path.open(encoding=encoding_of(head), errors="replace") as file:
         lines = _lines(path, iter(lambda: file.readline(MAX_LINE), ""))
         top = list(itertools.islice(lines, MAX_TITLE_ROWS + 1))
+        if is_web_page("\n".join(top)):
+            raise LogFileError(f"{path}: this is a saved web page. Download the raw file instead.")
         start, delimiter, cells = _header(path, top, headings)
         columns = _columns(f"{path}, row {start + 1}", cells, headings, required)
         body = _split(itertools.chain(top[start + 1 :], lines), delimiter)
