@@ -1,16 +1,30 @@
 """Choose the reader for a source, and apply the checks that all formats share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from torchrbd import robots
-from torchrbd.errors import ArgumentError, ArgumentTypeError
-from torchrbd.io import diagnostics, markup, mjcf, urdf, xacro
-from torchrbd.io.descriptions import described_by
+from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, warn
+from torchrbd.io import markup, xacro
+from torchrbd.io.mjcf import robot as mjcf
+from torchrbd.io.mjcf.compiler import compile_document, compiled_model
 from torchrbd.io.source import Document, RobotSource, fetch
-from torchrbd.model.description import Description
+from torchrbd.io.urdf import robot as urdf
+from torchrbd.model.description import Description, Link
 from torchrbd.model.options import with_base
+
+# Where a module of `robot_descriptions` names its files.
+_PATHS = ("URDF_PATH", "XACRO_PATH", "MJCF_PATH")
+# Relative to the largest moment. A rod or a plate lies on the boundary, and files are rounded.
+_SLACK = 1e-6
+# kg m². CAD exporters write noise of either sign where they mean zero.
+_NOISE = 1e-15
+_MOST_NOTES = 8
 
 
 def read(
@@ -29,7 +43,7 @@ def read(
             f"xacro_args maps names to values, such as {{'hand': True}}, not {xacro_args!r}."
         )
     notes: list[str] = []
-    if (compiled := mjcf.compiled_model(source)) is not None:
+    if (compiled := compiled_model(source)) is not None:
         label = f"the {type(source).__name__}"
         if xacro_args is not None:
             raise ArgumentError(f"xacro_args needs a file or text to expand, not {label}.")
@@ -37,13 +51,16 @@ def read(
         document = _document(source, xacro_args, notes)
         label = document.label
         if markup.top_tag(document.text) == "mujoco":
-            compiled = mjcf.compile_document(document)
+            compiled = compile_document(document)
         else:
-            description = _urdf(document, convention or "pinocchio", mimic is not False, notes)
+            root = markup.parse(document.text, label)
+            description = urdf.read(root, convention or "pinocchio", mimic is not False, notes)
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
-    diagnostics.report(label, diagnostics.about_inertias(description.links) + notes)
+    if notes := _about_inertias(description.links) + notes:
+        more = f" And {len(notes) - _MOST_NOTES} more." if len(notes) > _MOST_NOTES else ""
+        warn(f"{label}: {' '.join(notes[:_MOST_NOTES])}{more}", ModelWarning)
 
     if floating_base is None and isinstance(source, str) and source in robots.FLOATING:
         floating_base = True
@@ -56,19 +73,33 @@ def _document(
     """The source's text, expanded if it is named as xacro or has `arguments`."""
     packages: Mapping[str, str] = {}
     if isinstance(source, ModuleType):
-        source, defaults, packages = described_by(source)
-        if defaults is not None:
-            arguments = {**defaults, **(arguments or {})}
+        attribute = next((name for name in _PATHS if hasattr(source, name)), None)
+        if attribute is None:
+            raise ArgumentError(
+                f"The module {source.__name__} names no robot: it has none of {', '.join(_PATHS)}. "
+                "Pass one like robot_descriptions.go2_description."
+            )
+        if attribute == "XACRO_PATH":
+            arguments = {**getattr(source, "XACRO_ARGS", {}), **(arguments or {})}
+        packages = getattr(source, "XACRO_PACKAGE_PATHS", {})
+        source = Path(getattr(source, attribute))
     document = fetch(source)
     if arguments is None and not xacro.is_named_xacro(document):
         return document
     return xacro.expand(document, arguments or {}, packages, notes)
 
 
-def _urdf(document: Document, convention: str, mimic: bool, notes: list[str]) -> Description:
-    root = markup.parse(document.text, document.label)
-    if root.tag != "robot":
-        raise root.error(
-            f"expected the top element <robot> (URDF) or <mujoco> (MJCF), not <{root.tag}>."
-        )
-    return urdf.read(root, convention, mimic, notes)
+def _about_inertias(links: Sequence[Link]) -> list[str]:
+    """A sentence for each way in which some links' inertias belong to no real body."""
+    least, middle, most = np.linalg.eigvalsh(np.array([link.inertia for link in links])).T
+    slack = _SLACK * np.abs(most) + _NOISE
+    negative = least < -slack
+    lopsided = ~negative & (least + middle < most - slack)
+    faults = {"has a negative principal moment": negative}
+    faults["breaks the triangle inequality"] = lopsided
+    return [
+        f"The inertia of {quoted(link.name for link in compress(links, found))} {fault}, "
+        "as no real body's does; it is used as written."
+        for fault, found in faults.items()
+        if found.any()
+    ]

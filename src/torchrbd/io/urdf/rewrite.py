@@ -1,5 +1,6 @@
 """Put other inertial and joint parameters into a URDF, and change nothing else."""
 
+import codecs
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -10,7 +11,7 @@ from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
 from torchrbd.io.source import RobotSource, as_document, encoding_of, fetch
 from torchrbd.io.urdf import drives, elements, robot
-from torchrbd.model.description import Description, Joint, Link
+from torchrbd.model.description import Description, Joint, Link, Matrix, Vector
 
 _ENTRIES = {f"i{a}{b}": (i, j) for i, a in enumerate("xyz") for j, b in enumerate("xyz")}
 _UPPER = [name for name, (i, j) in _ENTRIES.items() if i <= j]
@@ -27,10 +28,11 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
         )
     if isinstance(content, bytes):
         encoding = encoding_of(content)
-        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        text = content.decode(encoding, errors)
+        if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+            encoding += "_be"  # or Python would write it back little-endian
+        text = content.decode(encoding)
     else:
-        encoding, errors, text = "utf-8", "surrogateescape", str(content)
+        encoding, text = "utf-8", str(content)
 
     root = markup.parse(as_document(text, document.label).text, document.label)
     present = robot.read(root, "pinocchio", False, [])
@@ -43,7 +45,9 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
 
     joints = {joint.name: joint for joint in wanted.joints}
     by_name = {element.attribute("name"): element for element in root.all("joint")}
-    pairs = [(old, joints[old.name]) for old in present.joints if old.nv == 1]
+    pairs = [
+        (old, joints[old.name]) for old in present.joints if old.kind not in ("fixed", "floating")
+    ]
     for old, new in pairs:
         if changes := _changes(old, new, {"damping": "damping", "friction": "friction"}):
             if old.name not in by_name:
@@ -53,14 +57,18 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
                 )
             _put(editor, by_name[old.name], "dynamics", changes)
     _edit_drives(editor, root, pairs)
-    return editor.result().encode(encoding, errors)
+    return editor.result().encode(encoding, "surrogateescape")
 
 
 def _check_same_robot(present: Description, wanted: Description, label: str) -> None:
+    def near(values: Matrix | Vector) -> object:
+        return np.round(values, 10).tolist()
+
     def shapes(robot: Description) -> dict[str, object]:
-        # The root's joints are left out, since `floating_base=True` adds one.
+        # The root's joints are left out, since `floating_base=True` adds one. A stored model's
+        # rotations may differ in their last bits.
         return {
-            link.name: (link.origin, [(j.name, j.kind, j.axis) for j in link.joints])
+            link.name: (near(link.origin), [(j.name, j.kind, near(j.axis)) for j in link.joints])
             if link.parent >= 0
             else None
             for link in robot.links
@@ -93,7 +101,7 @@ def _edit_link(editor: Editor, element: Element, old: Link, new: Link) -> None:
             turned = not np.array_equal(np.array(elements.origin(inertial))[:3, :3], np.eye(3))
             if turned:
                 # The new tensor is in link axes, which every reader takes the same way.
-                by_quaternion = "quat_xyzw" in inertial.child("origin").attributes
+                by_quaternion = elements.has_quaternion(inertial.child("origin"))
                 frame = frame | ({"quat_xyzw": "0 0 0 1"} if by_quaternion else {"rpy": "0 0 0"})
             written = inertial.only("inertia")
             names = [
