@@ -35,7 +35,7 @@ def cells_of(robot, peers, settings):
 
 
 def later_rounds(measured, settings):
-    """The cells that decide the closest targets, again. A shared host's speed drifts by seconds."""
+    """The cells of the main comparison, again: a shared host's speed drifts within seconds."""
     batches = (RETIMED_SMALL_BATCH, settings.main_batch)
     chosen = [
         cell._replace(mode="again")

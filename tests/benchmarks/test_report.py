@@ -5,7 +5,7 @@ import json
 
 import pytest
 from suite.cells import Cell
-from suite.report import tables, targets
+from suite.report import speedups, tables
 from suite.results import Results, Writer
 from suite.settings import Settings
 
@@ -26,10 +26,10 @@ TIMES = {
 }
 
 
-def results_of(folder, vector_bits=256, memory_floor=100, counts=(100, 200, 400), skip=None):
+def results_of(folder, memory_floor=100, counts=(100, 200, 400), skip=None):
     header = {
-        "machine": {"vector_bits": vector_bits},
-        "settings": dataclasses.asdict(Settings(algorithms=("rnea",))),
+        "machine": {},
+        "settings": dataclasses.asdict(Settings(algorithms=("rnea",), joints=(8, 16, 32))),
         "rules": [],
         "robots": {"go2": {}, "h1": {}},
         "peers": {p: {"label": p, "ours": p in ("fused", "torch")} for p, *_ in TIMES},
@@ -53,47 +53,36 @@ def results_of(folder, vector_bits=256, memory_floor=100, counts=(100, 200, 400)
         return Results(folder / "results.json")  # before it is closed, as after an interruption
 
 
-def check(results, start):
-    (found,) = (rest for name, *rest in targets.checks(results) if name.startswith(start))
-    return found
+def test_speed_ups_are_geometric_means(tmp_path):
+    assert "| RNEA | threaded | 30× / 85× | 3.0× / 1.5× |" in speedups.summary(results_of(tmp_path))
+
+
+def test_no_speed_up_is_given_for_only_some_of_the_robots(tmp_path):
+    results = results_of(tmp_path, skip=("go2", "pinocchio_threaded"))
+    assert "| RNEA | threaded | – | 3.0× / 1.5× |" in speedups.summary(results)
+
+
+def test_the_summary_says_where_torchrbd_is_slower(tmp_path):
+    text = speedups.summary(results_of(tmp_path))
+    assert "on go2 takes 6.0× as long as Pinocchio's" in text
+    assert "0.50× the speed of another library (pinocchio_loop: h1 RNEA, float64, batch 8)" in text
+
+
+@pytest.mark.parametrize(("floor", "mark"), [(100, ""), (200, "†")])
+def test_scaling_is_per_sample_and_marks_what_bandwidth_limits(floor, mark, tmp_path):
+    table = tables.scaling(results_of(tmp_path, memory_floor=floor))
+    assert f"| RNEA | 3.0×{mark} / – | 1.5× / – |" in table
 
 
 @pytest.mark.parametrize(
-    ("bits", "wanted", "met"),
-    [(256, ("≥ 22.5×", "≥ 45×"), True), (512, ("≥ 45×", "≥ 90×"), False)],
+    ("counts", "row"),
+    [
+        ((90, 190, 390), "90 | 190 | 390 | 12.5, 12.5"),
+        ((64, 256, 1024), "64 | 256 | 1,024 | 24, 48"),
+    ],
 )
-def test_speed_ups_are_geometric_means_and_targets_halve_without_avx512(
-    bits, wanted, met, tmp_path
-):
-    results = results_of(tmp_path, bits)
-    assert check(results, "RNEA in float64") == [wanted[0], "30×", met]
-    assert check(results, "RNEA in float32") == [wanted[1], "85×", met]
-
-
-def test_a_target_is_not_judged_on_some_of_the_robots(tmp_path):
-    results = results_of(tmp_path, skip=("go2", "pinocchio_threaded"))
-    assert check(results, "RNEA in float64")[1:] == ["–", None]
-    assert "| – | not measured |" in targets.table(results)
-
-
-def test_the_other_targets(tmp_path):
-    results = results_of(tmp_path)
-    assert check(results, "One Go2")[1:] == ["6.0×", False]
-    assert check(results, "Torch backend's RNEA")[1:] == ["3.0× / 1.5×", False]
-    assert check(results, "Fastest")[1:] == [
-        "5 of 6; at worst 0.50× the speed of pinocchio_loop (h1 RNEA, float64, batch 8)",
-        False,
-    ]
-
-
-@pytest.mark.parametrize(("floor", "met"), [(100, False), (200, True)])
-def test_only_bandwidth_excuses_poor_scaling(floor, met, tmp_path):
-    assert check(results_of(tmp_path, memory_floor=floor), "Time per sample")[2] is met
-
-
-@pytest.mark.parametrize(("counts", "met"), [((90, 190, 390), True), ((64, 256, 1024), False)])
-def test_linearity(counts, met, tmp_path):
-    assert check(results_of(tmp_path, counts=counts), "RNEA's and ABA's")[2] is met
+def test_operations_per_added_joint(counts, row, tmp_path):
+    assert f"| RNEA, chain | {row} |" in tables.growth(results_of(tmp_path, counts=counts))
 
 
 def test_tables_compare_equal_precision_and_the_higher_floor(tmp_path):

@@ -1,12 +1,12 @@
 """The report and the plots of a run, from its JSON alone."""
 
-from suite.report import plots, tables, targets
+from suite.report import plots, speedups, tables
 
 
 def write_report(results, out):
     sections = {
         "Method": tables.method,
-        "Targets": targets.table,
+        "Speed-ups": speedups.summary,
         f"Time per call at a batch of {results.batch:,}": tables.per_algorithm,
         "One unbatched call": tables.unbatched,
         "Accuracy": tables.accuracy,
@@ -16,7 +16,7 @@ def write_report(results, out):
         "Scaling": tables.scaling,
         "Floors": tables.floors,
         "Operations against joints": tables.growth,
-        "Cells left out": tables.omissions,
+        "Cases left out": tables.omissions,
     }
     text = "\n\n".join(f"## {title}\n\n{section(results)}" for title, section in sections.items())
     (out / "report.md").write_text(text + "\n", encoding="utf-8")

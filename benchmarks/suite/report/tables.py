@@ -1,15 +1,16 @@
 """The report's sections, each a function from results to Markdown."""
 
-from collections import Counter
+from itertools import pairwise
 from textwrap import shorten
 
 from suite.cells import ERROR, NOT_INSTALLED, OK, OVER_BUDGET, UNBATCHED, UNSUPPORTED, WRONG
 from suite.measure import TOLERANCES
-from suite.report import targets
 from suite.report.text import NAMES, NONE, number, pair, scaled, table, times
 from suite.settings import LONGER_FOR_TABLES
 from suite.timing import FEWEST_TIMINGS
 
+# A kernel counts as limited by bandwidth if moving its data alone takes this share of its time.
+BANDWIDTH_BOUND = 0.5
 _MARKS = {UNSUPPORTED: NONE, NOT_INSTALLED: NONE, OVER_BUDGET: "·", WRONG: "wrong", ERROR: "error"}
 _LEGEND = f"{NONE} is a case that the peer cannot run, and · one left out to save time."
 
@@ -33,7 +34,7 @@ def method(results):
         f"unbatched), and over at least {FEWEST_TIMINGS} calls. Each peer has its own "
         "process, and its inputs and results stay in its own convention; for "
         "Pinocchio's loop they are lists of rows.",
-        f"A cell is timed only if its answer is Pinocchio's to within {limits}.",
+        f"A case is timed only if its answer is Pinocchio's to within {limits}.",
         " ".join(results.rules),
     ]
     return "\n".join(f"- {point}" for point in points)
@@ -84,7 +85,7 @@ def accuracy(results):
 
     introduction = (
         "The largest difference from Pinocchio's float64 over the largest value, in any timed "
-        f"cell, {_dtypes(results)}. Gradients are checked against central differences of its "
+        f"case, {_dtypes(results)}. Gradients are checked against central differences of its "
         "answers."
     )
     return f"{introduction}\n\n{_by_peer(results, entry)}"
@@ -161,13 +162,17 @@ def scaling(results):
         return "No larger batch was measured."
 
     def entry(cell):
-        ratio, bound = targets.growth_per_sample(results, cell)
-        return times(ratio) + "†" * bound
+        ratio = results.ratio([cell], [cell._replace(batch=results.batch)])
+        if ratio is None:
+            return NONE
+        floor = results.value(cell._replace(mode="floor"), "memory_seconds") or 0
+        bound = floor >= BANDWIDTH_BOUND * results.value(cell)
+        return times(ratio * results.batch / largest) + "†" * bound
 
     introduction = (
         f"The fused backend's time per sample at {largest:,} over that at {results.batch:,}, "
         f"{_dtypes(results)}. † is bandwidth-bound: reading the inputs and filling fresh results "
-        f"alone takes at least {targets.BANDWIDTH_BOUND:.0%} of the call's time."
+        f"alone takes at least {BANDWIDTH_BOUND:.0%} of the call's time."
     )
     return f"{introduction}\n\n{_by_robot(results, entry, largest)}"
 
@@ -199,19 +204,25 @@ def floors(results):
 
 
 def growth(results):
+    def slope(a, b):
+        return number((b["count"] - a["count"]) / (b["joints"] - a["joints"]))
+
+    series = {}
+    for count in results.operations:
+        series.setdefault((count["algorithm"], count["shape"]), []).append(count)
     rows = [
         [
             f"{NAMES[algorithm]}, {shape}",
             *(f"{count['count']:,}" for count in counts),
-            ", ".join(map(number, targets.slopes(counts))),
+            ", ".join(slope(a, b) for a, b in pairwise(counts)),
         ]
-        for (algorithm, shape), counts in targets.counts_by_series(results).items()
+        for (algorithm, shape), counts in series.items()
     ]
     return table(["joints", *map(str, results.settings.joints), "per added joint"], rows)
 
 
 def omissions(results):
-    """Every reason but the stated rules, which are only counted."""
+    """Every reason but the rules that the method states."""
     reasons = {peer: {} for peer in results.peers}
     for cell, record in results.cells.items():
         status = record["status"]
@@ -225,9 +236,7 @@ def omissions(results):
         for peer, found in reasons.items()
         if found
     ]
-    statuses = Counter(record["status"] for record in results.cells.values())
-    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    return "\n".join([f"The JSON has every cell's reason: {counts}.\n", *lines])
+    return "\n".join(["`results.json` gives the reason for every case that has no time.\n", *lines])
 
 
 def _where(results, cells):
