@@ -5,13 +5,12 @@ import torch
 
 import torchrbd as rbd
 from torchrbd.algorithms import kinematics_cache
-from torchrbd.algorithms.propagation import inwards, joint_forces
-from torchrbd.algorithms.rnea import body_forces
+from torchrbd.algorithms.rnea import body_forces, inwards, joint_forces
 from torchrbd.api.plan import example_configurations, tables_for
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.model.tensors import ModelTensors
-from torchrbd.spatial.moments import Moments
+from torchrbd.spatial.inertia import Moments
 
 from support.calls import CORE
 from support.compare import assert_matches, random_state

@@ -1,7 +1,13 @@
 """Forward dynamics: the articulated-body algorithm (Featherstone, table 7.1).
 
-Velocity and gravity enter as the forces that RNEA needs for zero acceleration. What remains is
-linear, so the articulated inertias can be worked out once and applied to any forces.
+`pA` starts as the force that each body needs in RNEA at `q̈ = 0`. That covers velocity, gravity and
+wrenches, so the book's `c` is zero here. `IA` starts as each body's inertia, and `λ` is its parent.
+
+    inwards     U = IA S        D = Sᵀ U + armature     IA_λ += Xᵀ (IA - U Uᵀ / D) X
+    inwards     u = τ - Sᵀ pA                           pA_λ += Xᵀ (pA + U u / D)
+    outwards    a = X a_λ       q̈ = (u - Uᵀ a) / D      a += S q̈
+
+A joint with several axes takes them one at a time, so `D` is always a scalar.
 """
 
 from typing import NamedTuple
@@ -14,149 +20,150 @@ from torch import Tensor
 from torchrbd.algorithms.crba import crba
 from torchrbd.algorithms.joints import world_fixed_axes
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.propagation import inwards, joint_forces, sum_by_parent
-from torchrbd.algorithms.rnea import Wrenches, body_forces
+from torchrbd.algorithms.rnea import (
+    Wrenches,
+    body_forces,
+    inwards,
+    joint_forces,
+    joint_motions,
+    outwards,
+)
+from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Index, Tree
-from torchrbd.spatial.algebra import apply, dot, join, mirror, outer
+from torchrbd.spatial.algebra import apply, dot, identity, join, mirror, outer
 from torchrbd.spatial.factors import SymmetricFactor
 
 
-def aba(data: KinematicsCache, v: Tensor, tau: Tensor, wrenches: Wrenches | None = None) -> Tensor:
-    """The acceleration `(nv, B)` under the generalised forces `tau`."""
-    if not data.tree.size:
-        return tau
-    return factor_mass_matrix(data).solve(tau, body_forces(data, v, None, wrenches))
-
-
-def factor_mass_matrix(data: KinematicsCache) -> "ArticulatedBodies | ReducedSystem":
-    """The mass matrix of a robot with at least one joint, in a form that solves for `a`."""
-    return ReducedSystem(data) if data.tree.has_mimics else ArticulatedBodies(data)
-
-
-class _Round(NamedTuple):
-    """One axis of each joint of a level. Narrower joints are `padded` with an axis of zeros."""
-
-    axes: Index
-    columns: Index
-    padded: NDArray[np.bool_]
-    aligned: NDArray[np.bool_]
-
-
-class _Pivot(NamedTuple):
-    """Featherstone's `S`, `1 / D` and `U / D` for one round."""
-
-    columns: Index
-    axis: Tensor
-    inverse: Tensor
-    gain: Tensor
-
-
 class AddedInertia(NamedTuple):
-    """More inertia for `bodies (rows, 6, 6, B)`, and for `joints (nv, B)` in some `columns`."""
+    """More inertia for `bodies (rows, 6, 6, B)`, and `armature (nv, B)` in some `columns`."""
 
     bodies: Tensor
-    joints: Tensor
+    armature: Tensor
     columns: NDArray[np.bool_]
 
 
-class ArticulatedBodies:
-    """Articulated inertias, with a joint's axes eliminated one after another."""
+def aba(data: KinematicsCache, qd: Tensor, tau: Tensor, wrenches: Wrenches | None = None) -> Tensor:
+    """The acceleration `(nv, B)` under the generalised forces `tau`."""
+    if not data.tree.size:
+        return tau
+    return solve(data, tau, body_forces(data, qd, None, wrenches))
+
+
+def solve(
+    data: KinematicsCache, tau: Tensor, bias: Tensor, added: AddedInertia | None = None
+) -> Tensor:
+    """The acceleration `(nv, B)` under `tau`, where `pA` starts as `bias (rows, 6, B)`."""
+    if not data.tree.has_mimics:
+        return _ArticulatedBodies(data, added).solve(tau, bias)
+    # The recursion does not hold where one column drives several joints, so solve `H q̈ = τ - C`.
+    H = crba(data)
+    if added is not None:
+        units = identity(len(tau), tau)
+        forces = apply(added.bodies, outwards(data, joint_motions(data, units)))
+        H = H + joint_forces(data, inwards(data, forces)) + units * added.armature
+    return SymmetricFactor(H).solve(tau - joint_forces(data, inwards(data, bias)))
+
+
+def joint_inertias(data: KinematicsCache) -> Tensor:
+    """`D (nv, B)`: the inertia about each axis while the joints further out are free."""
+    if data.tree.has_mimics:
+        return SymmetricFactor(crba(data)).pivots
+    return data.tables.take(join(_ArticulatedBodies(data).D, 0), data.tree.table(_axis_groups)[1])
+
+
+class _ArticulatedBodies:
+    """The first pass, which depends on `q` alone. `solve` makes the other two."""
 
     def __init__(self, data: KinematicsCache, added: AddedInertia | None = None) -> None:
-        self._data, tables, tree, model = data, data.tables, data.tree, data.model
-        bodies, self._armature = model.inertias.matrix(), model.parameter("armature")
-        self._unarmed = (model.constants.parameters["armature"] == 0) & (
-            "armature" not in model.replaced
-        )
+        self._data, tables, tree = data, data.tables, data.tree
+        inertias, armature = data.model.inertias.matrix(), data.model.parameter("armature")
+        has_armature = data.may_be_nonzero("armature")
         if added is not None:
-            bodies, self._armature = bodies + added.bodies, self._armature + added.joints
-            self._unarmed &= ~added.columns
-        rounds, self._order = tree.table(_rounds)
-        axes = join([data.axes, tables.zeros(1, 6)], 0)
-        inertias = list(bodies.split(tree.level_sizes))
-        self._levels: list[list[_Pivot]] = [[] for _ in tree.levels]
-        self._diagonals: list[Tensor] = []
-        for depth in reversed(range(len(tree.levels))):
-            inertia = inertias[depth]
-            for step in reversed(rounds[depth]):
-                inertia = self._eliminate(depth, step, tables.take(axes, step.axes), inertia)
+            inertias, armature = inertias + added.bodies, armature + added.armature
+            has_armature |= added.columns
+        groups, self._order = tree.table(_axis_groups)
+        axes, IA = join([data.axes, tables.zeros(1, 6)], 0), list(inertias.split(tree.level_sizes))
+        self._levels: list[list[tuple[Index, Tensor, Tensor, Tensor]]] = [[] for _ in groups]
+        self.D: list[Tensor] = []
+        for depth in reversed(range(len(groups))):
+            Ia = IA.pop()
+            for group in reversed(groups[depth]):
+                S = tables.take(axes, group.axes)
+                U = apply(Ia, S)
+                D = dot(S, U) + tables.take(armature, group.columns) + tables.constant(group.padded)
+                D_inverse = D.reciprocal()
+                exact = _ExactEntries(tables, group.aligned & ~has_armature[group.columns, None])
+                U_over_D = exact.ones(U * D_inverse[:, None], S)
+                Ia = exact.zeros(mirror(Ia - outer(U_over_D, U)))
+                self._levels[depth].insert(0, (group.columns, S, U_over_D, D_inverse))
+                self.D.insert(0, D)
             if depth:
-                passed = data.adjoints[depth].inertia_to_parent(inertia)
-                inertias[depth - 1] = inertias[depth - 1] + sum_by_parent(data, depth, passed)
+                data.add_to_parents(IA, depth, data.adjoints[depth].inertia_to_parent(Ia))
 
-    def _eliminate(self, depth: int, step: _Round, axis: Tensor, inertia: Tensor) -> Tensor:
-        tables = self._data.tables
-        force = apply(inertia, axis)
-        armature = tables.take(self._armature, step.columns)
-        diagonal = dot(axis, force) + armature + tables.constant(step.padded.astype(float))
-        inverse = diagonal.reciprocal()
-        # Along a free coordinate axis, the gain is exactly 1 and no inertia is left.
-        free = step.aligned & self._unarmed[step.columns, None]
-        gain = torch.where(tables.constant(free), axis, force * inverse[:, None])
-        left = tables.constant(1.0 - (free[:, :, None] | free[:, None, :]))
-        self._levels[depth].insert(0, _Pivot(step.columns, axis, inverse, gain))
-        self._diagonals.insert(0, diagonal)
-        return mirror(inertia - outer(gain, force)) * left
-
-    @property
-    def pivots(self) -> Tensor:
-        """The inertia `(nv, B)` that each column feels while the joints beyond it are free."""
-        return self._data.tables.take(join(self._diagonals, 0), self._order)
-
-    def solve(self, tau: Tensor, forces: Tensor | None = None) -> Tensor:
-        """`M⁻¹ tau` for `(..., nv, B)`, less the effect of the bodies' bias `forces`."""
-        data, take = self._data, self._data.tables.take
-        if forces is None:
-            forces = data.tables.zeros(*[1] * (tau.dim() - 2), data.tree.size, 6)
-        biases, unbalanced = list(forces.split(data.tree.level_sizes, -3)), []
-        for depth in reversed(range(len(biases))):
-            bias = biases[depth]
-            for pivot in reversed(self._levels[depth]):
-                effort = take(tau, pivot.columns, -2) - dot(pivot.axis, bias)
-                bias = bias + pivot.gain * effort.unsqueeze(-2)
-                unbalanced.append(effort * pivot.inverse)
+    def solve(self, tau: Tensor, bias: Tensor) -> Tensor:
+        data, take, X = self._data, self._data.tables.take, self._data.adjoints
+        pA, u_over_D = list(bias.split(data.tree.level_sizes)), []
+        for depth in reversed(range(len(pA))):
+            pa = pA[depth]
+            for columns, S, U_over_D, D_inverse in reversed(self._levels[depth]):
+                u = take(tau, columns) - dot(S, pa)
+                pa = pa + U_over_D * u.unsqueeze(-2)
+                u_over_D.append(u * D_inverse)
             if depth:
-                passed = data.adjoints[depth].force_to_parent(bias)
-                biases[depth - 1] = biases[depth - 1] + sum_by_parent(data, depth, passed, -3)
+                data.add_to_parents(pA, depth, X[depth].force_to_parent(pa))
 
-        motion, rates = data.tables.zeros(1, 6), []
+        a, qdd = data.tables.zeros(1, 6), []
         for depth, level in enumerate(data.tree.levels):
             if depth:
-                motion = data.adjoints[depth].motion_to_child(take(motion, level.parents, -3))
-            for pivot in self._levels[depth]:
-                rates.append(unbalanced.pop() - dot(pivot.gain, motion))
-                motion = motion + pivot.axis * rates[-1].unsqueeze(-2)
-        return take(join(rates, -2), self._order, -2)
+                a = X[depth].motion_to_child(take(a, level.parents))
+            for _, S, U_over_D, _ in self._levels[depth]:
+                qdd.append(u_over_D.pop() - dot(U_over_D, a))
+                a = a + S * qdd[-1].unsqueeze(-2)
+        return take(join(qdd, 0), self._order)
 
 
-class ReducedSystem:
-    """`Gᵀ M G`, factored. The recursion does not hold where one column drives several joints."""
+class _ExactEntries(NamedTuple):
+    """Entries that are known without arithmetic, written in so that a kernel folds them away.
 
-    def __init__(self, data: KinematicsCache) -> None:
-        self._data, self._factor = data, SymmetricFactor(crba(data))
-        self.pivots = self._factor.pivots
+    `where (bodies, 6)` marks an `S` that is ±1 along one coordinate and has no armature. In that
+    coordinate `U / D` equals `S`, and the row and the column of `IA - U Uᵀ / D` are zero.
+    """
 
-    def solve(self, tau: Tensor, forces: Tensor | None = None) -> Tensor:
-        """As `ArticulatedBodies.solve`."""
-        if forces is not None:
-            tau = tau - joint_forces(self._data, inwards(self._data, forces))
-        return self._factor.solve(tau)
+    tables: Tables
+    where: NDArray[np.bool_]
+
+    def ones(self, U_over_D: Tensor, S: Tensor) -> Tensor:
+        return torch.where(self.tables.constant(self.where), S, U_over_D)
+
+    def zeros(self, Ia: Tensor) -> Tensor:
+        return Ia * self.tables.constant(1.0 - (self.where[:, :, None] | self.where[:, None, :]))
 
 
-def _rounds(tree: Tree) -> tuple[list[list[_Round]], Index]:
-    """Each level's rounds, and where each column comes among the results of all rounds."""
-    padding = len(tree.axes)
+class _AxisGroup(NamedTuple):
+    """The k-th axis of every joint at one depth, and its column of `v`.
+
+    A joint with fewer axes is `padded` with `S = 0` and `D = 1`. `aligned` marks where `S` is ±1.
+    """
+
+    axes: Index
+    columns: Index
+    padded: NDArray[np.float64]
+    aligned: NDArray[np.bool_]
+
+
+def _axis_groups(tree: Tree) -> tuple[list[list[_AxisGroup]], Index]:
+    """Each level's groups, and the place of each column of `v` among the axes of all groups."""
     columns = np.append(tree.axis_columns, 0)
     aligned = np.vstack([np.abs(tree.axes) == 1, np.zeros(6, dtype=bool)])
-    aligned[list(world_fixed_axes(tree))] = False
+    aligned[world_fixed_axes(tree)] = False
     levels, order, done = [], np.zeros(tree.coordinates.nv, dtype=np.int64), 0
     for level in tree.levels:
-        widths, rounds = tree.widths[level.rows], []
-        for place in range(widths.max()):
-            real = place < widths
-            axes = np.where(real, tree.first_axes[level.rows] + place, padding)
-            rounds.append(_Round(axes, columns[axes], ~real, aligned[axes]))
+        widths, groups = tree.widths[level.rows], []
+        for k in range(widths.max()):
+            real = k < widths
+            axes = np.where(real, tree.first_axes[level.rows] + k, len(tree.axes))
+            groups.append(_AxisGroup(axes, columns[axes], 1.0 - real, aligned[axes]))
             order[columns[axes[real]]] = done + np.flatnonzero(real)
             done += len(axes)
-        levels.append(rounds)
+        levels.append(groups)
     return levels, order

@@ -1,4 +1,4 @@
-"""The centre of mass, and momentum about it (Orin, Goswami and Lee, 2013).
+"""The centre of mass, momentum about it (Orin, Goswami and Lee, 2013), and energy.
 
 Links welded to the world belong to no body, and so are left out.
 """
@@ -10,14 +10,14 @@ from torch import Tensor
 
 from torchrbd.algorithms.crba import composite_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.propagation import joint_motions, outwards
+from torchrbd.algorithms.rnea import joint_motions, outwards
 from torchrbd.model.tree import Index
-from torchrbd.spatial.algebra import apply, join, transpose
+from torchrbd.spatial.algebra import apply, dot, transpose
 from torchrbd.spatial.inertia import Inertia
 from torchrbd.spatial.vectors import force_from, rotate
 
 
-class MassLayout(NamedTuple):
+class MassDistribution(NamedTuple):
     """The bodies' `origins (rows, 3, B)` and their first `moment (3, B)`, in world axes.
 
     Both are measured from `base (3, B)`, a point on the robot, so that they keep their precision
@@ -30,17 +30,17 @@ class MassLayout(NamedTuple):
     moment: Tensor
 
 
-def mass_layout(data: KinematicsCache) -> MassLayout:
+def mass_distribution(data: KinematicsCache) -> MassDistribution:
     rotation, offset, base = data.poses_at(np.arange(data.tree.size))
     inertia, origins = data.model.inertias, (base - base[-1]) + offset
     moments = inertia.mass * origins + apply(rotation, inertia.moment)
-    return MassLayout(base[-1], origins, inertia.mass.sum(0), moments.sum(0))
+    return MassDistribution(base[-1], origins, inertia.mass.sum(0), moments.sum(0))
 
 
 def center_of_mass(data: KinematicsCache) -> Tensor:
     """`(3, B)` in the world."""
-    layout = mass_layout(data)
-    return layout.base + layout.moment * layout.mass.reciprocal()
+    bodies = mass_distribution(data)
+    return bodies.base + bodies.moment * bodies.mass.reciprocal()
 
 
 def com_jacobian(data: KinematicsCache) -> Tensor:
@@ -49,10 +49,9 @@ def com_jacobian(data: KinematicsCache) -> Tensor:
 
 
 def centroidal_map(data: KinematicsCache) -> Tensor:
-    """`(6, nv, B)`: each column is the momentum of all that its axis carries."""
+    """`(6, nv, B)`: each column is `Ic S`, the momentum of the subtree that its axis moves."""
     tables, tree = data.tables, data.tree
-    composite = Inertia(*(join(parts, 0) for parts in zip(*composite_inertias(data), strict=True)))
-    momenta = tables.take_inertia(composite, tree.axis_rows).momentum(data.axes)
+    momenta = Inertia.join(composite_inertias(data)).momentum(data.axes)
     columns = _about_the_centre(data, momenta, tree.axis_rows)
     return transpose(tables.add_up(columns, tree.axis_columns, tree.coordinates.nv))
 
@@ -63,8 +62,23 @@ def centroidal_momentum(data: KinematicsCache, v: Tensor) -> Tensor:
     return _about_the_centre(data, momenta, np.arange(data.tree.size)).sum(0)
 
 
+def kinetic_energy(data: KinematicsCache, v: Tensor) -> Tensor:
+    """`½ vᵀ M v` as `(B,)`, summed body by body."""
+    velocity = outwards(data, joint_motions(data, v))
+    links = dot(velocity, data.model.inertias.momentum(velocity)).sum(0)
+    return 0.5 * (links + dot(v, data.model.parameter("armature") * v))
+
+
+def potential_energy(data: KinematicsCache) -> Tensor:
+    """`(B,)`, which is zero with the centre of mass at the world's origin."""
+    if not data.tree.size:
+        return data.tables.zeros()
+    bodies = mass_distribution(data)
+    return -dot(data.model.parameter("gravity"), bodies.mass * bodies.base + bodies.moment)
+
+
 def _about_the_centre(data: KinematicsCache, momenta: Tensor, rows: Index) -> Tensor:
     """From the frames of the bodies in `rows`, to world axes at the centre of mass."""
-    take, layout = data.tables.take, mass_layout(data)
-    arms = layout.origins - layout.moment * layout.mass.reciprocal()
+    take, bodies = data.tables.take, mass_distribution(data)
+    arms = bodies.origins - bodies.moment * bodies.mass.reciprocal()
     return force_from(take(arms, rows), rotate(data.poses_at(rows).rotation, momenta))

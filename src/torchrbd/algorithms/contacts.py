@@ -1,7 +1,9 @@
 """Rigid contacts, solved for their forces first (Featherstone, section 3.2).
 
 A point contact holds the three linear rows of its frame's Jacobian, and a 6-D contact all six.
-The rows of all contacts are stacked into one axis.
+The rows of all contacts are stacked into `J`. From the acceleration `a_free` without contacts:
+
+    (J M⁻¹ Jᵀ) forces = target - J̇ v - J a_free        a = a_free + M⁻¹ Jᵀ forces
 """
 
 import math
@@ -11,8 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.crba import MassFactor
 from torchrbd.algorithms.frame_motion import frame_acceleration
-from torchrbd.algorithms.inverse_mass import MassFactor
 from torchrbd.algorithms.jacobian import jacobian
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import Wrenches, rnea
@@ -21,7 +23,7 @@ from torchrbd.spatial.algebra import apply, compose, dot, identity, mirror, tran
 from torchrbd.spatial.factors import SemidefiniteFactor, diagonal
 
 CONFLICT_TOLERANCE = 1e-4
-"""How far a row may miss, as a share of one plus the most that rows of its unit have to correct."""
+"""The error allowed in a row, relative to 1 + the largest in rows of its unit without contacts."""
 
 
 class Contacts(NamedTuple):
@@ -62,15 +64,16 @@ def operational_space_inertia(
     data: KinematicsCache, frames: tuple[int, ...], reference: str, width: int
 ) -> Tensor:
     """`(J M⁻¹ Jᵀ)⁻¹` of each frame alone, `(frames, width, width, B)`; NaN where it is infinite."""
-    mass, whole = MassFactor(data), jacobian(data, frames, reference)
-    mobility = _mobility(mass, whole[:, :width])
-    factor = SemidefiniteFactor(mobility, _scales(mobility, _floors(mass, whole)[:, None]), width)
-    inertia = mirror(factor.solve(identity(width, whole)[:, None]).transpose(0, 1))
+    mass, jacobians = MassFactor(data), jacobian(data, frames, reference)
+    delassus = _delassus(mass, jacobians[:, :width])
+    scales = _scales(delassus, _least_scales(mass, jacobians)[:, None])
+    factor = SemidefiniteFactor(delassus, scales, width)
+    inertia = mirror(factor.solve(identity(width, jacobians)[:, None]).transpose(0, 1))
     return inertia * _one_or_nan(factor.rank == width, inertia)[:, None, None]
 
 
 class _ContactSystem:
-    """Switching a contact off zeroes its rows, so it is one more way of losing rank."""
+    """`J M⁻¹ Jᵀ`, factored. An inactive contact has rows of zeros, like a redundant one."""
 
     def __init__(self, data: KinematicsCache, contacts: Contacts) -> None:
         self._tables, self._count = data.tables, len(contacts.frames)
@@ -79,13 +82,14 @@ class _ContactSystem:
         if contacts.active is not None:
             self._active = self._tables.take(contacts.active != 0, self._rows // 6)
         self.mass = MassFactor(data)
-        whole = jacobian(data, contacts.frames, "world_aligned")
-        self.jacobian = self._tables.take(whole.flatten(0, 1), self._rows)
-        mobility = _mobility(self.mass, self.jacobian)
-        scales = _scales(mobility, self._tables.take(_floors(self.mass, whole), self._rows // 6))
+        jacobians = jacobian(data, contacts.frames, "world_aligned")
+        self.jacobian = self._tables.take(jacobians.flatten(0, 1), self._rows)
+        delassus = _delassus(self.mass, self.jacobian)
+        least = self._tables.take(_least_scales(self.mass, jacobians), self._rows // 6)
+        scales = _scales(delassus, least)
         if self._active is not None:
-            mobility = torch.where(self._active[:, None] & self._active, mobility, 0.0)
-        self._factor = SemidefiniteFactor(mobility, scales, _most_rank(data, contacts))
+            delassus = torch.where(self._active[:, None] & self._active, delassus, 0.0)
+        self._factor = SemidefiniteFactor(delassus, scales, _max_rank(data, contacts))
 
     def held(self, per_frame: Tensor) -> Tensor:
         """The rows that the contacts hold, of `(contacts, 6, B)`."""
@@ -93,47 +97,48 @@ class _ContactSystem:
 
     def correct(self, free: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """The motion nearest `free` that gives the active rows `wanted`, and the forces for it."""
-        gap = self._gap(free, wanted)
-        forces = self._factor.solve(gap)
+        residual = self._residual(free, wanted)
+        forces = self._factor.solve(residual)
         motion = free + self.mass.solve(apply(transpose(self.jacobian), forces))
-        verdict = _one_or_nan(self._is_closed(gap, self._gap(motion, wanted)), motion)
+        valid = _one_or_nan(self._is_satisfied(residual, self._residual(motion, wanted)), motion)
         wrenches = self._tables.add_up(forces, self._rows, 6 * self._count)
-        return motion * verdict, wrenches.unflatten(0, (self._count, 6)) * verdict
+        return motion * valid, wrenches.unflatten(0, (self._count, 6)) * valid
 
-    def _is_closed(self, before: Tensor, after: Tensor) -> Tensor:
+    def _is_satisfied(self, before: Tensor, after: Tensor) -> Tensor:
         angular, sizes = self._tables.constant(self._rows % 6 >= 3), before.detach().abs()
         most_angular = torch.where(angular, sizes, 0.0).amax(0)
         most = torch.where(angular, most_angular, torch.where(angular, 0.0, sizes).amax(0))
         return (after.abs() <= CONFLICT_TOLERANCE * (1 + most)).all(0)
 
-    def _gap(self, motion: Tensor, wanted: Tensor) -> Tensor:
-        gap = wanted - apply(self.jacobian, motion)
-        return gap if self._active is None else torch.where(self._active, gap, 0.0)
+    def _residual(self, motion: Tensor, wanted: Tensor) -> Tensor:
+        residual = wanted - apply(self.jacobian, motion)
+        return residual if self._active is None else torch.where(self._active, residual, 0.0)
 
 
-def _mobility(mass: MassFactor, rows: Tensor) -> Tensor:
-    """`J M⁻¹ Jᵀ` for `(..., n, nv, B)`."""
+def _delassus(mass: MassFactor, rows: Tensor) -> Tensor:
+    """The Delassus matrix `J M⁻¹ Jᵀ`, for `(..., n, nv, B)`."""
     return mirror(compose(rows, transpose(mass.solve(rows))))
 
 
-def _scales(mobility: Tensor, floors: Tensor) -> Tensor:
-    """For each row, the trace of its three linear or angular rows.
+def _scales(delassus: Tensor, least: Tensor) -> Tensor:
+    """What each pivot is compared with: the trace of its contact's linear or angular block.
 
     A row's own diagonal would not do: out of a mechanism's plane, it is nothing but rounding.
     """
-    triples = torch.unflatten(diagonal(mobility), -2, (-1, 3))
-    return triples.sum(-2, keepdim=True).expand_as(triples).flatten(-3, -2) + floors
+    triples = torch.unflatten(diagonal(delassus), -2, (-1, 3))
+    return triples.sum(-2, keepdim=True).expand_as(triples).flatten(-3, -2) + least
 
 
-def _floors(mass: MassFactor, whole: Tensor) -> Tensor:
+def _least_scales(mass: MassFactor, jacobians: Tensor) -> Tensor:
     """A least scale `(frames, B)`, from the Jacobians `(frames, 6, nv, B)`.
 
-    Three rows can all be rounding: those of a point on a hinge's axis, or a parallelogram's turn.
+    A whole block can be rounding error, as for a point on a hinge's axis or the rotation of a
+    parallelogram's coupler.
     """
-    return 1e-6 * dot((whole * whole).sum(1), mass.pivots.reciprocal())
+    return 1e-6 * dot((jacobians * jacobians).sum(1), mass.pivots.reciprocal())
 
 
-def _most_rank(data: KinematicsCache, contacts: Contacts) -> int:
+def _max_rank(data: KinematicsCache, contacts: Contacts) -> int:
     """No body can be held in more than six ways, nor the robot in more than `nv`."""
     rows: Counter[int] = Counter()
     for body, width in zip(data.rows_of(contacts.frames).tolist(), contacts.widths, strict=True):

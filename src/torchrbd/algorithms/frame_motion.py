@@ -7,12 +7,11 @@ from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.jacobian import as_matrices, supports_of
 from torchrbd.algorithms.joints import world_fixed_axes
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.motion import body_motions
-from torchrbd.algorithms.propagation import joint_motions, outwards
+from torchrbd.algorithms.rnea import body_motions, joint_motions, outwards
 from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import cross, transpose
-from torchrbd.spatial.vectors import Adjoint, halves, motion_at, rotate, spatial
+from torchrbd.spatial.vectors import Adjoint, cross_halves, halves, motion_at, rotate, spatial
 
 
 def frame_velocity(
@@ -49,17 +48,18 @@ def jacobian_dot(
 ) -> SparseResult:
     """The time derivative `(frames, 6, nv, B)` of `jacobian`.
 
-    A column is an axis, measured at the end of an arm. The axis turns and the arm changes.
+    A column is `(v + ω × arm, ω)`, with `(v, ω)` an axis in world axes and `arm` the vector from
+    its joint to the reference point. The product rule gives a term for each of the two.
     """
     data = data.along(frames)
     take, tree, pairs = data.tables.take, data.tree, supports_of(data, frames)
     in_bodies = data.with_world(outwards(data, joint_motions(data, v)))
     to_world = data.poses_at(np.arange(tree.size + 1)).rotation
-    origin_velocity, spin = halves(rotate(to_world, in_bodies))
+    origin_velocity, omega = halves(rotate(to_world, in_bodies))
 
     joint = data.poses_at(tree.axis_rows)
     axes = rotate(joint.rotation, data.axes)
-    rates = _turning(take(spin, tree.table(_carriers)), axes)
+    rates = cross_halves(take(omega, tree.table(_rotating_with)), axes)
     axes, rates = take(axes, pairs.axes), take(rates, pairs.axes)
     arm = -take(joint.offset, pairs.axes)
     arm_rate = -take(origin_velocity, tree.axis_rows[pairs.axes])
@@ -73,7 +73,7 @@ def jacobian_dot(
     stretch = spatial(cross(halves(axes)[1], arm_rate), data.tables.zeros(1, 3))
     rates = motion_at(arm, rates) + stretch
     if reference == "local":
-        rates = rates - _turning(take(moving[1], pairs.frames), motion_at(arm, axes))
+        rates = rates - cross_halves(take(moving[1], pairs.frames), motion_at(arm, axes))
         rates = rotate(transpose(take(frame.rotation, pairs.frames)), rates)
     return as_matrices(data, rates, pairs, len(frames))
 
@@ -93,13 +93,8 @@ def _at_frames(
     return rotate(body.rotation, motion_at(placements.translation, motions))
 
 
-def _turning(spin: Tensor, vector: Tensor) -> Tensor:
-    """The rate of a spatial vector whose two parts turn at `spin`."""
-    return spatial(*(cross(spin, part) for part in halves(vector)))
-
-
-def _carriers(tree: Tree) -> Index:
+def _rotating_with(tree: Tree) -> Index:
     """The row that each axis turns with: its body's, or the parent's if the convention says so."""
-    rows, fixed = tree.axis_rows.copy(), index(world_fixed_axes(tree))
+    rows, fixed = tree.axis_rows.copy(), world_fixed_axes(tree)
     rows[fixed] = tree.parents[rows[fixed]]
     return rows

@@ -18,16 +18,16 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, dot, identity, join, transpose
 from torchrbd.spatial.factors import SymmetricFactor
-from torchrbd.spatial.lie import Turn
+from torchrbd.spatial.lie import RotationVector
 from torchrbd.spatial.pose import Pose
 
 _LEAST_DAMPING = 1e-12
 _SHIFT_DAMPING = 1e-6
-_LOWEST_LEVEL = -20.0
-_STALLED_LEVEL = 12.0
-_NOTCH = math.log(4)
+_LEAST_LOG_DAMPING = -20.0
+_STALLED_LOG_DAMPING = 12.0
+_LOG_FACTOR = math.log(4)
 # Stopping well inside the tolerances keeps a solution within them when it is rounded or rechecked.
-_AIM = 0.1
+_TOLERANCE_SHARE = 0.1
 
 
 class Goal(NamedTuple):
@@ -39,7 +39,7 @@ class Goal(NamedTuple):
 
 
 def target_errors(data: KinematicsCache, goal: Goal) -> list[Tensor]:
-    """For each target, the way `(6, B)` or `(3, B)` from its frame to it."""
+    """For each target, the error `(6, B)` or `(3, B)` from its frame to it, in world axes."""
     errors = []
     poses = frame_poses(data, goal.frames)
     for target, rotation, offset, base in zip(goal.targets, *poses, strict=True):
@@ -58,7 +58,8 @@ def linearise(data: KinematicsCache, goal: Goal, errors: list[Tensor]) -> tuple[
     for error, matrix in zip(errors, jacobian(data, goal.frames, "world_aligned"), strict=True):
         blocks.append(matrix[:3])
         if len(error) == 6:
-            blocks.append(transpose(Turn(-error[3:]).inverse_jacobian(transpose(matrix[3:]))))
+            columns = RotationVector(-error[3:]).inverse_jacobian(transpose(matrix[3:]))
+            blocks.append(transpose(columns))
     return goal.weights * join(errors, 0), goal.weights[:, None] * join(blocks, 0)
 
 
@@ -73,20 +74,20 @@ def misses(goal: Goal, errors: list[Tensor]) -> Tensor:
 
 
 def iterate(
-    data: KinematicsCache, goal: Goal, level: Tensor, limits: Tensor, tolerances: Tensor
+    data: KinematicsCache, goal: Goal, log_damping: Tensor, limits: Tensor, tolerances: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Try one step, and keep it if it lowers the cost.
 
-    `level (B,)` is the logarithm of the damping per unit of error. `limits` is `(2, nq, B)` and
-    `tolerances` is `(2, B)`. Returns the next `q` and `level`, and 1 for samples still at work.
+    The damping is `exp(log_damping (B,))` times the error's length. `limits` is `(2, nq, B)` and
+    `tolerances` is `(2, B)`. Returns the next `q` and `log_damping`, and 1 for unfinished samples.
     """
     q, columns = data.q, _moving_columns(data, goal.frames)
     if not len(columns):
-        return q, level, torch.zeros_like(level)
+        return q, log_damping, torch.zeros_like(log_damping)
     errors = target_errors(data, goal)
     residual, matrix = linearise(data, goal, errors)
     cost = dot(residual, residual)
-    damping = level.exp() * cost.sqrt() + _LEAST_DAMPING
+    damping = log_damping.exp() * cost.sqrt() + _LEAST_DAMPING
 
     matrix = data.tables.take(matrix, columns, 1)
     room = data.tables.take(limits - q, data.tree.table(limit_entries)[columns], 1)
@@ -95,13 +96,15 @@ def iterate(
 
     left = goal.weights * join(target_errors(KinematicsCache(data.model, moved), goal), 0)
     predicted = residual - apply(matrix, step)
-    gain, promised = cost - dot(left, left), cost - dot(predicted, predicted)
-    working = (misses(goal, errors) > (_AIM * tolerances) ** 2).any(0) & (level < _STALLED_LEVEL)
+    gain, predicted_gain = cost - dot(left, left), cost - dot(predicted, predicted)
+    unmet = (misses(goal, errors) > (_TOLERANCE_SHARE * tolerances) ** 2).any(0)
+    working = unmet & (log_damping < _STALLED_LOG_DAMPING)
     # A step that is NaN compares as false, so it is dropped and the damping rises.
-    fair, good = (gain > 0) & (gain > 0.25 * promised), gain > 0.75 * promised
-    eased = torch.where(good, (level - _NOTCH).clamp(min=_LOWEST_LEVEL), level)
-    next_level = torch.where(working, torch.where(fair, eased, level + _NOTCH), level)
-    return torch.where(working & (gain > 0), moved, q), next_level, working.to(q.dtype)
+    fair, good = (gain > 0) & (gain > 0.25 * predicted_gain), gain > 0.75 * predicted_gain
+    lowered = (log_damping - _LOG_FACTOR).clamp(min=_LEAST_LOG_DAMPING)
+    adapted = torch.where(fair, torch.where(good, lowered, log_damping), log_damping + _LOG_FACTOR)
+    log_damping = torch.where(working, adapted, log_damping)
+    return torch.where(working & (gain > 0), moved, q), log_damping, working.to(q.dtype)
 
 
 def shift_base(data: KinematicsCache, goal: Goal) -> Tensor:

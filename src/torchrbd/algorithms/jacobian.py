@@ -1,4 +1,8 @@
-"""Frame Jacobians, column by column from world poses. No spatial adjoint is built."""
+"""Frame Jacobians, column by column from world poses. No spatial adjoint is built.
+
+With `z` an axis's direction and `arm` the vector from its joint to the reference point, the column
+is `(z × arm, z)` for a rotation and `(z, 0)` for a translation.
+"""
 
 from typing import NamedTuple
 

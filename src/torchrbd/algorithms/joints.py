@@ -1,6 +1,5 @@
 """What each joint does at a configuration: its transform and its axes of motion."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.model.coordinates import Slot
+from torchrbd.model.tables import Tables
 from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, join
@@ -19,7 +20,7 @@ ONE_AXIS, BALL, FLOATING = 1, 3, 6
 
 
 class JointGroup(NamedTuple):
-    """The joints of a tree that have one width. `entries` picks their positions from `q`."""
+    """A tree's joints with the same number of axes. `entries` picks their positions from `q`."""
 
     rows: Index
     per_level: list[int]
@@ -30,16 +31,19 @@ class JointGroup(NamedTuple):
     joint_frames: Index
 
 
+def q_entries(tree: Tree, slot: Slot) -> list[int]:
+    """A joint's entries of `q`, with any quaternion last and in the order xyzw."""
+    if slot.joint.nq == 1:
+        return [slot.q]
+    return [*range(slot.q, slot.q + slot.joint.nq - 4), *tree.coordinates.quaternion(slot)]
+
+
 def joint_group(tree: Tree, width: int) -> JointGroup:
     rows = np.flatnonzero(tree.widths == width)
-    entries: list[int] = []
-    for slot in (tree.slots[row] for row in rows):
-        entries += range(slot.q, slot.q + (1 if width == ONE_AXIS else width - 3))
-        entries += [] if width == ONE_AXIS else tree.coordinates.quaternion(slot)
     return JointGroup(
         rows,
         [int(sum(tree.widths[level.rows] == width)) for level in tree.levels],
-        index(entries),
+        index(entry for row in rows for entry in q_entries(tree, tree.slots[row])),
         np.array([tree.drives[row].multiplier for row in rows]),
         np.array([tree.drives[row].offset - tree.bodies[row].joint.neutral[0] for row in rows]),
         any(tree.bodies[row].joint.kind == "prismatic" for row in rows),
@@ -88,10 +92,8 @@ def _quaternion_transforms(
 
 
 def _positions(model: ModelTensors, group: JointGroup, q: Tensor) -> Tensor:
-    joints = len(group.rows)
-    return torch.unflatten(
-        model.tables.take(q, group.entries).contiguous(), 0, (joints, len(group.entries) // joints)
-    )
+    entries = model.tables.take(q, group.entries).contiguous()
+    return torch.unflatten(entries, 0, (len(group.rows), len(entries) // len(group.rows)))
 
 
 def motion_axes(model: ModelTensors, tree: Tree, q: Tensor) -> Tensor:
@@ -107,18 +109,18 @@ def motion_axes(model: ModelTensors, tree: Tree, q: Tensor) -> Tensor:
     world = matrix_from_xyzw(_positions(model, floating, q)[:, 3:]).flatten(0, 1)
     zero = torch.zeros_like(world)
     turned = [spatial(world, zero)] + [spatial(zero, world)] * convention.angular_in_world
-    return tables.take(join([axes, *turned], 0), tree.table(_with_world_axes))
+    return with_rows(tables, axes, tree.table(world_fixed_axes), *turned)
 
 
-def world_fixed_axes(tree: Tree) -> Iterator[int]:
+def world_fixed_axes(tree: Tree) -> Index:
     """The axes that stay parallel to the world's while their body turns: linear ones first."""
-    convention = tree.coordinates.convention
-    for start, in_world in ((0, convention.linear_in_world), (3, convention.angular_in_world)):
-        for row in tree.table(joint_group, FLOATING).rows if in_world else ():
-            yield from tree.axes_of(row)[start : start + 3]
+    convention, rows = tree.coordinates.convention, tree.table(joint_group, FLOATING).rows
+    starts = [0] * convention.linear_in_world + [3] * convention.angular_in_world
+    return index(axis for k in starts for row in rows for axis in tree.axes_of(row)[k : k + 3])
 
 
-def _with_world_axes(tree: Tree) -> Index:
-    order, fixed = np.arange(len(tree.axes)), index(world_fixed_axes(tree))
-    order[fixed] = len(order) + np.arange(len(fixed))
-    return order
+def with_rows(tables: Tables, x: Tensor, rows: Index, *values: Tensor) -> Tensor:
+    """A copy of `x` whose `rows` are those of `values`, one after another."""
+    order = np.arange(len(x))
+    order[rows] = len(x) + np.arange(len(rows))
+    return tables.take(join([x, *values], 0), order)

@@ -43,7 +43,7 @@ class KinematicsCache:
 
     @lazy
     def adjoints(self) -> list[Adjoint]:
-        """Second tier, for dynamics: spatial transforms to the parents, level by level."""
+        """Second tier, for dynamics: the spatial transforms `X` to the parents, level by level."""
         return [Adjoint(pose) for pose in self.local]
 
     @lazy
@@ -68,7 +68,7 @@ class KinematicsCache:
 
     @lazy
     def axes(self) -> Tensor:
-        """The motion `(axes, 6, B)` of each axis per unit of its column, in its body's frame."""
+        """`S (axes, 6, B)`: each axis's motion per unit of its column, in its body's frame."""
         return motion_axes(self.model, self.tree, self.q)
 
     def along(self, frames: Iterable[int]) -> "KinematicsCache":
@@ -95,15 +95,21 @@ class KinematicsCache:
         """Sum `values` into the bodies in `rows`. Those on the world are dropped."""
         return self.tables.add_up(values, rows, self.tree.size + 1)[:-1]
 
+    def add_to_parents(self, levels: list[Tensor], depth: int, x: Tensor, dim: int = 0) -> None:
+        """One step inwards: add `x`, a row per body at `depth`, to their parents in `levels`."""
+        parents, size = self.tree.levels[depth].parents, self.tree.level_sizes[depth - 1]
+        levels[depth - 1] = levels[depth - 1] + self.tables.add_up(x, parents, size, dim)
+
+    def may_be_nonzero(self, name: str) -> NDArray[np.bool_]:
+        """Flags for a parameter's entries: those that the file sets, or all if it is replaced."""
+        return np.logical_or(self.model.constants.parameters[name], name in self.model.replaced)
+
     def poses_at(self, rows: Index) -> WorldPoses:
         """The poses in some rows of the tree, where the last row is the world's."""
-        depths, start = self.tree.table(_levels_between, *_bounds(rows))
+        bounds = (int(rows.min()), int(rows.max())) if len(rows) else (0, 0)
+        depths, start = self.tree.table(_levels_between, *bounds)
         parts = (join(part, 0) for part in zip(*self.poses[depths], strict=True))
         return WorldPoses(*(self.tables.take(part, rows - start) for part in parts))
-
-
-def _bounds(rows: Index) -> tuple[int, int]:
-    return (int(rows.min()), int(rows.max())) if len(rows) else (0, 0)
 
 
 def _levels_between(tree: Tree, first_row: int, last_row: int) -> tuple[slice, int]:
@@ -114,7 +120,7 @@ def _levels_between(tree: Tree, first_row: int, last_row: int) -> tuple[slice, i
 
 
 def _base_flags(tree: Tree) -> list[NDArray[np.float64]]:
-    """Per level `(n, 1)`: 1 for bodies that only slides separate from the world."""
+    """Per level `(n, 1)`: 1 for bodies whose ancestors all have prismatic joints."""
     flags = np.ones(tree.size + 1)
     for row, parent in enumerate(tree.parents):
         if parent < tree.size:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrbd.algorithms.jacobian import jacobian
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.motion import body_motions
+from torchrbd.algorithms.rnea import body_motions
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import compose, identity, join, transpose
 from torchrbd.spatial.inertia import Inertia

@@ -1,6 +1,6 @@
 """Refuse forward dynamics for a robot whose mass matrix has no inverse."""
 
-from torchrbd.algorithms.aba import factor_mass_matrix
+from torchrbd.algorithms.aba import joint_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.plan import example_configurations, tables_for
 from torchrbd.errors import SingularModelError, quoted
@@ -19,7 +19,7 @@ def check_invertible(constants: ModelConstants, replaced: tuple[str, ...]) -> No
     q = example_configurations(constants)
     data = KinematicsCache(ModelTensors(constants, tables_for(constants, q), {}), q.T)
     # Beyond a zero pivot the others are NaN, which compares as false.
-    pivots = factor_mass_matrix(data).pivots.abs()
+    pivots = joint_inertias(data).abs()
     singular = (pivots <= _NEGLIGIBLE * pivots.nan_to_num(0, 0).max()).all(-1)
     if singular.any():
         joints = {

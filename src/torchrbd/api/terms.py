@@ -1,6 +1,6 @@
 """The terms of the equation of motion `M a + C v + g = tau + passive`, and energies."""
 
-from torchrbd.algorithms import coriolis, energy, inverse_mass, passive
+from torchrbd.algorithms import centroidal, coriolis, crba, passive
 from torchrbd.algorithms.rnea import rnea
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
@@ -53,7 +53,7 @@ def mass_matrix_inverse(model: Model, q: Array, *, out: Array | None = None) -> 
 
 @operation
 def _mass_matrix_inverse(constants: ModelConstants) -> Binding:
-    return Binding({}, inverse_mass.mass_matrix_inverse, check_invertible)
+    return Binding({}, crba.mass_matrix_inverse, check_invertible)
 
 
 def passive_torque(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -77,7 +77,7 @@ def kinetic_energy(model: Model, q: Array, v: Array, *, out: Array | None = None
 
 @operation
 def _kinetic_energy(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, energy.kinetic_energy)
+    return Binding({"v": (constants.nv,)}, centroidal.kinetic_energy)
 
 
 def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -91,4 +91,4 @@ def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Arr
 
 @operation
 def _potential_energy(constants: ModelConstants) -> Binding:
-    return Binding({}, energy.potential_energy)
+    return Binding({}, centroidal.potential_energy)

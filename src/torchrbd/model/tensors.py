@@ -15,8 +15,7 @@ from torchrbd.model.placements import snapped
 from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import apply, compose, join, skew, transpose
-from torchrbd.spatial.inertia import Inertia
-from torchrbd.spatial.moments import Moments
+from torchrbd.spatial.inertia import Inertia, Moments
 from torchrbd.spatial.pose import Pose
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from torchrbd.algorithms import stepping
-from torchrbd.algorithms.compliance import Spheres
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.algorithms.passive import Spheres
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, as_tensor, evaluate_all, scalar_input
 from torchrbd.api.frames import select_frames

@@ -63,8 +63,11 @@ def join(parts: Sequence[Tensor], dim: int) -> Tensor:
     """Concatenate tensors of one rank along `dim`, broadcasting their other axes."""
     if len(parts) == 1:
         return parts[0]
-    shape = list(parts[0].shape)
-    for part in parts[1:]:
-        shape = [new if old == 1 else old for old, new in zip(shape, part.shape, strict=True)]
-    shape[dim] = -1
-    return torch.cat([part.expand(shape) for part in parts], dim)
+    shapes = [list(part.shape) for part in parts]
+    for shape in shapes:
+        shape[dim] = -1
+    common = shapes[0]
+    for shape in shapes[1:]:
+        common = [new if old == 1 else old for old, new in zip(common, shape, strict=True)]
+    pairs = zip(parts, shapes, strict=True)
+    return torch.cat([x if shape == common else x.expand(common) for x, shape in pairs], dim)

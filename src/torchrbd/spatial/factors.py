@@ -3,16 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchrbd.spatial.algebra import (
-    apply,
-    compose,
-    dot,
-    identity,
-    join,
-    mirror,
-    outer,
-    transpose,
-)
+from torchrbd.spatial.algebra import apply, compose, dot, identity, join, mirror, outer, transpose
 
 
 class SymmetricFactor:
@@ -55,28 +46,28 @@ SINGLE_RESOLUTION, DOUBLE_RESOLUTION = 2e-6, 1e-12
 class SemidefiniteFactor:
     """`L D Lᵀ` of a positive-semidefinite `(..., n, n, B)`, by diagonal pivoting (Higham, 1990).
 
-    Each sample picks its own pivots, by their size against `scale (..., n, B)`, and stops at its
-    own rank. `most` is a bound on that rank, from 1 to `n`.
+    Each sample picks the largest diagonal entry relative to `scale (..., n, B)` as its next pivot,
+    and stops at its own rank, which is at most `max_rank`, from 1 to `n`.
     """
 
-    def __init__(self, matrix: Tensor, scale: Tensor, most: int) -> None:
+    def __init__(self, matrix: Tensor, scale: Tensor, max_rank: int) -> None:
         self._matrix, scale = matrix, scale.detach()
         weights = torch.where(scale > 0, scale, 1.0).reciprocal()
         resolution = _resolution(weights[..., :1, :])
-        columns, inverses, founds = [], [], []
-        for _ in range(most):
+        columns, inverses, found_pivots = [], [], []
+        for _ in range(max_rank):
             pick = _largest(diagonal(matrix).detach() * weights, resolution).to(matrix.dtype)
             column, found = apply(matrix, pick), pick.sum(-2, keepdim=True)
             inverse = found * (dot(pick, column).unsqueeze(-2) + (1 - found)).reciprocal()
             matrix = mirror(matrix - outer(column * inverse, column))
             columns.append((column * inverse).unsqueeze(-2))
             inverses.append(inverse)
-            founds.append(found)
+            found_pivots.append(found)
         self._lower, self._inverses = join(columns, -2), join(inverses, -2)
-        found = join(founds, -2)
+        found = join(found_pivots, -2)
         self.rank = found.sum(-2)
         """`(..., B)`."""
-        padding = identity(most, matrix) * (1 - found).unsqueeze(-2)
+        padding = identity(max_rank, matrix) * (1 - found).unsqueeze(-2)
         self._gram = SymmetricFactor(compose(transpose(self._lower), self._lower) + padding)
 
     def solve(self, vector: Tensor) -> Tensor:

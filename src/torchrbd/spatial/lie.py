@@ -21,8 +21,8 @@ _TANGENT_SQUARED_LIMIT = 0.01
 _ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(9)]
 
 
-class Turn:
-    """A rotation `vector (..., 3, B)` in rad, with the maps that its exponential brings."""
+class RotationVector:
+    """Axis times angle, `vector (..., 3, B)` in rad, with its exponential and its Jacobians."""
 
     def __init__(self, vector: Tensor) -> None:
         self.vector = vector
@@ -42,7 +42,7 @@ class Turn:
         return join([0.5 * self._sinc * self.vector, self._cos], -2)
 
     def jacobian(self, x: Tensor) -> Tensor:
-        """SO(3)'s left Jacobian times `x`: where the linear velocity `x` leads while turning."""
+        """SO(3)'s left Jacobian times `x`: the translation of the screw `exp(x, vector)`."""
         once = cross(self.vector, x)
         second = 0.25 * (self._cos_rest + self._sin_rest * self._cos)
         return x + 0.5 * self._sinc * self._sinc * once + second * cross(self.vector, once)
@@ -97,7 +97,7 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
 def between(start: Tensor, end: Tensor) -> Tensor:
     """A quaternion, of no particular length, for the rotation `start⁻¹ end`."""
     w = dot(start, end).unsqueeze(-2)
-    # `start` itself adds nothing to the vector part. Without it, nearby rotations do not cancel.
+    # `start⁻¹ start` has no vector part. Subtracting it first keeps small rotations accurate.
     change = end - torch.where(w < 0, -start, start)
     return join([multiply(conjugate(start), change)[..., :3, :], w], -2)
 

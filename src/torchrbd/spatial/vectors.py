@@ -17,15 +17,20 @@ def spatial(linear: Tensor, angular: Tensor) -> Tensor:
 
 
 def cross_motion(velocity: Tensor, motion: Tensor) -> Tensor:
-    """The rate of a motion that is carried along at `velocity` (Featherstone, eq. 2.33)."""
+    """`v × m`: the rate of a motion that moves at `velocity` (Featherstone, eq. 2.33)."""
     (v, w), (linear, angular) = halves(velocity), halves(motion)
     return spatial(cross(w, linear) + cross(v, angular), cross(w, angular))
 
 
 def cross_force(velocity: Tensor, force: Tensor) -> Tensor:
-    """The rate of a force that is carried along at `velocity` (Featherstone, eq. 2.34)."""
+    """`v ×* f`: the rate of a force that moves at `velocity` (Featherstone, eq. 2.34)."""
     (v, w), (linear, angular) = halves(velocity), halves(force)
     return spatial(cross(w, linear), cross(w, angular) + cross(v, linear))
+
+
+def cross_halves(omega: Tensor, vector: Tensor) -> Tensor:
+    """`ω ×` both parts: the rate of a motion or a force that rotates at `omega (..., 3, B)`."""
+    return cross(omega.unsqueeze(-3), vector.unflatten(-2, (2, 3))).flatten(-3, -2)
 
 
 def rotate(rotation: Tensor, vector: Tensor) -> Tensor:
@@ -46,7 +51,7 @@ def force_from(point: Tensor, force: Tensor) -> Tensor:
 
 
 class Adjoint:
-    """The spatial transform between a child frame and its parent (Featherstone, table A.3).
+    """The spatial transform `X` from a parent frame to its child (Featherstone, table A.3).
 
     It stays factored into a rotation and a shift: half the arithmetic of the 6×6 matrix.
     """
