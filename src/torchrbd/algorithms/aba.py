@@ -162,7 +162,7 @@ def _axis_groups(tree: Tree) -> tuple[list[list[_AxisGroup]], Index]:
         for k in range(widths.max()):
             real = k < widths
             axes = np.where(real, tree.first_axes[level.rows] + k, len(tree.axes))
-            groups.append(_AxisGroup(axes, columns[axes], 1.0 - real, aligned[axes]))
+            groups.append(_AxisGroup(axes, columns[axes], (~real).astype(float), aligned[axes]))
             order[columns[axes[real]]] = done + np.flatnonzero(real)
             done += len(axes)
         levels.append(groups)
