@@ -13,7 +13,7 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.traced import TracedProgram
 from torchrbd.cli.kernel import program_of
 from torchrbd.compiler.codegen.selection import select_instructions
-from torchrbd.compiler.runtime.pages import prefer_huge_pages
+from torchrbd.compiler.runtime.cpu import prefer_huge_pages
 
 SINE_AND_COSINE = 25  # instructions for the pair
 

@@ -349,3 +349,11 @@ threading.Thread(target=work).start()
 def test_a_first_call_works_in_a_thread_that_outlives_the_main_one():
     run = subprocess.run([sys.executable, "-c", LATE], capture_output=True, text=True)
     assert run.stdout == "True\n", run.stderr
+
+
+def test_a_fused_function_that_it_can_reach_does_not_look_like_a_change():
+    owner, traces = types.SimpleNamespace(gain=2.0), []
+    owner.fused = rbd.fuse(lambda x: traces.append(0) or x * functools.reduce(getattr, PATH, owner))
+    for _ in range(3):
+        assert torch.equal(owner.fused(X), 2 * X)
+    assert len(traces) == 1

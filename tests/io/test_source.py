@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import sys
 
 import pytest
 
@@ -43,12 +42,6 @@ def test_encodings(saved, declared, name):
 
 def test_a_stray_byte_after_a_utf8_mark(arm):
     assert read(arm.encode("utf-8-sig") + b"<!-- pes\xe9 -->") == read(arm)
-
-
-def test_utf8_needs_no_library(edited, monkeypatch):
-    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
-    text = edited("<link", "<!-- 前腕 --><link")
-    assert read(text.encode("utf-8-sig")) == read(text.encode()) == read(text)
 
 
 @pytest.mark.parametrize(

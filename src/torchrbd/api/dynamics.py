@@ -8,7 +8,7 @@ from torchrbd.algorithms.rnea import rnea as forces_of
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import wrench_binding, wrench_inputs
-from torchrbd.api.singularity import check_invertible
+from torchrbd.api.operation_program import check_invertible
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 

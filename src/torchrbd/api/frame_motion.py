@@ -5,7 +5,7 @@ import numpy as np
 from torchrbd.algorithms import frame_motion
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
+from torchrbd.api.frames import Frames, frame_option, select_frames
 from torchrbd.errors import ArgumentTypeError
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
@@ -31,8 +31,7 @@ def frame_velocity(
 
 @operation
 def _frame_velocity(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(constants, frames)
-    check_reference(reference)
+    chosen = select_frames(constants, frames, reference)
     return Binding(
         {"v": (constants.nv,)},
         lambda data, v: chosen.shaped(frame_motion.frame_velocity(data, v, chosen.ids, reference)),
@@ -66,8 +65,7 @@ def frame_acceleration(
 def _frame_acceleration(
     constants: ModelConstants, frames: Frames, reference: str, classical: bool
 ) -> Binding:
-    chosen = select_frames(constants, frames)
-    check_reference(reference)
+    chosen = select_frames(constants, frames, reference)
     return Binding(
         {"v": (constants.nv,), "a": (constants.nv,)},
         lambda data, v, a: chosen.shaped(
@@ -95,8 +93,7 @@ def jacobian_dot(
 
 @operation
 def _jacobian_dot(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(constants, frames)
-    check_reference(reference)
+    chosen = select_frames(constants, frames, reference)
     return Binding(
         {"v": (constants.nv,)},
         lambda data, v: chosen.shaped(frame_motion.jacobian_dot(data, v, chosen.ids, reference)),

@@ -39,7 +39,9 @@ def frame_option(frames: Frames) -> str | tuple[str, ...] | None:
     return tuple(frames)
 
 
-def select_frames(constants: ModelConstants, frames: Frames) -> Selection:
+def select_frames(constants: ModelConstants, frames: Frames, reference: str = "local") -> Selection:
+    """The named frames, if they and the `reference` in which they are wanted exist."""
+    check_reference(reference)
     names = (
         constants.frame_names if frames is None else [frames] if isinstance(frames, str) else frames
     )

@@ -5,7 +5,7 @@ from torchrbd.algorithms.forward_kinematics import relative_poses
 from torchrbd.algorithms.jacobian import jacobian_entries, relative_jacobian
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.frames import Frames, check_reference, frame_option, select_frames
+from torchrbd.api.frames import Frames, frame_option, select_frames
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 
@@ -63,8 +63,7 @@ def jacobian(
 def _jacobian(
     constants: ModelConstants, frames: Frames, reference: str, relative_to: str | None = None
 ) -> Binding:
-    chosen = select_frames(constants, frames)
-    check_reference(reference)
+    chosen = select_frames(constants, frames, reference)
     if relative_to is not None:
         observer = constants.frame_id(relative_to)
         return Binding(

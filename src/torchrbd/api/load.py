@@ -8,7 +8,7 @@ import numpy as np
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.io import RobotSource, read
 from torchrbd.model import options
-from torchrbd.model.conventions import find_convention
+from torchrbd.model.coordinates import find_convention
 from torchrbd.model.model import Model, model_of
 
 

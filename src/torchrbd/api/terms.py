@@ -4,7 +4,7 @@ from torchrbd.algorithms import centroidal, coriolis, crba, passive
 from torchrbd.algorithms.rnea import rnea
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.singularity import check_invertible
+from torchrbd.api.operation_program import check_invertible
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 

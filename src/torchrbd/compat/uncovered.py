@@ -1,9 +1,11 @@
-"""The error for whatever the original library has and its stand-in has not."""
+"""Where a stand-in and its original differ in what they cover."""
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchrbd.api.toolkit import Model, constants_of, model_of
 from torchrbd.errors import Error, quoted
 
 
@@ -40,3 +42,9 @@ class StandIn(metaclass=_StandInType):
 
         def __getattr__(self, name):
             raise missing_name(type(self).__name__, name, dir(self))
+
+
+def without_armature(robot: Model) -> Model:
+    """The originals pass over a URDF's <torchrbd> element, so their stand-ins must too."""
+    description = constants_of(robot).description
+    return model_of(description.with_joints(lambda joint: replace(joint, armature=0.0)))

@@ -11,11 +11,11 @@ from functools import partial
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.compiler.runtime.kernel import Kernel
 from torchrbd.errors import Unavailable
 from torchrbd.torch_modes import is_concrete, is_watched
 
 _KEPT = 4
+Launcher = Callable[[int, list[int]], None]
 
 
 class Launch:
@@ -24,7 +24,7 @@ class Launch:
     __slots__ = ("_allocators", "_count", "_kernel", "_rows", "fits", "trainable")
 
     def __init__(
-        self, kernel: Kernel, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
+        self, kernel: Launcher, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
     ) -> None:
         self._kernel, self._count, self._rows = kernel, count, rows
         self._allocators = [_allocator(y) for y in tensors[inputs:]]
@@ -44,7 +44,7 @@ class Launch:
             results.append(y := allocate())
             rows[place], place = y.data_ptr(), place + 2
         try:
-            self._kernel.launch(self._count, rows)
+            self._kernel(self._count, rows)
         except Unavailable:
             return None
         return results
@@ -64,7 +64,7 @@ class LaunchCache:
         return None
 
     def remember(
-        self, kernel: Kernel, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
+        self, kernel: Launcher, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
     ) -> None:
         """Keep a launch, unless something watched it or an argument had to be copied for it.
 

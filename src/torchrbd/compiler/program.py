@@ -19,13 +19,14 @@ from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
-from torchrbd.compiler.runtime.kernel import Kernel
 from torchrbd.compiler.signature import BITS, Signature, as_rows
 from torchrbd.compiler.verification import SAMPLES, Values, verify
 from torchrbd.errors import BackendError, BackendWarning, OutOfDeviceMemory, Unavailable, warn
 from torchrbd.isolation import isolated
 from torchrbd.lazy import lazy
 
+Kernel = CpuKernel | CudaKernel
+"""`launch(count, rows)` takes each tensor's address and row stride in bytes, inputs first."""
 Recipe = tuple[str, tuple[int, ...], tuple[int, ...]]
 """`("vjp", wanted inputs, seeded outputs)` or `("jvp", moved inputs, ())`."""
 
@@ -110,7 +111,7 @@ class Program(ABC):
             return [y.clone(memory_format=torch.contiguous_format) for y in results]
         if rows and out is None:
             every = (*tensors, *results)
-            self.launches.remember(kernel, math.prod(batch), rows, every, len(tensors))
+            self.launches.remember(kernel.launch, math.prod(batch), rows, every, len(tensors))
         return results
 
     def derivative(self, recipe: Recipe) -> "Program":

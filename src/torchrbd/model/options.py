@@ -10,8 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
-from torchrbd.model.conventions import find_convention
-from torchrbd.model.coordinates import Coordinates, find_base, resolve_mimics
+from torchrbd.model.coordinates import Coordinates, find_base, find_convention, resolve_mimics
 from torchrbd.model.description import Description, Joint, Site, Vector
 from torchrbd.model.placements import translation
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, overload
 
 import torch
@@ -13,7 +13,7 @@ from torchrbd import torch_internals
 from torchrbd.api.backend import current_backend
 from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
-from torchrbd.api.fusion.mapped import per_environment_check, vmapped
+from torchrbd.api.fusion.mapped import converter, vmapped
 from torchrbd.api.fusion.traced import TracedProgram
 from torchrbd.compiler.dispatch import can_fuse, dispatch, has_kernels
 from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
@@ -69,8 +69,7 @@ class FusedFunction:
         if torch.compiler.is_dynamo_compiling():
             arguments = Arguments(args, kwargs, self.__in_dims)
             # Dynamo then watches what the function captures, and Inductor fuses what it can.
-            mapped = [given.mapped for given in arguments.structure.inputs]
-            return vmapped(self.__wrapped__, arguments.structure, arguments.tensors, mapped)
+            return vmapped(self.__wrapped__, arguments.structure, arguments.tensors)
         arguments = self.__parser.parse(args, kwargs)
         if not arguments.is_numpy:
             return self.__fusion.run(arguments)
@@ -113,17 +112,9 @@ class _Fusion:
 
     def _unfused(self, arguments: Arguments) -> Any:
         """Under `torch.vmap`. Each torchrbd call in it is a kernel of its own, where it can be."""
-        captures = Captures(self._function, arguments.structure.objects())
-        check = per_environment_check(captures.models())
-
-        def checked(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
-            check(x)
-            return x
-
-        mapped = [given.mapped for given in arguments.structure.inputs]
-        results = vmapped(
-            self._function, arguments.structure, arguments.tensors, mapped, checked, captures
-        )
+        function, structure = self._function, arguments.structure
+        convert = converter(Captures(function, structure.objects()), structure, arguments.like)
+        results = vmapped(function, structure, arguments.tensors, convert)
         return torch_internals.tree_map_only(
             Tensor, lambda y: y.clone(memory_format=torch.contiguous_format), results
         )

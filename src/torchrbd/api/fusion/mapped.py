@@ -1,7 +1,8 @@
 """A fused function without its kernel: `torch.vmap`."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,68 +10,73 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.fusion.arguments import Structure
-from torchrbd.api.fusion.reachable import ScalarParameters
-from torchrbd.compiler.tracing.foreign import Swapping
+from torchrbd.api.fusion.captures import Captures
+from torchrbd.compiler.tracing.foreign import Intercepting
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
 
 _FACTORIES = (torch.zeros, torch.ones, torch.empty, torch.full, torch.eye)
-_NEEDS_THE_ORIGINAL = re.compile(r"[a-z]\w*_|__(i(add|sub|mul|truediv|pow)|setitem|set)__")
-"""The operations that write to their first argument."""
+_WRITES_IN_PLACE = re.compile(r"[a-z]\w*_|__(i(add|sub|mul|truediv|pow)|setitem|set)__")
 
 
 def vmapped(
     function: Callable[..., Any],
     structure: Structure,
     tensors: Sequence[Tensor],
-    mapped: Sequence[bool],
-    swap: Callable[[Tensor, Sequence[Tensor]], Tensor] = lambda x, extra: x,
-    captured: Container[object] | None = None,
+    swap: Callable[[Tensor], Tensor] | None = None,
 ) -> Any:
-    """Map over the flagged tensors. Those beyond the structure's go to `swap`, as `extra`.
-
-    As in a kernel, `captured` tensors and models' limits take the arguments' device and dtype.
-    """
-    count, constants = len(structure.inputs), set[int]()
-    if captured is not None:
-        constants = set(map(id, structure.model_constants()))
-        dtype = next(x.dtype for x in tensors if x.is_floating_point())
-
-    def one_sample(*sample: Tensor) -> Any:
-        anchor = next(x for x, flag in zip(sample, mapped, strict=True) if flag)
-
-        def converted(x: Tensor) -> Tensor:
-            if captured is None or not (x in captured or id(x) in constants):
-                return x
-            return x.to(anchor.device, dtype if x.is_floating_point() else x.dtype)
-
-        def run(func: Any, args: Any, kwargs: Any) -> Any:
-            if captured is not None:
-                kept = int(bool(_NEEDS_THE_ORIGINAL.fullmatch(getattr(func, "__name__", ""))))
-                rest, kwargs = torch_internals.tree_map_only(
-                    Tensor, converted, (args[kept:], kwargs)
-                )
-                args = (*args[:kept], *rest)
-                if func in (*_FACTORIES, torch.tensor, torch.arange, torch.linspace):
-                    kwargs = {"device": anchor.device} | kwargs
-            result = func(*args, **kwargs)
-            # vmap lets a sample's values be written only into a tensor that is mapped too.
-            if func in _FACTORIES and result.is_floating_point() and result.device == anchor.device:
-                return anchor.new_zeros(result.shape, dtype=result.dtype) + result
-            return result
-
-        args, kwargs = structure.rebuild(sample[:count])
-        with Swapping(lambda x: swap(x, sample[count:]), run):
-            return function(*args, **kwargs)
-
-    return torch.vmap(one_sample, tuple(0 if flag else None for flag in mapped))(*tensors)
+    """Map over the arguments that the structure marks. `swap` sees every tensor that is read."""
+    dims = tuple(0 if given.mapped else None for given in structure.inputs)
+    one_sample = partial(call_on_sample, function, structure, swap, dims.index(0))
+    return torch.vmap(one_sample, dims)(*tensors)
 
 
-def per_environment_check(models: Iterable[Model | ScalarParameters]) -> Callable[[Tensor], None]:
-    """A function that raises for any per-environment parameter of some captured models."""
+def call_on_sample(
+    function: Callable[..., Any],
+    structure: Structure,
+    swap: Callable[[Tensor], Tensor] | None,
+    mapped: int,
+    *sample: Tensor,
+) -> Any:
+    """The body of a `vmap`. `sample[mapped]` is one of the tensors that it maps."""
+    anchor = sample[mapped]
+
+    def run(func: Any, args: Any, kwargs: Any) -> Any:
+        if swap is not None:
+            kept = int(bool(_WRITES_IN_PLACE.fullmatch(getattr(func, "__name__", ""))))
+            rest, kwargs = torch_internals.tree_map_only(Tensor, swap, (args[kept:], kwargs))
+            args = (*args[:kept], *rest)
+            if func in (*_FACTORIES, torch.tensor, torch.arange, torch.linspace):
+                kwargs = {"device": anchor.device} | kwargs
+        result = func(*args, **kwargs)
+        # vmap lets a sample's values be written only into a tensor that is mapped too.
+        if func in _FACTORIES and result.is_floating_point() and result.device == anchor.device:
+            return anchor.new_zeros(result.shape, dtype=result.dtype) + result
+        return result
+
+    args, kwargs = structure.rebuild(sample)
+    with Intercepting(run):
+        return function(*args, **kwargs)
+
+
+def converter(captures: Captures, structure: Structure, like: Tensor) -> Callable[[Tensor], Tensor]:
+    """As in a kernel, captured tensors and models' limits take the arguments' device and dtype."""
+    check, limits = per_environment_check(captures), set(map(id, structure.model_constants()))
+    device, dtype = like.device, like.dtype
+
+    def convert(x: Tensor) -> Tensor:
+        check(x)
+        is_outside = x in captures or id(x) in limits
+        return x.to(device, dtype if x.is_floating_point() else x.dtype) if is_outside else x
+
+    return convert
+
+
+def per_environment_check(captures: Captures) -> Callable[[Tensor], None]:
+    """A function that raises for any per-environment parameter of a captured model."""
     names = {
         id(x): (type(model).__name__.lower(), name)
-        for model in models
+        for model in captures.models()
         for name, x in model._replaced.items()
         if x.dim() > (len(model._constants.shapes[name]) if isinstance(model, Model) else 0)
     }

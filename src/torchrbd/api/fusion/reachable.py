@@ -103,7 +103,8 @@ class Reads:
             self.keys.setdefault(name, set()).add(UNKNOWN)
 
     def _is_exposed(self, value: Any) -> bool:
-        return self.exposes_all or id(value) in self._exposed
+        is_ours = type(value).__module__.startswith("torchrbd.api")  # its state is not the user's
+        return (self.exposes_all or id(value) in self._exposed) and not is_ours
 
     def _attributes_of(self, value: Any) -> Iterator[Part]:
         is_ours, is_module = is_library_code(value), isinstance(value, torch.nn.Module)

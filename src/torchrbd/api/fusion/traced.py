@@ -12,7 +12,7 @@ from torchrbd.api.backend import backend
 from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.captures import Captures
-from torchrbd.api.fusion.mapped import per_environment_check, vmapped
+from torchrbd.api.fusion.mapped import call_on_sample, converter, per_environment_check
 from torchrbd.compiler.graph import GraphTooLarge, Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
 from torchrbd.compiler.signature import Signature
@@ -32,7 +32,7 @@ class TracedProgram(Program):
         self._function, self._structure = function, arguments.structure
         objects = self._structure.objects()
         before, self.log = Captures(function, objects), CallLog()
-        recording = ForeignRecording(arguments.like.dtype, per_environment_check(before.models()))
+        recording = ForeignRecording(arguments.like.dtype, per_environment_check(before))
         undo = before.undo_later()
         try:
             with without_modes(), torch.set_grad_enabled(recording.began_with_gradients):
@@ -125,15 +125,20 @@ class TracedProgram(Program):
         ]
         for k, given in enumerate(self._structure.inputs):
             rows[k] = rows[k] != 0 if given.boolean else rows[k]
-        captured = {id(outside[place]): k for k, place in enumerate(self._places)}
+        count, convert = (
+            len(self._structure.inputs),
+            converter(self.captures, self._structure, tensors[0]),
+        )
 
-        def swap(x: Tensor, extra: Sequence[Tensor]) -> Tensor:
-            return extra[captured[id(x)]] if id(x) in captured else x
+        def one_sample(*sample: Tensor) -> Any:
+            given = {
+                id(outside[place]): x for place, x in zip(self._places, sample[count:], strict=True)
+            }
+            swap = lambda x: given[id(x)] if id(x) in given else convert(x)  # noqa: E731
+            return call_on_sample(self._function, self._structure, swap, 0, *sample[:count])
 
         with backend("auto"):  # each torchrbd call in it is still a kernel
-            results = vmapped(
-                self._function, self._structure, rows, [True] * len(rows), swap, self.captures
-            )
+            results = torch.vmap(one_sample)(*rows)
         return [
             y.to(tensors[0].dtype).reshape((*batch, *y.shape[1:]))
             for y in torch_internals.tree_leaves(results)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import Model, constants_of, model_of, with_joint_order
-from torchrbd.compat.armature import without_armature
-from torchrbd.compat.uncovered import not_covered
+from torchrbd.compat.uncovered import not_covered, without_armature
 from torchrbd.errors import RobotFileError
 from torchrbd.io import markup, xacro
 from torchrbd.io.source import fetch

@@ -5,10 +5,9 @@ from typing import Any
 
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import constants_of
-from torchrbd.compat.armature import without_armature
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.parts import JointModelFreeFlyer
-from torchrbd.compat.uncovered import not_covered
+from torchrbd.compat.uncovered import not_covered, without_armature
 
 
 def buildModelFromUrdf(

@@ -1,6 +1,7 @@
 """Compile and launch CPU kernels."""
 
 import ctypes
+import mmap
 import struct
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
 from torchrbd.compiler.graph import Listing
 from torchrbd.compiler.runtime.cache import cached
-from torchrbd.compiler.runtime.pages import prefer_huge_pages
 from torchrbd.compiler.runtime.threads import run_on_threads
 
 _WORK_PER_THREAD = 20_000
@@ -69,3 +69,16 @@ class CpuKernel:
         else:
             self._function(arguments)
         return int.from_bytes(arguments[:8], sys.byteorder) >= count
+
+
+_LARGE_BYTES = 4 * 2**20
+_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None) if sys.platform == "linux" else None
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Faulting in a fresh, large result 4 kB at a time takes longer than the arithmetic."""
+    if size >= _LARGE_BYTES and _HUGE_PAGES is not None:
+        skipped = -address % mmap.PAGESIZE
+        length = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        start = ctypes.c_void_p(address + skipped)
+        ctypes.pythonapi.madvise(start, ctypes.c_size_t(length), _HUGE_PAGES)

@@ -86,7 +86,7 @@ class ForeignRecording(Recording):
         """Record all that PyTorch does on this thread."""
         dispatch = torch_internals.dispatch_mode(partial(_dispatch, self))
         try:
-            with self.active(), Swapping(self.adopt, partial(_check_call, self)), dispatch:
+            with self.active(), Intercepting(partial(_check_call, self)), dispatch:
                 yield
         except Unsupported as error:
             raise TraceError(
@@ -106,19 +106,19 @@ class ForeignRecording(Recording):
             )
 
 
-class Swapping(TorchFunctionMode):
-    """Passes every tensor argument of a PyTorch function through `swap`, then calls it by `run`."""
+class Intercepting(TorchFunctionMode):
+    """Has every PyTorch function called by `run(function, args, kwargs)`."""
 
-    def __init__(self, swap: Callable[[Tensor], Tensor], run: Callable[..., Any]) -> None:
+    def __init__(self, run: Callable[..., Any]) -> None:
         super().__init__()
-        self._swap, self._run = swap, run
+        self._run = run
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = torch_internals.tree_map_only(Tensor, self._swap, (args, kwargs or {}))
-        return self._run(func, args, kwargs)
+        return self._run(func, args, kwargs or {})
 
 
 def _check_call(recording: ForeignRecording, func: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = torch_internals.tree_map_only(Tensor, recording.adopt, (args, kwargs))
     name = getattr(func, "__name__", repr(func))
     is_assignment = name == "__set__"
     name = getattr(func.__self__, "__name__", name) if name in ("__get__", "__set__") else name

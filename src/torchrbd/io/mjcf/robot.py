@@ -11,7 +11,7 @@ from torchrbd.io.mjcf.equalities import coupled
 from torchrbd.io.mjcf.joints import read_joints
 from torchrbd.io.mjcf.omissions import omissions
 from torchrbd.io.numbers import MAX_MAGNITUDE
-from torchrbd.model.conventions import find_convention
+from torchrbd.model.coordinates import find_convention
 from torchrbd.model.description import (
     IDENTITY,
     MAX_LINKS,
