@@ -24,7 +24,8 @@ FOR_FUSE = (
     "transforms_active",
     "fwd_grad_enabled",
     "_pytree:tree_",
-    "_stack",
+    "interpreter_stack",
+    "_len_torch_function",
 )
 FOR_BATCHED_GRADIENTS = ("_vmapmode_", "_batch_dim")
 OURS_TOO = {"_values", "_name"}

@@ -14,7 +14,7 @@ from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.calls import TOOLBOX
 from support.compare import assert_matches, random_state
-from support.counting import count_calls
+from support.counting import JIT_TRACE, count_calls
 from support.robots import ARM, chain_urdf, random_urdf
 
 
@@ -196,10 +196,10 @@ def test_an_exported_program_runs_without_torchrbd(tmp_path):
     subprocess.run([sys.executable, "-c", RUN_EXPORTED, *files], check=True)
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*might cause the trace", "ignore::DeprecationWarning")
 def test_tracers_never_freeze_a_result():
     model = rbd.load(ARM)
     first, second = model.sample(2, 3)
-    for tracer in (torch.jit.trace, lambda f, q: torch.fx.experimental.proxy_tensor.make_fx(f)(q)):
+    for tracer in (*JIT_TRACE, lambda f, q: torch.fx.experimental.proxy_tensor.make_fx(f)(q)):
         traced = tracer(lambda q: rbd.crba(model, q), first)
         torch.testing.assert_close(traced(second), rbd.crba(model, second))

@@ -3,6 +3,7 @@
 import colorsys
 import copy
 import cProfile
+import dataclasses
 import functools
 import operator
 import signal
@@ -142,11 +143,13 @@ READERS = {
     "attrgetter": lambda owner: READ_GAIN(owner),
     "new attrgetter": lambda owner: operator.attrgetter(f"g{KEY}n")(owner),
     "joined name": lambda owner: getattr(owner, "g" + KEY + "n"),
-    "unknown name": lambda owner: getattr(owner, "GAIN".lower()),
-    "unknown owner": lambda owner: getattr((owner, None)[len(PATH) - 1], "GAIN".lower()),
+    "formatted name": lambda owner: getattr(owner, ("G%sN" % KEY).lower()),  # noqa: UP031
+    "format": lambda owner: float("{0.gain}".format(owner)),  # noqa: UP030, UP032
+    "unknown name": lambda owner: getattr(owner, "niag"[::-1]),
+    "unknown owner": lambda owner: getattr((owner, None)[len(PATH) - 1], "niag"[::-1]),
     "branch": lambda owner: getattr(owner, f"g{KEY}n" if PATH else ""),
-    "reduce": lambda owner: functools.reduce(getattr, ["GAIN".lower()], owner),
-    "partial": lambda owner, read=functools.partial(getattr): read(owner, "GAIN".lower()),  # noqa: B008
+    "reduce": lambda owner: functools.reduce(getattr, ["niag"[::-1]], owner),
+    "partial": lambda owner, read=functools.partial(getattr): read(owner, "niag"[::-1]),  # noqa: B008
     "vars": lambda owner: sum(vars(owner).values()),
 }
 OWNERS = {
@@ -166,7 +169,7 @@ def test_attributes_are_watched_however_they_are_reached(read, make):
         assert torch.equal(fused(X), X * owner.gain)
 
 
-@pytest.mark.parametrize("name", [lambda: "boost", lambda: "BOOST".lower()])
+@pytest.mark.parametrize("name", [lambda: "boost", lambda: "tsoob"[::-1]])
 def test_hasattr_notices_a_new_attribute(name):
     owner = types.SimpleNamespace()
     fused = rbd.fuse(lambda x: x * (3 if hasattr(owner, name()) else 2))
@@ -181,7 +184,8 @@ def test_a_name_that_can_be_worked_out_watches_that_attribute_only():
 
         def reward(self, x):
             self.traces.append(0)
-            return sum(x * getattr(self, f"gain_{side}") for side in self.sides)
+            scale = getattr(self, "gain_%s" % self.sides[0]) / getattr(self, "GAIN_LEFT".lower())  # noqa: UP031
+            return scale * sum(x * getattr(self, f"gain_{side}") for side in self.sides)
 
     fused = rbd.fuse((task := Task()).reward)
     for task.steps in range(3):
@@ -357,3 +361,138 @@ def test_a_fused_function_that_it_can_reach_does_not_look_like_a_change():
     for _ in range(3):
         assert torch.equal(owner.fused(X), 2 * X)
     assert len(traces) == 1
+
+
+def test_a_method_that_never_runs_adds_nothing_to_watch():
+    class Environment:
+        steps, traces, model = 0, [], rbd.load(ARM)
+
+        def step(self):
+            self.steps += 1
+
+        def physics(self, x):
+            self.traces.append(0)
+            return sim.step(self.model, x, x, x, 0.01)
+
+    fused = rbd.fuse((environment := Environment()).physics)
+    for _ in range(3):
+        fused(X), environment.step()
+    assert len(environment.traces) == 1
+
+
+def by_super():
+    class Parent:
+        gain = 2.0
+
+    class Child(Parent):
+        @property
+        def gain(self):
+            return super().gain
+
+    child = Child()
+    return lambda x: x * child.gain, lambda: setattr(Parent, "gain", 3.0)
+
+
+def by_a_parents_closure():
+    gains = {"k": 2.0}
+
+    class Parent:
+        def scale(self, x):
+            return x * gains["k"]
+
+    class Child(Parent):
+        def scale(self, x):
+            return super().scale(x)
+
+    return Child().scale, lambda: gains.update(k=3.0)
+
+
+def by_position_in_a_match():
+    kind = dataclasses.make_dataclass("Gains", ["stiffness"])
+    gains = kind(2.0)
+
+    def function(x):
+        match gains:
+            case kind(k):
+                return x * k
+
+    return function, lambda: setattr(gains, "stiffness", 3.0)
+
+
+def by_an_overload():
+    settings, gain = types.SimpleNamespace(k=2.0), functools.singledispatch(lambda _: 0)
+    gain.register(float, lambda _: settings.k)
+    return lambda x: x * gain(1.0), lambda: setattr(settings, "k", 3.0)
+
+
+def by_subclasses():
+    base = type("Reward", (), {})
+    term = type("Term", (base,), {"k": 2.0})
+    return lambda x: x * base.__subclasses__()[0].k, lambda: setattr(term, "k", 3.0)
+
+
+def by_reloaded_code():
+    def gain():
+        return 2.0
+
+    return lambda x: x * gain(), lambda: setattr(gain, "__code__", (lambda: 3.0).__code__)
+
+
+class Gain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.k = 2.0
+
+    def forward(self, x):
+        return x * self.k
+
+
+def script(module):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
+    return torch.jit.script(module)
+
+
+def by_a_scripted_module():
+    scripted = script(torch.nn.Sequential(Gain()))
+    return lambda x: scripted(x), lambda: setattr(getattr(scripted, "0"), "k", 3.0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        by_super,
+        by_a_parents_closure,
+        by_position_in_a_match,
+        by_an_overload,
+        by_subclasses,
+        by_reloaded_code,
+        by_a_scripted_module,
+    ],
+)
+def test_what_python_reads_on_the_functions_behalf_is_watched(make):
+    function, change = make()
+    assert torch.equal((fused := rbd.fuse(function))(X), 2 * X)
+    change()
+    assert torch.equal(fused(X), 3 * X)
+
+
+def test_a_scripted_module_with_weights_is_refused_by_name():
+    layer = script(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh()))
+    with pytest.raises(rbd.TraceError, match="TorchScript"):
+        rbd.fuse(lambda x: layer(x))(X.float())
+
+
+def test_a_buffer_from_inference_mode_does_not_stop_training():
+    with torch.inference_mode():
+        mean = torch.ones(2, dtype=torch.float64)
+    fused = rbd.fuse(function := lambda x: (x - mean) ** 2)
+    for _ in range(2):
+        assert_like_pytorch(fused, function)
+
+
+def test_a_traced_tensor_that_a_cache_has_kept_says_so():
+    ones = functools.cache(lambda: torch.ones(2) * 2)
+    assert torch.equal(rbd.fuse(lambda x: x * ones())(X), 2 * X)
+    with pytest.raises(rbd.BackendError, match="functools.cache"):
+        X * ones()

@@ -11,7 +11,7 @@ from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.signature import Signature
 
 from support.compare import assert_matches, random_state
-from support.counting import count_calls
+from support.counting import JIT_TRACE, count_calls
 from support.robots import BRANCHED
 
 
@@ -95,13 +95,13 @@ def test_tangents_follow_a_call_without_them(model, state):
         assert_matches(forward_ad.unpack_dual(tau).tangent, rbd.crba(model, q).sum(-1))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*might cause the trace")
 @pytest.mark.parametrize(
     "trace",
     [
         lambda f, x: make_fx(f)(*x),
         lambda f, x: make_fx(f, pre_dispatch=True)(*x),
-        torch.jit.trace,
+        *JIT_TRACE,
     ],
 )
 def test_a_tracer_sees_the_call(model, state, trace):

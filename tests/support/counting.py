@@ -1,4 +1,7 @@
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+JIT_TRACE = [torch.jit.trace] if hasattr(torch.jit, "trace") else []  # the newest PyTorch has none
 
 
 def count_calls(monkeypatch, owner, name):

@@ -135,7 +135,8 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.program, ctx.backend, tensors = inputs[0], inputs[1], inputs[3:]
-        ctx.save_for_backward(*tensors)
+        # What a rollout made in inference mode cannot be saved as it is.
+        ctx.save_for_backward(*[x.clone() if x.is_inference() else x for x in tensors])
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
 

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import re
 import types
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 UNKNOWN = object()
 _VARIABLES = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME")
 _CALLS = ("CALL", "CALL_FUNCTION", "CALL_METHOD")
+_NAMES_IN_TEXT = re.compile(r"^\w+\Z|(?<=\.)\w+(?=[^{}\s]*})")  # also in `"{0.gain}".format`
 _PLAIN_CONTAINERS = (dict, list, tuple)
 
 
@@ -52,12 +54,14 @@ def names_read(code: types.CodeType) -> Iterator[tuple[str, Any]]:
             is_lookup = [step.op for step in after] == ["LOAD_CONST", "BINARY_SUBSCR"]
             if argument in code.co_names or argument in code.co_freevars:
                 yield argument, after[0].argument if is_lookup else UNKNOWN
+        elif op == "MATCH_CLASS":
+            yield "__match_args__", UNKNOWN
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from names_read(constant)
         for text in constant if isinstance(constant, tuple | frozenset) else [constant]:
-            if isinstance(text, str) and text.isidentifier():
-                yield text, UNKNOWN
+            if isinstance(text, str):
+                yield from ((name, UNKNOWN) for name in _NAMES_IN_TEXT.findall(text))
 
 
 @lru_cache(1024)
@@ -80,7 +84,7 @@ def calls_in(code: types.CodeType) -> dict[int, Call]:
 
 
 def value_of(steps: list[Step], frame: types.FrameType) -> Any:
-    """Evaluate variables, attributes, items and joined strings, running none of the user's code."""
+    """Evaluate variables, attributes, items and strings, running none of the user's code."""
     stack: list[Any] = []
     for op, argument, *_ in steps:
         top = stack[-1] if stack else UNKNOWN
@@ -89,6 +93,15 @@ def value_of(steps: list[Step], frame: types.FrameType) -> Any:
         elif op.startswith(_VARIABLES):
             scope = frame.f_globals if op == "LOAD_GLOBAL" else frame.f_locals
             stack.append(scope.get(argument, UNKNOWN))
+        elif op in ("LOAD_ATTR", "LOAD_METHOD") and type(top) is str:
+            stack[-1] = getattr(top, argument)
+        elif op in _CALLS and type(getattr(stack[~argument], "__self__", None)) is str:
+            method, *values = stack[~argument:]
+            stack[~argument:] = [method(*values) if {*map(type, values)} <= {str, int} else UNKNOWN]
+        elif op == "BINARY_MODULO" or (op, argument) == ("BINARY_OP", "%"):
+            stack[-2:] = [
+                stack[-2] % top if {type(stack[-2]), type(top)} <= {str, int} else UNKNOWN
+            ]
         elif op == "LOAD_ATTR":
             found = inspect.getattr_static(top, argument, UNKNOWN)
             stack[-1] = UNKNOWN if hasattr(type(found), "__get__") else found
@@ -99,7 +112,7 @@ def value_of(steps: list[Step], frame: types.FrameType) -> Any:
             stack.append("".join(pieces) if set(map(type, pieces)) == {str} else UNKNOWN)
         elif op == "BINARY_SUBSCR" and type(stack[-2]) in _PLAIN_CONTAINERS:
             stack[-2:] = [stack[-2][top] if type(top) in (str, int) else UNKNOWN]
-        else:
+        elif op != "PRECALL":
             return UNKNOWN
         if stack[-1] is UNKNOWN:
             return UNKNOWN

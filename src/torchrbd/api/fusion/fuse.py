@@ -126,13 +126,13 @@ class _Fusion:
         for traced in known:
             if not isinstance(outside := traced.captures.read(), str):
                 return traced, outside
-            cause = outside
+            cause = outside.replace("__self__", "self")
 
         self._trace_count += 1
         if self._trace_count == _TRACES_BEFORE_WARNING:
             message = (
                 f"{self._name} is compiled again and again, because {cause} keeps changing. "
-                "Pass what changes as a tensor."
+                "Pass what changes as a float tensor."
             )
             warn(message, BackendWarning)
         traced = TracedProgram(self._function, self._name, arguments)

@@ -60,6 +60,7 @@ class Reads:
     def __init__(self, log: CallLog) -> None:
         self.keys: dict[str, set[Any]] = {}
         self.exposes_all, self._exposed = log.exposes_all, set(map(id, log.exposed))
+        self._ran = log.ran
         self._add((*_ALWAYS_READ, *log.names))
 
     def progress(self) -> tuple[int, bool]:
@@ -86,6 +87,7 @@ class Reads:
             if isinstance(value, types.FunctionType | Ran):
                 yield from self._parts_of_code(value)
             yield from _contents_of(value)
+            yield from self._relatives_of(value)
             yield from self._attributes_of(value)
 
     def absences_of(self, value: Any) -> Read | None:
@@ -106,9 +108,25 @@ class Reads:
         is_ours = type(value).__module__.startswith("torchrbd.api")  # its state is not the user's
         return (self.exposes_all or id(value) in self._exposed) and not is_ours
 
+    def _relatives_of(self, value: Any) -> Iterator[Part]:
+        """What Python or TorchScript reads of an object on behalf of the user's code."""
+        kind = value if isinstance(value, type) else type(value)
+        if "__match_args__" in self.keys:
+            self._add(getattr(kind, "__match_args__", ()))
+        for depth, base in enumerate(kind.__mro__ if "super" in self.keys else ()):
+            if depth and not is_library_code(base):
+                yield Part(f".<{base.__name__}>", lambda _, base=base: base)  # type: ignore[misc]
+        if "__subclasses__" in self.keys and kind is value and not is_library_code(value):
+            yield Part(".__subclasses__()", type.__subclasses__)
+        if isinstance(value, torch.jit.ScriptModule) and hasattr(value, "forward"):
+            for name in set(re.findall(r'\bself(?:\.|, ")(\w+)', value.code)):
+                yield Part(f".<{name}>", functools.partial(_attribute, name))
+
     def _attributes_of(self, value: Any) -> Iterator[Part]:
         is_ours, is_module = is_library_code(value), isinstance(value, torch.nn.Module)
-        if isinstance(value, Ran | np.ndarray) or (is_ours and not inspect.ismodule(value)):
+        if isinstance(value, Ran | np.ndarray | types.CodeType) or (
+            is_ours and not inspect.ismodule(value)
+        ):
             return
         whole = set(torch_internals.module_state() if is_module else ())
         if self._is_exposed(value) and not is_ours:
@@ -129,11 +147,13 @@ class Reads:
 
     def _parts_of_code(self, function: types.FunctionType | Ran) -> Iterator[Part]:
         code, is_theirs = function.__code__, not is_library_code(function)
+        for name in vars(function).keys() & {"__wrapped__", "registry"}:  # of `singledispatch`
+            yield Part(f".{name}", operator.attrgetter(name))
+        if is_theirs and self._ran and code not in self._ran:  # so nothing that it reads mattered
+            return
         reads = list(names_read(code)) if is_theirs or code.co_name == "forward" else []
         for name, key in reads:
             self.keys.setdefault(name, set()).add(key)
-        if hasattr(function, "__wrapped__"):
-            yield Part("", operator.attrgetter("__wrapped__"))
         if not is_theirs:
             return
         names, namespace = {name for name, _ in reads}, function.__globals__
@@ -147,11 +167,20 @@ class Reads:
         if isinstance(function, types.FunctionType):
             for place, name in enumerate(code.co_freevars):
                 yield Part(f".{name}", functools.partial(_cell, place), name)
-            for name in ("__defaults__", "__kwdefaults__"):
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 yield Part(f".{name}", operator.attrgetter(name))
 
 
-_FOLLOWED_OTHERWISE = (*weakref.ProxyTypes, tuple, list, dict, np.ndarray, Ran, Model)
+_FOLLOWED_OTHERWISE = (
+    *weakref.ProxyTypes,
+    tuple,
+    list,
+    dict,
+    np.ndarray,
+    types.CodeType,
+    Ran,
+    Model,
+)
 
 
 def _imports_of(code: types.CodeType, package: str) -> set[str]:

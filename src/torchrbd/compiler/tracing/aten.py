@@ -15,6 +15,7 @@ from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Rule, Unsupported, each
+from torchrbd.isolation import isolated
 
 _ELEMENTWISE = elementwise.ARITHMETIC | elementwise.REAL | elementwise.LOGICAL
 _STRUCTURED = REDUCTIONS | LINEAR_ALGEBRA
@@ -105,6 +106,8 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
     options = {
         k: v if v is None or isinstance(v, str) else r.graph.const(v) for k, v in kwargs.items()
     }
+    if name.startswith("clamp") and not _clamp_passes_gradients_on_a_bound():
+        options["tie"] = "both" if any(isinstance(x, Tensor) for x in args[1:]) else "bound"
     # Only clamp leaves operands out, and only its lower bound can precede a given one.
     operands = [
         r.nodes(-np.inf if value is None else value) for value in _without_trailing_none(args)
@@ -114,6 +117,13 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
         raise Unsupported(_NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
     return r.wrap(nodes, None if name in elementwise.REAL else dtype)
+
+
+@cache
+def _clamp_passes_gradients_on_a_bound() -> bool:
+    """It does in torch 2.13, and does not in 2.16."""
+    zero = partial(torch.zeros, (), requires_grad=True)
+    return isolated(lambda: bool(torch.autograd.grad((x := zero()).clamp(0), x)[0]))
 
 
 def _laid_out_like(x: Symbolic, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Symbolic:

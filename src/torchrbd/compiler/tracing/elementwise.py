@@ -35,11 +35,14 @@ def _maximum(g: Graph, a: int, b: int) -> int:
     return g.select(less(g, b, a), a, g.select(less(g, a, b), b, tie))
 
 
-def _clamp(g: Graph, x: int, min: int | None = None, max: int | None = None) -> int:
-    for bound, is_lower in ((min, True), (max, False)):
+def _clamp(g: Graph, x: int, min: int | None = None, max: int | None = None, tie: str = "x") -> int:
+    """On a bound, the gradient goes to `tie`: `"x"`, `"bound"`, or `"both"` in halves."""
+    for bound, flip in ((min, int), (max, g.neg)):
         if bound is not None:
-            beyond = less(g, x, bound) if is_lower else less(g, bound, x)
-            x = g.select(g.apply("eq", bound, bound), g.select(beyond, bound, x), bound)
+            value, low = flip(x), flip(bound)
+            beyond = g.apply("le" if tie == "bound" else "lt", value, low)
+            clamped = flip(_maximum(g, value, low)) if tie == "both" else g.select(beyond, bound, x)
+            x = g.select(g.apply("eq", bound, bound), clamped, bound)
     return x
 
 
@@ -126,8 +129,8 @@ ARITHMETIC: dict[str, Rule] = {
     "maximum": _maximum,
     "minimum": lambda g, a, b: g.neg(_maximum(g, g.neg(a), g.neg(b))),
     "clamp": _clamp,
-    "clamp_min": lambda g, x, low: _clamp(g, x, min=low),
-    "clamp_max": lambda g, x, high: _clamp(g, x, max=high),
+    "clamp_min": _clamp,
+    "clamp_max": lambda g, x, high, **tie: _clamp(g, x, max=high, **tie),
     "hardtanh": _hardtanh,
     "relu": lambda g, a: g.select(g.apply("le", a, ZERO), ZERO, a),
     "where": Graph.select,

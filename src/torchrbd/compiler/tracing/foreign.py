@@ -29,6 +29,10 @@ _LEAVE_THE_TRACE = (
 )
 _USE_AUTOGRAD = ("requires_grad_", "backward", "grad", "register_hook")
 _ASK_ABOUT_AUTOGRAD = ("requires_grad", "grad_fn", "is_leaf", "retains_grad")
+_CAUSES = {
+    "data is not allocated": "it reads a tensor's memory; to build one, use torch.stack",
+    "TorchScript": "TorchScript hides why it failed; fuse the code that it was scripted from",
+}
 
 
 class ForeignRecording(Recording):
@@ -93,12 +97,11 @@ class ForeignRecording(Recording):
                 _explain(traceback.extract_tb(error.__traceback__), error.operation, str(error))
             ) from None
         except RuntimeError as error:
-            if "data is not allocated" not in str(error):
+            reason = next((text for sign, text in _CAUSES.items() if sign in str(error)), None)
+            if reason is None:
                 raise
-            reason = "it reads a tensor's memory; to build one from elements, use torch.stack"
-            raise TraceError(
-                _explain(traceback.extract_tb(error.__traceback__), "the call", reason)
-            ) from None
+            frames = traceback.extract_tb(error.__traceback__)
+            raise TraceError(_explain(frames, "the call", reason)) from None
         if not all(torch.equal(x.ids, before) for x, before in self._outside):
             raise TraceError(
                 "The function changes an argument or a captured tensor in place, which a kernel "

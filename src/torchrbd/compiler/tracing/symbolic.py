@@ -18,6 +18,7 @@ from torchrbd import torch_internals
 from torchrbd.compiler.graph import Graph
 from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
+from torchrbd.errors import BackendError
 
 _thread = threading.local()
 
@@ -30,7 +31,7 @@ class Recording:
 
     def __init__(self, record: Callable[..., Any], dtype: torch.dtype = torch.float64) -> None:
         self.graph, self.record, self.dtype = Graph(), record, dtype
-        self.began_with_gradients = torch.is_grad_enabled()
+        self.began_with_gradients, self.has_ended = torch.is_grad_enabled(), False
         self._aliases: dict[int, list[Nodes]] = {}
         """By address, the storages that stand for one memory, each with gradients of its own."""
 
@@ -60,7 +61,7 @@ class Recording:
         try:
             yield
         finally:
-            _thread.recording = outer
+            _thread.recording, self.has_ended = outer, True
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -134,6 +135,11 @@ class Symbolic(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         first = next(x for x in _leaves((*args, *kwargs.values())) if isinstance(x, Symbolic))
+        if first.recording.has_ended:
+            raise BackendError(
+                "This tensor has no values: it was made while a fused function was traced, and "
+                "kept by something such as functools.cache. Fill that cache before you fuse."
+            )
         return first.recording.record(first.recording, func, args, kwargs)
 
     def __repr__(self) -> str:  # type: ignore[override]
