@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torchrbd.api.backend import current_backend
 from torchrbd.api.operation_program import program_for
-from torchrbd.compiler.dispatch import dispatch
+from torchrbd.compiler.dispatch import dispatch, repeat
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
 from torchrbd.torch_modes import is_concrete, is_transformed
@@ -42,27 +42,33 @@ def evaluate(
 
     `inputs` holds `q` and then its other arguments. NumPy in gives NumPy out.
     """
-    check_model(model)
+    is_eager, backend = not is_dynamo_compiling(), current_backend()
+    if type(model) is not Model:
+        check_model(model)
     replaced: dict[str, Tensor] = model._replaced
-    tensors, wants_numpy = [*inputs.values(), *replaced.values()], False
-    for x in tensors:
-        if not isinstance(x, Tensor) or x.dtype is not tensors[0].dtype:
-            wants_numpy = not any(isinstance(value, Tensor) for value in inputs.values())
-            tensors = _converted(inputs, replaced, wants_numpy)
-            break
+    try:
+        known = is_eager and out is None and model._constants.cache[name, options, (*replaced,)]
+    except (KeyError, TypeError):  # a first call, or a mistake to be explained
+        known = None
+    if is_eager:
+        model._exposed.check(replaced)
+    results: Any = known and repeat(known, (*inputs.values(), *replaced.values()), backend)
+    if results:
+        return results[0] if len(results) == 1 else tuple(results)  # type: ignore[return-value]
+
+    tensors, wants_numpy = _converted(inputs, replaced)
     target = out if out is None or isinstance(out, Tensor) else _out_tensor(out)
 
-    if is_dynamo_compiling():
-        from torchrbd.api.compiled import opaque_evaluate
-
-        key, backend = model._constants.key, current_backend()
-        results: Any = opaque_evaluate(key, name, options, (*replaced,), backend, target, *tensors)
-    else:
-        model._exposed.check(replaced)
+    if is_eager:
         program, reference = program_for(model._constants, name, options, (*replaced,)), None
         if type(model) is Snapshot and is_concrete(tensors) and not is_transformed():
             reference = partial(program.reference, shared=model.data)
-        results = dispatch(program, tensors, current_backend(), target, reference)
+        results = dispatch(program, tensors, backend, target, reference)
+    else:
+        from torchrbd.api.compiled import opaque_evaluate
+
+        key = model._constants.key
+        results = opaque_evaluate(key, name, options, (*replaced,), backend, target, *tensors)
 
     if out is not None:
         return out
@@ -75,16 +81,21 @@ evaluate_all = cast("Callable[..., tuple[Any, ...]]", evaluate)
 """The same function, typed for an operation that has several results."""
 
 
-def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor], detach: bool) -> list[Tensor]:
-    """Parameters take the state's dtype. So does a `tau` that float64 limits have widened."""
-    tensors = {name: as_tensor(name, value) for name, value in inputs.items()}
-    dtype = list(tensors.values())[0].dtype  # noqa: RUF015
-    if "tau" in tensors and tensors["tau"].dtype == torch.float64 and dtype == torch.float32:
-        tensors["tau"] = tensors["tau"].float()
-    return [
-        *tensors.values(),
-        *((x.detach() if detach else x).to(dtype) for x in replaced.values()),
-    ]
+def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> tuple[list[Tensor], bool]:
+    """The arguments as tensors, and whether all were NumPy arrays.
+
+    Parameters take the state's dtype. So does a `tau` that float64 limits have widened.
+    """
+    tensors: list[Tensor] = []
+    is_numpy = True
+    for name, x in inputs.items():
+        is_numpy = is_numpy and not isinstance(x, Tensor)
+        x = as_tensor(name, x)
+        is_widened = name == "tau" and (tensors[0].dtype, x.dtype) == (torch.float32, torch.float64)
+        tensors.append(x.float() if is_widened else x)
+    for x in replaced.values():
+        tensors.append((x.detach() if is_numpy else x).to(tensors[0].dtype))
+    return tensors, is_numpy
 
 
 def check_model(model: object) -> None:

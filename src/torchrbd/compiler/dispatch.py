@@ -27,6 +27,15 @@ _PROGRAMS: dict[str, Program] = {}
 _parse = cache(ast.literal_eval)
 
 
+def repeat(program: Program, tensors: Sequence[Any], backend: str) -> Sequence[Tensor] | None:
+    """The results of a call that is like an earlier one, or None. The arguments need no check."""
+    if backend == "torch" or not (launch := program.launches.find(tensors)):
+        return None
+    if launch.trainable and torch.is_grad_enabled():
+        return _apply_plainly(program, backend, launch, *tensors)
+    return launch.run(tensors)
+
+
 def dispatch(
     program: Program,
     tensors: Sequence[Tensor],
@@ -39,10 +48,8 @@ def dispatch(
     `out` receives the result of a program that has only one. `reference` is used in place of the
     program's own.
     """
-    if out is None and backend != "torch" and (launch := program.launches.find(tensors)):
-        if launch.trainable and torch.is_grad_enabled():
-            return _apply_plainly(program, backend, launch, *tensors)
-        return launch.run(tensors) or program.run(tensors, backend)
+    if out is None and (repeated := repeat(program, tensors, backend)):
+        return repeated
     concrete = is_concrete(tensors)
     if not concrete and (recording := active_recording()):
         results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)
@@ -50,10 +57,12 @@ def dispatch(
     batch = program.signature.check(tensors)
     # A derivative's reference needs bare tensors, which only `Fused` can give it.
     if program.root is program and (
-        backend == "torch" or not can_fuse(program, tensors[0], backend)
+        backend == "torch"
+        or not has_kernels(program.name, tensors[0].device, backend)
+        or not can_fuse(program, tensors[0], backend)
     ):
         results = (reference or program.reference)(*tensors)
-    elif any(map(torch_internals.is_legacy_batched, tensors)):
+    elif out is None and any(map(torch_internals.is_legacy_batched, tensors)):
         results = _under_legacy_vmap(program, backend, tensors)
     elif is_tracked(tensors):
         in_func = is_transformed() or any(map(torch_internals.is_transform_tensor, tensors))
@@ -61,7 +70,7 @@ def dispatch(
         results = apply(program, backend, None, *tensors)
     elif out is not None and concrete and _is_writable_directly(out, tensors):
         _check_out(out, batch + program.result_shapes[0], tensors[0])
-        results = program.run(tensors, backend, out)
+        results = program.run(tensors, backend, out, batch)
         torch.autograd.graph.increment_version(out)
         return results
     else:
@@ -85,9 +94,9 @@ def has_kernels(name: str, device: torch.device, backend: str) -> bool:
 
 
 def can_fuse(program: Program, like: Tensor, backend: str) -> bool:
-    if not has_kernels(program.name, like.device, backend):
-        return False
-    reason = program.obstacles.get((like.dtype, like.device)) if program.listing else TOO_LARGE
+    """Whether a program is small enough, and its kernel is not known to fail."""
+    failed = program.obstacles and program.obstacles.get((like.dtype, like.device))
+    reason = failed if program.listing else TOO_LARGE
     if reason:
         report(program.name, reason, backend)
     return not reason

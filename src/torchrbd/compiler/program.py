@@ -96,10 +96,18 @@ class Program(ABC):
         return self.graph().digest() + repr(self.signature.shapes)
 
     def run(
-        self, tensors: Sequence[Tensor], backend: str, out: Tensor | None = None
+        self,
+        tensors: Sequence[Tensor],
+        backend: str,
+        out: Tensor | None = None,
+        batch: Shape | None = None,
     ) -> list[Tensor]:
-        """Run the kernel, or failing that plain PyTorch, unseen by autograd. `out` is packed."""
-        batch, place = self.signature.check(tensors), (tensors[0].dtype, tensors[0].device)
+        """Run the kernel, or failing that plain PyTorch, unseen by autograd.
+
+        `out` is packed. `batch` is given if the tensors have been checked.
+        """
+        batch = self.signature.check(tensors) if batch is None else batch
+        place = (tensors[0].dtype, tensors[0].device)
         try:
             kernel = self._kernels.get(place) or self._compile(*place)
             results, rows = self._launch(kernel, tensors, batch, out)

@@ -44,7 +44,9 @@ class Captures:
         self, function: Callable[..., Any], objects: tuple[Any, ...], log: CallLog | None = None
     ) -> None:
         log = log or CallLog()
-        self._roots = (function, *objects, *log.modules, *map(Ran, log.ran, log.ran.values()))
+        own = function.__code__ if isinstance(function, types.FunctionType) else None
+        others = [Ran(code, namespace) for code, namespace in log.ran.items() if code is not own]
+        self._roots = (function, *objects, *log.modules, *others)
         self._steps: list[_Step] = []
         self._values: list[Any] = [self._roots]
         self._places, self._followed = {id(self._roots): 0}, set[tuple[int, str]]()
@@ -196,10 +198,12 @@ class _SameItems:
         self._last: tuple[Any, Any, list[Any]] = (None, None, [])
 
     def __call__(self, container: Any) -> bool:
-        version = torch_internals.dict_version(container) if type(container) is dict else None
         last, last_version, items = self._last
-        if version is not None and container is last and version == last_version:
+        version = torch_internals.dict_version(container) if type(container) is dict else None
+        if container is last and (isinstance(last, tuple) or (version and version == last_version)):
             return True
+        if not container:
+            return not self._keys
         if self._keys != (list(container) if isinstance(container, dict) else len(container)):
             return False
         now = _items_of(container)

@@ -18,7 +18,8 @@ _PYTHON = Path(inspect.__file__).resolve().parent
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
     """Whether a module's globals are those of Python itself or of what torchrbd is built on."""
-    return _package(namespace) in _DEPENDENCIES or _is_python(namespace)
+    package = _package(namespace)
+    return package in _DEPENDENCIES or package.startswith("namedtuple_") or _is_python(namespace)
 
 
 def is_library_code(value: Any) -> bool:

@@ -60,7 +60,7 @@ class Reads:
     def __init__(self, log: CallLog) -> None:
         self.keys: dict[str, set[Any]] = {}
         self.exposes_all, self._exposed = log.exposes_all, set(map(id, log.exposed))
-        self._ran = log.ran
+        self._ran, self._modules = log.ran, list[Any]()
         self._add((*_ALWAYS_READ, *log.names))
 
     def progress(self) -> tuple[int, bool]:
@@ -98,6 +98,8 @@ class Reads:
         present = set(_own_attributes(value)).union(*classes)
         missing = {name for name in self.keys if _stored(name, value) is MISSING}
         test = present.issuperset if is_exposed else missing.isdisjoint
+        if isinstance(value, types.FunctionType):  # the commonest kind, so worth a quicker test
+            return lambda function: test(function.__dict__)
         return lambda owner: test(_own_attributes(owner)) and all(map(test, classes))
 
     def _add(self, names: Iterable[str]) -> None:
@@ -142,7 +144,9 @@ class Reads:
             if is_there and (not is_ours or isinstance(part, SCALARS)):
                 read = functools.partial(_stored, name)
                 yield Part(f".{name}", read, None if name in whole else name)
-        for name in torch_internals.GLOBAL_MODULE_HOOKS if is_module else ():
+        self._modules += [value] * is_module  # the first one stands for the hooks of all
+        is_first = is_module and value is self._modules[0]
+        for name in torch_internals.GLOBAL_MODULE_HOOKS if is_first else ():
             yield Part(f".{name}", functools.partial(_global_hooks, name))
 
     def _parts_of_code(self, function: types.FunctionType | Ran) -> Iterator[Part]:
