@@ -56,7 +56,7 @@ class Captures:
         """Where tensors lie in containers. They get steps of their own only if they are used."""
         # Code found late may name attributes of objects found early, so repeat until none is new.
         reads, known = Reads(log), None
-        while known != (known := (len(self._steps), reads.progress())):
+        while known != (known := (len(self._steps), reads.progress(), repr(self._names))):
             for place in list(self._places.values()):
                 for part in reads.parts_of(self._values[place]):
                     self._follow(place, part)
