@@ -152,11 +152,10 @@ def test_parameters_broadcast_and_are_cast(backend):
 def test_new_values_never_recompile_and_shared_ones_are_not_expanded(monkeypatch):
     model = rbd.load(BRANCHED)
     q, mass = model.sample(4, dtype=torch.float64), model.mass.clone()
+    launches = count_calls(monkeypatch, CpuKernel, "launch")
     rbd.crba(model.replace(mass=mass), q)
-    compiled, launches = (
-        count_calls(monkeypatch, Program, "_compile"),
-        count_calls(monkeypatch, CpuKernel, "launch"),
-    )
+    compiled = count_calls(monkeypatch, Program, "_compile")
+    launches.clear()
     plans = len(model._constants.cache)
     for value in (mass.mul_(2), varied(model, "mass", 4)):
         rbd.crba(model.replace(mass=value), q)

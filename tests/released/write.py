@@ -3,6 +3,7 @@
 Run it with that release on the path: python tests/released/write.py tests/released/NAME
 """
 
+import enum
 import importlib
 import inspect
 import json
@@ -34,6 +35,8 @@ def parameters_of(function):
 
 
 def _text(default):
+    if isinstance(default, enum.Flag):  # Python 3.10 has no name for several flags together
+        return "|".join(flag.name for flag in type(default) if flag in default)
     is_plain = isinstance(default, bool | int | float | str | tuple | None)
     return getattr(default, "name", None) or (repr(default) if is_plain else type(default).__name__)
 
