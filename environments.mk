@@ -47,12 +47,14 @@ test-llvmlite: .venv/.dev
 	done
 
 # aarch64 under emulation, on a Debian host with the packages qemu-user-static and mmdebstrap.
-# QEMU hides from a process that it was forked, so that one test cannot pass there.
+# QEMU hides from a process that it was forked and ignores a request for huge pages, so two tests
+# cannot pass there. The 68 example robots are left out for time.
 ARM := $(CURDIR)/.venv-arm
 
 test-arm: .venv-arm/.installed
 	PYTHONPATH=$(CURDIR)/src $(ARM)/bin/python $(PYTEST) -o faulthandler_timeout=1800 \
-		$(KERNEL_TESTS) --ignore tests/compiler/test_ptxas.py -k "not fork-then-import"
+		$(KERNEL_TESTS) --ignore tests/compiler/test_ptxas.py \
+		-k "not (fork-then-import or huge_pages or example_robot_data)"
 
 # bin/python is a script that calls itself Python, so that the tests' subprocesses are emulated too.
 .venv-arm/.installed: environments.mk
