@@ -10,11 +10,10 @@ from torch import func
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torchrbd as rbd
-from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.calls import TOOLBOX
 from support.compare import assert_matches, random_state
-from support.counting import JIT_TRACE, count_calls
+from support.counting import JIT_TRACE, count_launches
 from support.robots import ARM, chain_urdf, random_urdf
 
 
@@ -49,7 +48,7 @@ def test_one_graph_with_no_warm_up_for_any_batch_and_parameter_value(backend):
 
 
 def test_a_compiled_function_follows_the_backend_and_the_model(monkeypatch):
-    launches, q = count_calls(monkeypatch, CpuKernel, "launch"), torch.rand(3, 1)
+    launches, q = count_launches(monkeypatch), torch.rand(3, 1)
     fast = compiled(lambda model, q: rbd.crba(model, q))
     for model in (rbd.load(chain_urdf(1)), rbd.load(random_urdf(5, 1, ["revolute"]))):
         with rbd.backend("torch"):

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.compare import assert_matches, random_state
-from support.counting import count_calls
+from support.counting import count_launches
 from support.robots import ARM, BRANCHED
 
 GAIN = 2.0
@@ -37,7 +36,7 @@ def test_a_controller_is_one_kernel_forwards_and_one_backwards(monkeypatch):
     q.requires_grad_()
     with rbd.backend("torch"):
         expected = controller(model, q, v, target)
-    launches = count_calls(monkeypatch, CpuKernel, "launch")
+    launches = count_launches(monkeypatch)
     got = rbd.fuse(controller)(model, q, v, target)
     assert_matches(got, expected, 1e-10)
     assert_matches(*(torch.autograd.grad(y.sum(), q)[0] for y in (got, expected)), 1e-9)

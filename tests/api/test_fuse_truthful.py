@@ -21,10 +21,9 @@ import torchrbd as rbd
 from torchrbd import sim
 from torchrbd.api.fusion import captures
 from torchrbd.compiler import graph, program
-from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.model.tables import Tables
 
-from support.counting import count_calls
+from support.counting import count_calls, count_launches
 from support.robots import ARM, urdf_tree
 
 X = torch.tensor([[3.0, -3.0], [0.5, 2.0]], dtype=torch.float64)
@@ -292,7 +291,7 @@ def test_past_the_size_limit_each_torchrbd_call_is_still_a_kernel(monkeypatch):
     expected = torch.autograd.grad(rollout(q.requires_grad_(), v).sum(), q)
     monkeypatch.setattr(graph, "MAX_OPERATIONS", 500)
     monkeypatch.setattr(program, "_reported", set())
-    launches = count_calls(monkeypatch, CpuKernel, "launch")
+    launches = count_launches(monkeypatch)
     with pytest.warns(rbd.BackendWarning, match="rollout.*operations"):
         result = rbd.fuse(rollout)(q, v)
     assert len(launches) == 20

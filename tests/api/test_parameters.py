@@ -9,10 +9,9 @@ import torch
 
 import torchrbd as rbd
 from torchrbd.compiler.program import Program
-from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.compare import assert_matches, random_state
-from support.counting import count_calls
+from support.counting import count_calls, count_launches
 from support.oracle import Oracle
 from support.robots import ARM, BRANCHED, urdf_tree
 
@@ -152,7 +151,7 @@ def test_parameters_broadcast_and_are_cast(backend):
 def test_new_values_never_recompile_and_shared_ones_are_not_expanded(monkeypatch):
     model = rbd.load(BRANCHED)
     q, mass = model.sample(4, dtype=torch.float64), model.mass.clone()
-    launches = count_calls(monkeypatch, CpuKernel, "launch")
+    launches = count_launches(monkeypatch)
     rbd.crba(model.replace(mass=mass), q)
     compiled = count_calls(monkeypatch, Program, "_compile")
     launches.clear()

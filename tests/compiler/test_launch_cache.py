@@ -7,11 +7,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrbd as rbd
 from torchrbd import torch_internals
-from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.signature import Signature
 
 from support.compare import assert_matches, random_state
-from support.counting import JIT_TRACE, count_calls
+from support.counting import JIT_TRACE, count_calls, count_launches
 from support.robots import BRANCHED
 
 
@@ -110,7 +109,7 @@ def test_a_tracer_sees_the_call(model, state, trace):
 
 
 def test_the_torch_backend_launches_nothing(model, state, monkeypatch):
-    launches = count_calls(monkeypatch, CpuKernel, "launch")
+    launches = count_launches(monkeypatch)
     expected(model, *state)
     assert not launches
 

@@ -1,6 +1,8 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torchrbd.compiler.runtime import cpu
+
 JIT_TRACE = [torch.jit.trace] if hasattr(torch.jit, "trace") else []  # the newest PyTorch has none
 
 
@@ -14,6 +16,12 @@ def count_calls(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, counted)
     return calls
+
+
+def count_launches(monkeypatch):
+    """The same for CPU kernels, without the first-use check that some processors would add."""
+    monkeypatch.setattr(cpu, "is_tested", lambda target: True)
+    return count_calls(monkeypatch, cpu.CpuKernel, "launch")
 
 
 class Operations(TorchDispatchMode):
