@@ -33,7 +33,8 @@ def test_the_key_covers_graph_dtype_target_llvm_and_source(monkeypatch):
     doubles(factor=3), doubles(bits=64), doubles(vector_bits=1024)
     monkeypatch.setattr(llvm, "host", lambda: host._replace(features=""))
     doubles()
-    monkeypatch.setattr(llvm, "version", lambda: (99, 0, 0))
+    major = llvm.major()  # which decides how the IR is spelt
+    monkeypatch.setattr(llvm, "version", lambda: (major, 99, 0))
     doubles()
     monkeypatch.setattr(cache, "_COMPILER_SOURCE", "edited")
     doubles()
