@@ -73,8 +73,10 @@ def dispatch(
         results = program.run(tensors, backend, out, batch)
         torch.autograd.graph.increment_version(out)
         return results
+    elif concrete:
+        results = program.run(tensors, backend, None, batch)
     else:
-        results = Fused.forward(program, backend, None, *tensors)
+        results = fused(register(program), backend, list(tensors))
     return results if out is None else _copied(results[0], out)
 
 
