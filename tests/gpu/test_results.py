@@ -205,14 +205,22 @@ def test_a_card_that_is_not_the_current_one(model):
     assert (mass_matrix.device.index, torch.empty(0, device=GPU).device.index) == (1, 0)
 
 
+# PyTorch's backward thread frees a copy of the context after `backward` has returned, and aborts
+# if Python is exiting by then, with or without torchrbd. The script waits for that alone.
 SCRIPT = """
+import contextvars, queue, weakref
 import torch, torchrbd as rbd
 from support import gpu, stand_in_gpu
 driver = gpu.IS_REAL or stand_in_gpu.install()
 model = rbd.load("arm7")
 q = model.sample(4).to(gpu.GPU).requires_grad_()
+variable, freed = contextvars.ContextVar("marker"), queue.SimpleQueue()
+token = variable.set(set())
+marker = weakref.ref(variable.get(), freed.put)
 rbd.fuse(lambda q: rbd.crba(model, q).trace())(q).sum().backward()
 rbd.gravity_torque(model, q).sum().backward()
+variable.reset(token)
+freed.get(timeout=30)
 """
 
 
