@@ -1,6 +1,7 @@
 """Run one-off work, such as folding constants or tracing, unaffected by the caller's modes."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,6 +13,26 @@ import torch
 from torchrbd import torch_internals
 
 T = TypeVar("T")
+
+_running: set[threading.Thread] = set()
+_starting = threading.Lock()
+
+
+def _finish_before_fork() -> None:
+    """PyTorch imports modules on first use. A child would wait for ever for one half imported."""
+    _starting.acquire()
+    while others := [x for x in tuple(_running) if x.is_alive() and x != threading.current_thread()]:
+        _starting.release()  # their work may start more
+        others[0].join()
+        _starting.acquire()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_finish_before_fork,
+        after_in_parent=_starting.release,
+        after_in_child=_starting.release,
+    )
 
 
 def isolated(work: Callable[[], T]) -> T:
@@ -30,8 +51,10 @@ def isolated(work: Callable[[], T]) -> T:
 
     thread = threading.Thread(target=run, name="torchrbd-setup")
     try:
-        with suppress(RuntimeError):  # Python 3.12.0 to 3.12.2, once the main thread has ended
+        # Python 3.12.0 to 3.12.2 start no thread once the main one has ended.
+        with _starting, suppress(RuntimeError):
             thread.start()
+            _running.add(thread)
         if thread.ident is None:
             with without_modes():
                 return work()
@@ -42,6 +65,7 @@ def isolated(work: Callable[[], T]) -> T:
                 arguments = ctypes.c_ulong(thread.ident), ctypes.py_object(KeyboardInterrupt)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(*arguments)
             thread.join()
+            _running.discard(thread)
 
 
 @contextmanager
