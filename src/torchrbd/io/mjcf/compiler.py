@@ -106,9 +106,5 @@ def is_disabled(model: Any, *features: str) -> bool:
 
 
 def _name_at(text: bytes, address: int) -> str:
-    # An included file in another encoding reaches here as it was written.
-    name = text[address : text.index(b"\0", address)]
-    try:
-        return name.decode()
-    except UnicodeDecodeError:
-        return name.decode("latin-1")
+    # MuJoCo reads included files itself, so their names may not be UTF-8.
+    return text[address : text.index(b"\0", address)].decode(errors="backslashreplace")
