@@ -19,7 +19,6 @@ from torchrbd.api.evaluate import (
     scalar_input,
 )
 from torchrbd.api.frames import Frames, frame_option, select_frames
-from torchrbd.api.fusion.reachable import ScalarParameters
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.program import TOO_LARGE, Program, assembly_of
@@ -27,7 +26,7 @@ from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
 from torchrbd.model.description import Description, Joint, Link
-from torchrbd.model.model import Model, constants_for, model_of, without_replaced
+from torchrbd.model.model import Model, ScalarParameters, constants_for, model_of, without_replaced
 from torchrbd.model.options import with_joint_order
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.tree import WORLD, index

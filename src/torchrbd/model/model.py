@@ -162,6 +162,13 @@ class Model:
         return self._exposed.show(name, self._replaced)
 
 
+class ScalarParameters:
+    """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
+
+    __slots__ = ()  # torch.compile in 2.7 cannot read an inherited slot
+    _replaced: dict[str, Tensor]
+
+
 CONSTANTS_BY_KEY: weakref.WeakValueDictionary[str, ModelConstants] = weakref.WeakValueDictionary()
 """Those of every living model. A compiled graph can name a robot only by a string."""
 

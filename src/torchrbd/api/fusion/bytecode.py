@@ -6,13 +6,16 @@ import re
 import types
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-UNKNOWN = object()
+UNKNOWN, ATTRIBUTE = object(), object()
 _VARIABLES = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("CALL", "CALL_FUNCTION", "CALL_METHOD")
 _NAMES_IN_TEXT = re.compile(r"^\w+\Z|(?<=\.)\w+(?=[^{}\s]*})")  # also in `"{0.gain}".format`
 _PLAIN_CONTAINERS = (dict, list, tuple)
+_COMPARES_OR_PRINTS = re.compile(r"_*(eq|ne|contains|count|index|repr|str|ascii|p?format)_*")
 
 
 class Step(NamedTuple):
@@ -46,14 +49,16 @@ def steps_of(code: types.CodeType) -> list[Step]:
 
 
 def names_read(code: types.CodeType) -> Iterator[tuple[str, Any]]:
-    """Each name that some code uses, with `key` where the use is `name[key]` for a constant."""
+    """Each name in some code, and how: `name[constant]`, for an `ATTRIBUTE`, or `UNKNOWN`."""
     steps = steps_of(code)
     for place, (op, argument, *_) in enumerate(steps):
         if isinstance(argument, str) and op != "LOAD_CONST":
             after = steps[place + 1 : place + 3]
             is_lookup = [step.op for step in after] == ["LOAD_CONST", "BINARY_SUBSCR"]
             if argument in code.co_names or argument in code.co_freevars:
-                yield argument, after[0].argument if is_lookup else UNKNOWN
+                is_dotted = after[0].op in _ATTRIBUTES and after[0].argument[:2] != "__"
+                use = ATTRIBUTE if is_dotted else UNKNOWN
+                yield argument, after[0].argument if is_lookup else use
         elif op == "MATCH_CLASS":
             yield "__match_args__", UNKNOWN
     for constant in code.co_consts:
@@ -62,6 +67,16 @@ def names_read(code: types.CodeType) -> Iterator[tuple[str, Any]]:
         for text in constant if isinstance(constant, tuple | frozenset) else [constant]:
             if isinstance(text, str):
                 yield from ((name, UNKNOWN) for name in _NAMES_IN_TEXT.findall(text))
+
+
+def compares_or_prints(code: types.CodeType) -> bool:
+    """Whether some code may format an object, or compare it with anything but a constant."""
+    return any(map(_COMPARES_OR_PRINTS.fullmatch, code.co_names)) or any(
+        step.op.startswith(("FORMAT_", "BINARY_MODULO"))
+        or (step.op, step.argument) == ("BINARY_OP", "%")
+        or (step.op in ("COMPARE_OP", "CONTAINS_OP") and before.op != "LOAD_CONST")
+        for before, step in pairwise(steps_of(code))
+    )
 
 
 @lru_cache(1024)
@@ -93,7 +108,7 @@ def value_of(steps: list[Step], frame: types.FrameType) -> Any:
         elif op.startswith(_VARIABLES):
             scope = frame.f_globals if op == "LOAD_GLOBAL" else frame.f_locals
             stack.append(scope.get(argument, UNKNOWN))
-        elif op in ("LOAD_ATTR", "LOAD_METHOD") and type(top) is str:
+        elif op in _ATTRIBUTES and type(top) is str:
             stack[-1] = getattr(top, argument)
         elif op in _CALLS and type(getattr(stack[~argument], "__self__", None)) is str:
             method, *values = stack[~argument:]

@@ -17,12 +17,12 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.fusion.bytecode import UNKNOWN
+from torchrbd.api.fusion.bytecode import ATTRIBUTE, UNKNOWN
 from torchrbd.api.fusion.call_log import CallLog
-from torchrbd.api.fusion.reachable import MISSING, SCALARS, Part, Ran, Read, Reads, ScalarParameters
+from torchrbd.api.fusion.reachable import CACHED, MISSING, Part, Ran, Read, Reads, is_scalar
 from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
-from torchrbd.model.model import Model
+from torchrbd.model.model import Model, ScalarParameters
 
 MAX_VALUES = 20_000
 Holds = Callable[[Any, list[Any]], bool]
@@ -58,6 +58,7 @@ class Captures:
         reads, known = Reads(log), None
         while known != (known := (len(self._steps), reads.progress(), repr(self._names))):
             for place in list(self._places.values()):
+                reads.expose_if_compared(self._values[place], self._names[place])
                 for part in reads.parts_of(self._values[place]):
                     self._follow(place, part)
                 if isinstance(self._values[place], dict | list | tuple | deque):
@@ -74,7 +75,9 @@ class Captures:
         return [value for value in self._values if isinstance(value, Model | ScalarParameters)]
 
     def holds_traced_values(self) -> bool:
-        return any(isinstance(value, Symbolic) for value in self._values)
+        """A cache may keep one, since it serves this trace. Any later use of it raises."""
+        pairs = zip(self._steps, self._values[1:], strict=True)
+        return any(isinstance(x, Symbolic) and CACHED not in step.label for step, x in pairs)
 
     def undo_later(self) -> Callable[[], None]:
         """A function that puts the dicts, lists and attributes found here back as they are now."""
@@ -139,9 +142,8 @@ class Captures:
         return values
 
     def _follow_items(self, place: int, reads: Reads) -> None:
-        container = self._values[place]
-        keys = set[Any]().union(*(reads.keys.get(x or "", {UNKNOWN}) for x in self._names[place]))
-        if type(container) is dict and UNKNOWN not in keys:
+        container, keys = self._values[place], reads.uses_of(self._names[place])
+        if type(container) is dict and keys.isdisjoint((ATTRIBUTE, UNKNOWN)):
             for key in keys:
                 self._follow(place, Part(f"[{key!r}]", operator.methodcaller("get", key, MISSING)))
         elif (place, "[...]") not in self._followed:
@@ -171,7 +173,7 @@ class Captures:
                 f"The function can reach more than {MAX_VALUES:,} outside values, too many to "
                 "watch for changes. Pass what it needs as arguments."
             )
-        is_plain = isinstance(value, SCALARS) or value is None or value is MISSING
+        is_plain = is_scalar(value) or value is None or value is MISSING
         first = None if is_plain else self._places.get(id(value))
         holds = _unchanged(value) if first is None else lambda now, values: now is values[first]
         path = (self._steps[parent - 1].label + part.label).lstrip(".") if parent else ""
@@ -183,7 +185,7 @@ class Captures:
 
 def _is_leaf(item: Any) -> bool:
     is_bare_tensor = type(item) in (Tensor, torch.nn.Parameter) and not vars(item)
-    return is_bare_tensor or item is None or isinstance(item, SCALARS)
+    return is_bare_tensor or item is None or is_scalar(item)
 
 
 class _SameItems:
@@ -235,6 +237,6 @@ def _unchanged(then: Any) -> Holds:
         return lambda now, _: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == content
     if isinstance(then, dict | set | list | tuple | deque):
         return lambda now, _: type(now) is kind
-    if isinstance(then, SCALARS):
+    if is_scalar(then):
         return lambda now, _: now is then or (type(now) is kind and now == then)
     return lambda now, _: now is then

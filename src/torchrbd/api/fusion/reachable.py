@@ -2,6 +2,7 @@
 
 import array
 import functools
+import gc
 import inspect
 import operator
 import re
@@ -19,24 +20,25 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.fusion.bytecode import UNKNOWN, names_read, steps_of
+from torchrbd.api.fusion.bytecode import (
+    ATTRIBUTE,
+    UNKNOWN,
+    compares_or_prints,
+    names_read,
+    steps_of,
+)
 from torchrbd.api.fusion.call_log import REFLECTIVE, CallLog
 from torchrbd.api.fusion.libraries import is_library_code, is_python_code
-from torchrbd.model.model import Model
+from torchrbd.model.model import Model, ScalarParameters
 
-SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
+_SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
 MISSING = object()
+CACHED = ".<cache>"
 _ALWAYS_READ = ("__call__", "__getitem__", "__getattr__", "__iter__", "__wrapped__", "forward")
 _WRAPPERS = (types.MethodType, functools.partial, property, staticmethod, classmethod)
+_CACHE = type(functools.cache(int))
 
 Read = Callable[[Any], Any]
-
-
-class ScalarParameters:
-    """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
-
-    __slots__ = ()  # torch.compile in 2.7 cannot read an inherited slot
-    _replaced: dict[str, Tensor]
 
 
 class Ran:
@@ -54,6 +56,12 @@ class Part(NamedTuple):
     name: str | None = None
 
 
+def is_scalar(value: Any) -> bool:
+    """Whether `value` is a number or a string, and no more: a user's subclass has attributes."""
+    kind = type(value)
+    return kind in _SCALARS or (isinstance(value, _SCALARS) and is_library_code(kind))
+
+
 class Reads:
     """What the code found so far can read: `keys` has each name, and what is looked up in it."""
 
@@ -61,10 +69,22 @@ class Reads:
         self.keys: dict[str, set[Any]] = {}
         self.exposes_all, self._exposed = log.exposes_all, set(map(id, log.exposed))
         self._ran, self._modules = log.ran, list[Any]()
+        self._compares = any(map(compares_or_prints, log.ran))
         self._add((*_ALWAYS_READ, *log.names))
 
     def progress(self) -> tuple[int, bool]:
         return sum(map(len, self.keys.values())), self.exposes_all
+
+    def uses_of(self, names: Iterable[str | None]) -> set[Any]:
+        """How a value that goes by these `names` is used, in the terms of `names_read`."""
+        return set[Any]().union(*(self.keys.get(name or "", {UNKNOWN}) for name in names))
+
+    def expose_if_compared(self, value: Any, names: Iterable[str | None]) -> None:
+        """Python's own `==` and `repr`, as of a `SimpleNamespace`, read every attribute."""
+        if self._compares and _is_pythons("__eq__", value):
+            has_methods = not is_library_code(type(value))  # which see it as `self`
+            if has_methods or self.uses_of(names) != {ATTRIBUTE}:
+                self._exposed.add(id(value))
 
     def parts_of(self, value: Any) -> Iterator[Part]:
         """All but the items of a dict, list or tuple. Code adds what it reads."""
@@ -126,7 +146,7 @@ class Reads:
 
     def _attributes_of(self, value: Any) -> Iterator[Part]:
         is_ours, is_module = is_library_code(value), isinstance(value, torch.nn.Module)
-        if isinstance(value, Ran | np.ndarray | types.CodeType) or (
+        if type(value) in (Ran, np.ndarray, types.CodeType) or (
             is_ours and not inspect.ismodule(value)
         ):
             return
@@ -141,7 +161,7 @@ class Reads:
             part = _stored(name, value)
             is_there = _is_slot(name, value) if part is MISSING else not _is_builtin_member(part)
             # Of a library's own module, only settings such as numbers are the user's to change.
-            if is_there and (not is_ours or isinstance(part, SCALARS)):
+            if is_there and (not is_ours or isinstance(part, _SCALARS)):
                 read = functools.partial(_stored, name)
                 yield Part(f".{name}", read, None if name in whole else name)
         self._modules += [value] * is_module  # the first one stands for the hooks of all
@@ -222,24 +242,44 @@ def _global_hooks(name: str, _: object) -> Any:
 def _contents_of(value: Any) -> Iterator[Part]:
     """What a container holds. Python's own code reads it, so no name in the user's leads there."""
     if isinstance(value, dict | list | tuple | deque):
-        if isinstance(value, dict) and not all(isinstance(key, SCALARS) for key in value):
+        if isinstance(value, dict) and not all(map(is_scalar, value)):
             yield Part(".keys()", list)
     elif isinstance(value, bytearray | memoryview | array.array):
         yield Part("", bytes)
     elif isinstance(value, np.ndarray):
         if value.dtype == object:
             yield Part("", np.ndarray.tolist)
-    elif _is_standard_container(value):
+    elif isinstance(value, Collection) and _is_pythons("__iter__", value):
         yield Part("", _plain_copy)
     elif isinstance(value, ContextVar):
         yield Part("", operator.methodcaller("get", MISSING))
     elif isinstance(value, types.BuiltinMethodType):  # such as `gains.get`
         yield Part("", operator.attrgetter("__self__"))
+    elif type(value) is _CACHE and (keys := list(_entries_of(value))):
+        # An entry that is added later cannot be one that the trace has read.
+        yield Part(CACHED, functools.partial(_cached, keys))
 
 
-def _is_standard_container(value: Any) -> bool:
-    iterable = (kind for kind in type(value).__mro__ if "__iter__" in vars(kind))
-    return isinstance(value, Collection) and is_python_code(next(iterable, None))
+def _is_pythons(method: str, value: Any) -> bool:
+    """Whether a class of the standard library, other than `object`, gives `value` a method."""
+    owners = (kind for kind in type(value).__mro__[:-1] if method in vars(kind))
+    return is_python_code(next(owners, None))
+
+
+def _entries_of(cache: Any) -> dict[Any, Any]:
+    """What an `lru_cache` holds, which it shows only to the garbage collector."""
+    parts = gc.get_referents(cache)
+    *_, entries = (x for x in parts if type(x) is dict and x is not vars(cache))
+    if cache.cache_info().maxsize is None:
+        return entries
+    # After its type, a bounded one lists a key, a result and a link's type for each entry.
+    links = parts[1 : 1 + 3 * len(entries)]
+    return dict(zip(links[::3], links[1::3], strict=False))
+
+
+def _cached(keys: list[Any], cache: Any) -> list[Any]:
+    entries = _entries_of(cache)
+    return [entries.get(key, MISSING) for key in keys]
 
 
 def _plain_copy(container: Collection[Any]) -> Any:
