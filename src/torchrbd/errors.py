@@ -4,7 +4,7 @@ import difflib
 import importlib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 _MOST_NAMES_LISTED = 8
@@ -84,6 +84,18 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in names}
     nearest = difflib.get_close_matches(name[:200].casefold(), by_folded, n=5, cutoff=0)
     return f"The nearest of the {len(names)} valid names: {quoted(by_folded[n] for n in nearest)}."
+
+
+def check_choice(kind: str, name: object, valid: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in valid:
+        raise ArgumentError(f"Unknown {kind} {name!r}. {suggest(str(name), valid)}")
+
+
+def check_shape(name: str, value: Any, *shape: int) -> None:
+    """Raise unless a tensor or an array is `(..., *shape)`."""
+    if tuple(value.shape[-len(shape) :]) != shape:
+        expected = ", ".join(map(str, shape))
+        raise ArgumentError(f"{name} has shape {tuple(value.shape)}; expected (..., {expected}).")
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -1,13 +1,15 @@
 """The register of operations: how each public function binds its algorithm to a robot."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.compiler.graph import Shape
 from torchrbd.model.constants import ModelConstants
+
+Check = Callable[[ModelConstants, tuple[str, ...]], None]
 
 
 class Binding(NamedTuple):
@@ -20,7 +22,7 @@ class Binding(NamedTuple):
 
     arguments: dict[str, Shape]
     compute: Callable[..., Tensor | SparseResult | Sequence[Tensor]]
-    check: Callable[[ModelConstants, tuple[str, ...]], None] | None = None
+    check: Check | None = None
     first: tuple[str, Shape] | None = None
 
 
@@ -36,3 +38,15 @@ def operation(binder: Binder) -> str:
     if BINDERS.setdefault(name, binder).__module__ != binder.__module__:
         raise AssertionError(f"two operations are named {name}")
     return name
+
+
+def simple_operation(
+    name: str, compute: Callable[..., Any], *vectors: str, check: Check | None = None
+) -> str:
+    """Register an algorithm without options. Its arguments after `q` are `vectors` of `(nv,)`."""
+
+    def binder(constants: ModelConstants) -> Binding:
+        return Binding(dict.fromkeys(vectors, (constants.nv,)), compute, check)
+
+    binder.__name__, binder.__module__ = name, compute.__module__
+    return operation(binder)

@@ -6,9 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from torchrbd.algorithms import configuration
-from torchrbd.api.binding import Binding, operation
+from torchrbd.algorithms.jacobian import REFERENCES
+from torchrbd.api.binding import Binding, operation, simple_operation
 from torchrbd.api.evaluate import Array, evaluate, scalar_input
-from torchrbd.api.frames import check_reference
+from torchrbd.errors import check_choice
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description, Link
 from torchrbd.model.model import Model, model_of
@@ -16,6 +17,9 @@ from torchrbd.spatial.pose import Pose
 
 # Programs belong to a robot, so those about poses alone belong to one without joints.
 _NO_ROBOT = model_of(Description("no robot", (Link("world", -1),)))
+_integrate = simple_operation(
+    "integrate", lambda data, v: configuration.integrate(data, data.q, v), "v"
+)
 
 
 def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -26,11 +30,6 @@ def integrate(model: Model, q: Array, v: Array, *, out: Array | None = None) -> 
     are not applied.
     """
     return evaluate(_integrate, model, (), {"q": q, "v": v}, out)
-
-
-@operation
-def _integrate(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, lambda data, v: configuration.integrate(data, data.q, v))
 
 
 def difference(model: Model, q0: Array, q1: Array, *, out: Array | None = None) -> Array:
@@ -88,7 +87,7 @@ def pose_error(
 
 @operation
 def _pose_error(constants: ModelConstants, reference: str) -> Binding:
-    check_reference(reference)
+    check_choice("reference", reference, REFERENCES)
     return Binding(
         {"target": (4, 4)},
         lambda data, target: configuration.pose_error(

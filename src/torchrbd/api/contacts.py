@@ -12,17 +12,10 @@ from torchrbd.algorithms.jacobian import supports
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, as_tensor, evaluate, evaluate_all, scalar_input
-from torchrbd.api.frames import (
-    Selection,
-    WrenchSlots,
-    check_reference,
-    frame_option,
-    select_frames,
-    wrench_inputs,
-)
+from torchrbd.api.frames import Selection, WrenchSlots, frame_option, select_frames, wrench_inputs
 from torchrbd.api.operation_program import check_invertible
 from torchrbd.compiler.graph import Shape
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 
@@ -158,11 +151,8 @@ def operational_space_inertia(
 def _operational_space_inertia(
     constants: ModelConstants, frames: Names, reference: str, kind: str
 ) -> Binding:
-    chosen, width, tree = select_some(constants, frames), width_of(kind), constants.tree
-    check_reference(reference)
-    for name, frame in zip(
-        [frames] if isinstance(frames, str) else frames, chosen.ids, strict=True
-    ):
+    chosen, width, tree = select_some(constants, frames, reference), width_of(kind), constants.tree
+    for name, frame in zip([frames] if chosen.single else frames, chosen.ids, strict=True):
         axes = supports(tree, (constants.frames[frame].body,)).axes
         if (freedom := len(set(tree.axis_columns[axes]))) < width:
             advice = ' Use kind="point" for its origin alone.' if freedom >= 3 else ""
@@ -207,18 +197,17 @@ class ContactSlots:
         return contacts.Contacts(self.chosen.ids, self._widths, mask)
 
 
-def select_some(constants: ModelConstants, frames: Names) -> Selection:
+def select_some(constants: ModelConstants, frames: Names, reference: str = "local") -> Selection:
     if not frames:
         raise ArgumentError("frames must name at least one frame.")
-    chosen = select_frames(constants, frames)
+    chosen = select_frames(constants, frames, reference)
     if not constants.nv:
         raise ArgumentError("This robot has no joint that moves. floating_base=True sets it free.")
     return chosen
 
 
 def width_of(kind: str) -> int:
-    if kind not in WIDTHS:
-        raise ArgumentError(f"Unknown kind {kind!r}. {suggest(str(kind), WIDTHS)}")
+    check_choice("kind", kind, WIDTHS)
     return WIDTHS[kind]
 
 

@@ -8,13 +8,17 @@ from torch import Tensor
 from torchrbd.algorithms import derivatives
 from torchrbd.algorithms.regressor import inertial_parameters as parameters_of
 from torchrbd.algorithms.regressor import regressor as regressor_of
-from torchrbd.api.binding import Binding, operation
+from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
-from torchrbd.api.frames import wrench_binding, wrench_inputs
+from torchrbd.api.frames import wrench_inputs, wrench_operation
 from torchrbd.api.operation_program import check_invertible
 from torchrbd.compiler.signature import Signature
-from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
+from torchrbd.model.constants import INERTIAL_PARAMETERS
 from torchrbd.model.model import Device, Model
+
+_rnea_derivatives = wrench_operation(derivatives.rnea_derivatives, "a")
+_aba_derivatives = wrench_operation(derivatives.aba_derivatives, "tau", check_invertible)
+_regressor = simple_operation("regressor", regressor_of, "v", "a")
 
 
 def rnea_derivatives(
@@ -27,11 +31,6 @@ def rnea_derivatives(
     """
     frames, external = wrench_inputs(wrenches)
     return evaluate_all(_rnea_derivatives, model, (frames,), {"q": q, "v": v, "a": a, **external})
-
-
-@operation
-def _rnea_derivatives(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
-    return wrench_binding(constants, frames, "a", derivatives.rnea_derivatives)
 
 
 def aba_derivatives(
@@ -48,23 +47,12 @@ def aba_derivatives(
     )
 
 
-@operation
-def _aba_derivatives(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
-    binding = wrench_binding(constants, frames, "tau", derivatives.aba_derivatives)
-    return binding._replace(check=check_invertible)
-
-
 def regressor(model: Model, q: Array, v: Array, a: Array, *, out: Array | None = None) -> Array:
     """The matrix `Y (..., nv, 10 links)` with `rnea = Y @ inertial_parameters + armature * a`.
 
     Every link of `model.link_names` has ten columns; those of a link welded to the world are zero.
     """
     return evaluate(_regressor, model, (), {"q": q, "v": v, "a": a}, out)
-
-
-@operation
-def _regressor(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,), "a": (constants.nv,)}, regressor_of)
 
 
 def inertial_parameters(

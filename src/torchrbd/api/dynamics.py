@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from torchrbd.algorithms.aba import aba as accelerations_of
 from torchrbd.algorithms.crba import crba_entries
 from torchrbd.algorithms.rnea import rnea as forces_of
-from torchrbd.api.binding import Binding, operation
+from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.frames import wrench_binding, wrench_inputs
+from torchrbd.api.frames import wrench_inputs, wrench_operation
 from torchrbd.api.operation_program import check_invertible
-from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
+
+_rnea = wrench_operation(forces_of, "a")
+_aba = wrench_operation(accelerations_of, "tau", check_invertible)
+_crba = simple_operation("crba", crba_entries)
 
 
 def rnea(
@@ -32,11 +35,6 @@ def rnea(
     return evaluate(_rnea, model, (frames,), {"q": q, "v": v, "a": a, **external}, out)
 
 
-@operation
-def _rnea(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
-    return wrench_binding(constants, frames, "a", forces_of)
-
-
 def aba(
     model: Model,
     q: Array,
@@ -54,17 +52,6 @@ def aba(
     return evaluate(_aba, model, (frames,), {"q": q, "v": v, "tau": tau, **external}, out)
 
 
-@operation
-def _aba(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
-    binding = wrench_binding(constants, frames, "tau", accelerations_of)
-    return binding._replace(check=check_invertible)
-
-
 def crba(model: Model, q: Array, *, out: Array | None = None) -> Array:
     """The mass matrix `(..., nv, nv)` at `q (..., nq)`: both triangles, armature included."""
     return evaluate(_crba, model, (), {"q": q}, out)
-
-
-@operation
-def _crba(constants: ModelConstants) -> Binding:
-    return Binding({}, crba_entries)

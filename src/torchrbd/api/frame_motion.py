@@ -3,12 +3,14 @@
 import numpy as np
 
 from torchrbd.algorithms import frame_motion
-from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.frames import Frames, frame_option, select_frames
+from torchrbd.api.frames import Frames, frame_operation, frame_option
 from torchrbd.errors import ArgumentTypeError
-from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
+
+_frame_velocity = frame_operation(frame_motion.frame_velocity, "v")
+_frame_acceleration = frame_operation(frame_motion.frame_acceleration, "v", "a")
+_jacobian_dot = frame_operation(frame_motion.jacobian_dot, "v")
 
 
 def frame_velocity(
@@ -27,15 +29,6 @@ def frame_velocity(
     """
     options = (frame_option(frames), reference)
     return evaluate(_frame_velocity, model, options, {"q": q, "v": v}, out)
-
-
-@operation
-def _frame_velocity(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(constants, frames, reference)
-    return Binding(
-        {"v": (constants.nv,)},
-        lambda data, v: chosen.shaped(frame_motion.frame_velocity(data, v, chosen.ids, reference)),
-    )
 
 
 def frame_acceleration(
@@ -61,19 +54,6 @@ def frame_acceleration(
     return evaluate(_frame_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
 
 
-@operation
-def _frame_acceleration(
-    constants: ModelConstants, frames: Frames, reference: str, classical: bool
-) -> Binding:
-    chosen = select_frames(constants, frames, reference)
-    return Binding(
-        {"v": (constants.nv,), "a": (constants.nv,)},
-        lambda data, v, a: chosen.shaped(
-            frame_motion.frame_acceleration(data, v, a, chosen.ids, reference, classical)
-        ),
-    )
-
-
 def jacobian_dot(
     model: Model,
     q: Array,
@@ -89,12 +69,3 @@ def jacobian_dot(
     """
     options = (frame_option(frames), reference)
     return evaluate(_jacobian_dot, model, options, {"q": q, "v": v}, out)
-
-
-@operation
-def _jacobian_dot(constants: ModelConstants, frames: Frames, reference: str) -> Binding:
-    chosen = select_frames(constants, frames, reference)
-    return Binding(
-        {"v": (constants.nv,)},
-        lambda data, v: chosen.shaped(frame_motion.jacobian_dot(data, v, chosen.ids, reference)),
-    )

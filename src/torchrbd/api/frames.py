@@ -1,17 +1,17 @@
 """Frame names and wrenches, from arguments to what the algorithms take."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
 from torchrbd.algorithms.jacobian import REFERENCES
-from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import Wrenches
 from torchrbd.algorithms.sparse_result import SparseResult
-from torchrbd.api.binding import Binding
+from torchrbd.api.binding import Binding, Check, operation
 from torchrbd.compiler.graph import Shape
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.errors import ArgumentTypeError, check_choice
 from torchrbd.model.constants import ModelConstants
 from torchrbd.spatial.algebra import join
 
@@ -41,18 +41,11 @@ def frame_option(frames: Frames) -> str | tuple[str, ...] | None:
 
 def select_frames(constants: ModelConstants, frames: Frames, reference: str = "local") -> Selection:
     """The named frames, if they and the `reference` in which they are wanted exist."""
-    check_reference(reference)
+    check_choice("reference", reference, REFERENCES)
     names = (
         constants.frame_names if frames is None else [frames] if isinstance(frames, str) else frames
     )
     return Selection(tuple(map(constants.frame_id, names)), isinstance(frames, str))
-
-
-def check_reference(reference: str) -> None:
-    if reference not in REFERENCES:
-        raise ArgumentError(
-            f"Unknown reference {reference!r}. {suggest(str(reference), REFERENCES)}"
-        )
 
 
 def wrench_inputs(wrenches: Mapping[str, Any] | None) -> tuple[tuple[str, ...], dict[str, Any]]:
@@ -77,17 +70,30 @@ class WrenchSlots:
         return Wrenches(self._frames, join([x[None] for x in values], 0)) if values else None
 
 
-def wrench_binding(
-    constants: ModelConstants,
-    frames: tuple[str, ...],
-    third: str,
-    algorithm: Callable[
-        [KinematicsCache, Tensor, Tensor, Wrenches | None], Tensor | Sequence[Tensor]
-    ],
-) -> Binding:
-    """For an algorithm of `v`, a `third` vector of that size, and wrenches at `frames`."""
-    slots, joint = WrenchSlots(constants, frames), (constants.nv,)
-    return Binding(
-        {"v": joint, third: joint, **slots.arguments},
-        lambda data, v, x, *external: algorithm(data, v, x, slots.gather(external)),
-    )
+def wrench_operation(algorithm: Callable[..., Any], third: str, check: Check | None = None) -> str:
+    """Register an algorithm of `v`, a `third` vector of that size, and wrenches, by its name."""
+
+    @wraps(algorithm)
+    def binder(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
+        slots, joint = WrenchSlots(constants, frames), (constants.nv,)
+        return Binding(
+            {"v": joint, third: joint, **slots.arguments},
+            lambda data, v, x, *external: algorithm(data, v, x, slots.gather(external)),
+            check,
+        )
+
+    return operation(binder)
+
+
+def frame_operation(algorithm: Callable[..., Any], *vectors: str) -> str:
+    """Register `algorithm(data, *vectors, frames, reference, *more)`, by its name."""
+
+    @wraps(algorithm)
+    def binder(constants: ModelConstants, frames: Frames, reference: str, *more: Any) -> Binding:
+        chosen = select_frames(constants, frames, reference)
+        return Binding(
+            dict.fromkeys(vectors, (constants.nv,)),
+            lambda data, *xs: chosen.shaped(algorithm(data, *xs, chosen.ids, reference, *more)),
+        )
+
+    return operation(binder)

@@ -1,5 +1,7 @@
 """Poses and Jacobians of frames."""
 
+from functools import partial
+
 from torchrbd.algorithms.forward_kinematics import forward_kinematics as poses_of
 from torchrbd.algorithms.forward_kinematics import relative_poses
 from torchrbd.algorithms.jacobian import jacobian_entries, relative_jacobian
@@ -24,13 +26,12 @@ def forward_kinematics(
     list of names or for all of `model.frame_names`. `relative_to` names a frame to take the
     place of the world.
     """
-    options = (frame_option(frames), *_if_given(relative_to))
-    return evaluate(_forward_kinematics, model, options, {"q": q}, out)
+    return evaluate(_forward_kinematics, model, (frame_option(frames), relative_to), {"q": q}, out)
 
 
 @operation
 def _forward_kinematics(
-    constants: ModelConstants, frames: Frames, relative_to: str | None = None
+    constants: ModelConstants, frames: Frames, relative_to: str | None
 ) -> Binding:
     chosen = select_frames(constants, frames)
     if relative_to is not None:
@@ -55,23 +56,16 @@ def jacobian(
     the frame's axes) or `"world"` (at the world's origin, in its axes). `relative_to` names a
     frame to take the place of the world: velocities are then those that it sees.
     """
-    options = (frame_option(frames), reference, *_if_given(relative_to))
+    options = (frame_option(frames), reference, relative_to)
     return evaluate(_jacobian, model, options, {"q": q}, out)
 
 
 @operation
 def _jacobian(
-    constants: ModelConstants, frames: Frames, reference: str, relative_to: str | None = None
+    constants: ModelConstants, frames: Frames, reference: str, relative_to: str | None
 ) -> Binding:
     chosen = select_frames(constants, frames, reference)
+    compute = jacobian_entries
     if relative_to is not None:
-        observer = constants.frame_id(relative_to)
-        return Binding(
-            {},
-            lambda data: chosen.shaped(relative_jacobian(data, chosen.ids, reference, observer)),
-        )
-    return Binding({}, lambda data: chosen.shaped(jacobian_entries(data, chosen.ids, reference)))
-
-
-def _if_given(relative_to: str | None) -> tuple[str, ...]:
-    return () if relative_to is None else (relative_to,)
+        compute = partial(relative_jacobian, observer=constants.frame_id(relative_to))
+    return Binding({}, lambda data: chosen.shaped(compute(data, chosen.ids, reference)))

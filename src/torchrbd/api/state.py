@@ -8,7 +8,7 @@ import torch
 from torchrbd.api import dynamics, frame_motion, kinematics
 from torchrbd.api.evaluate import Array, Snapshot, as_tensor, check_model
 from torchrbd.api.frames import Frames
-from torchrbd.errors import ArgumentError
+from torchrbd.errors import ArgumentError, check_shape
 from torchrbd.model.model import Model
 
 
@@ -100,6 +100,5 @@ class State(Generic[Array]):
 
 
 def _copy(name: str, value: Any, width: int) -> Any:
-    if tuple(as_tensor(name, value).shape[-1:]) != (width,):
-        raise ArgumentError(f"{name} has shape {tuple(value.shape)}; expected (..., {width}).")
+    check_shape(name, as_tensor(name, value), width)
     return value.clone() if isinstance(value, torch.Tensor) else value.copy()

@@ -2,11 +2,24 @@
 
 from torchrbd.algorithms import centroidal, coriolis, crba, passive
 from torchrbd.algorithms.rnea import rnea
-from torchrbd.api.binding import Binding, operation
+from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.operation_program import check_invertible
-from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
+
+_bias_forces = simple_operation("bias_forces", lambda data, v: rnea(data, v, None), "v")
+_gravity_torque = simple_operation(
+    "gravity_torque", lambda data: rnea(data, data.tables.zeros(data.model.constants.nv), None)
+)
+_coriolis_matrix = simple_operation("coriolis_matrix", coriolis.coriolis_matrix, "v")
+_mass_matrix_inverse = simple_operation(
+    "mass_matrix_inverse", crba.mass_matrix_inverse, check=check_invertible
+)
+_passive_torque = simple_operation(
+    "passive_torque", lambda data, v: passive.passive_torque(data.model, v), "v"
+)
+_kinetic_energy = simple_operation("kinetic_energy", centroidal.kinetic_energy, "v")
+_potential_energy = simple_operation("potential_energy", centroidal.potential_energy)
 
 
 def bias_forces(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -17,19 +30,9 @@ def bias_forces(model: Model, q: Array, v: Array, *, out: Array | None = None) -
     return evaluate(_bias_forces, model, (), {"q": q, "v": v}, out)
 
 
-@operation
-def _bias_forces(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, lambda data, v: rnea(data, v, None))
-
-
 def gravity_torque(model: Model, q: Array, *, out: Array | None = None) -> Array:
     """The generalised forces `(..., nv)`, in N m and N, that hold the robot still at `q`."""
     return evaluate(_gravity_torque, model, (), {"q": q}, out)
-
-
-@operation
-def _gravity_torque(constants: ModelConstants) -> Binding:
-    return Binding({}, lambda data: rnea(data, data.tables.zeros(constants.nv), None))
 
 
 def coriolis_matrix(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -41,19 +44,9 @@ def coriolis_matrix(model: Model, q: Array, v: Array, *, out: Array | None = Non
     return evaluate(_coriolis_matrix, model, (), {"q": q, "v": v}, out)
 
 
-@operation
-def _coriolis_matrix(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, coriolis.coriolis_matrix)
-
-
 def mass_matrix_inverse(model: Model, q: Array, *, out: Array | None = None) -> Array:
     """The inverse `(..., nv, nv)` of `crba` at `q (..., nq)`: both triangles, armature included."""
     return evaluate(_mass_matrix_inverse, model, (), {"q": q}, out)
-
-
-@operation
-def _mass_matrix_inverse(constants: ModelConstants) -> Binding:
-    return Binding({}, crba.mass_matrix_inverse, check_invertible)
 
 
 def passive_torque(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
@@ -65,19 +58,9 @@ def passive_torque(model: Model, q: Array, v: Array, *, out: Array | None = None
     return evaluate(_passive_torque, model, (), {"q": q, "v": v}, out)
 
 
-@operation
-def _passive_torque(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, lambda data, v: passive.passive_torque(data.model, v))
-
-
 def kinetic_energy(model: Model, q: Array, v: Array, *, out: Array | None = None) -> Array:
     """`½ vᵀ M v` as `(...)`, in J, armature included. `q` is `(..., nq)` and `v` is `(..., nv)`."""
     return evaluate(_kinetic_energy, model, (), {"q": q, "v": v}, out)
-
-
-@operation
-def _kinetic_energy(constants: ModelConstants) -> Binding:
-    return Binding({"v": (constants.nv,)}, centroidal.kinetic_energy)
 
 
 def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -87,8 +70,3 @@ def potential_energy(model: Model, q: Array, *, out: Array | None = None) -> Arr
     out.
     """
     return evaluate(_potential_energy, model, (), {"q": q}, out)
-
-
-@operation
-def _potential_energy(constants: ModelConstants) -> Binding:
-    return Binding({}, centroidal.potential_energy)

@@ -48,8 +48,8 @@ def kernel(
 
 def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = False) -> Program:
     options = {
-        Algorithm.forward_kinematics: (frame,),
-        Algorithm.jacobian: (frame, "world_aligned"),
+        Algorithm.forward_kinematics: (frame, None),
+        Algorithm.jacobian: (frame, "world_aligned", None),
         Algorithm.crba: (),
     }.get(algorithm, ((),))
     program: Program = program_for(constants_of(model), algorithm.value, options, ())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.errors import ArgumentError, suggest
+from torchrbd.errors import check_choice
 from torchrbd.model.description import Description, Joint, Mimic
 
 
@@ -34,8 +34,7 @@ CONVENTIONS = {
 
 
 def find_convention(name: str) -> Convention:
-    if not isinstance(name, str) or name not in CONVENTIONS:
-        raise ArgumentError(f"Unknown convention {name!r}. {suggest(str(name), CONVENTIONS)}")
+    check_choice("convention", name, CONVENTIONS)
     return CONVENTIONS[name]
 
 

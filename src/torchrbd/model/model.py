@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.errors import ArgumentError, ArgumentTypeError, check_shape, suggest
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description
@@ -206,9 +206,7 @@ def _parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
             raise ArgumentTypeError(f"{name} must be a tensor or numbers, not {value!r}.") from None
     if value.is_complex() or value.dtype == torch.bool:
         raise ArgumentTypeError(f"{name} must hold real numbers, not {value.dtype}.")
-    if tuple(value.shape[-len(shape) :]) != shape:
-        expected = ", ".join(map(str, shape))
-        raise ArgumentError(f"{name} has shape {tuple(value.shape)}; expected (..., {expected}).")
+    check_shape(name, value, *shape)
     tensor: Tensor = value
     return tensor
 

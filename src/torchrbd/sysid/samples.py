@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.toolkit import Model, as_tensor
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.errors import ArgumentError, ArgumentTypeError, check_shape
 from torchrbd.sysid.parameters import Floats
 
 MIN_SAMPLES = 10
@@ -24,9 +24,7 @@ class Samples:
         for name, x in tensors.items():
             if x.dtype not in (torch.float32, torch.float64):
                 raise ArgumentTypeError(f"{name} has dtype {x.dtype}; expected float32 or float64.")
-            width = model.nq if name == "q" else model.nv
-            if x.shape[-1:] != (width,):
-                raise ArgumentError(f"{name} has shape {tuple(x.shape)}; expected (..., {width}).")
+            check_shape(name, x, model.nq if name == "q" else model.nv)
         try:
             self.shape = np.broadcast_shapes(*(x.shape[:-1] for x in tensors.values()))
         except ValueError:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.errors import ArgumentTypeError, check_shape
 
 Values = Any
 """A float64 NumPy array, or a tensor with any leading dimensions."""
@@ -52,9 +52,7 @@ def shaped(name: str, value: Any, *shape: int) -> Values:
     values = value.clone() if isinstance(value, Tensor) else _numbers(name, value)
     if isinstance(values, np.ndarray) and shape != (1,) and values.shape == (shape[0], 1):
         values = values[:, 0]
-    if tuple(values.shape[-len(shape) :]) != shape:
-        expected = ", ".join(map(str, shape))
-        raise ArgumentError(f"{name} has shape {tuple(values.shape)}; expected (..., {expected}).")
+    check_shape(name, values, *shape)
     return values
 
 

@@ -20,7 +20,7 @@ from torchrbd.api.toolkit import (
     frame_option,
     model_of,
 )
-from torchrbd.errors import ArgumentError, suggest
+from torchrbd.errors import ArgumentError, check_shape, suggest
 from torchrbd.integrations.isaaclab import coordinates, matching
 from torchrbd.integrations.isaaclab.parameters import Parameters, pose_matrices
 from torchrbd.integrations.isaaclab.readers import Reader, reader_for
@@ -126,10 +126,7 @@ class BoundArticulation:
     def joint_efforts(self, tau: Tensor) -> Tensor:
         """The joints' entries of `tau (..., nv)`, as `(..., joints)` in the simulator's order."""
         tau = as_tensor("tau", tau)
-        if tau.shape[-1:] != (self._model.nv,):
-            raise ArgumentError(
-                f"tau has shape {tuple(tau.shape)}; expected (..., {self._model.nv})."
-            )
+        check_shape("tau", tau, self._model.nv)
         return tau.index_select(-1, self._parameters.columns)
 
     def refresh(self) -> None:

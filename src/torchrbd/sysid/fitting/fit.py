@@ -12,7 +12,13 @@ from torch import Tensor
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.api.toolkit import Array, Model, check_model, constants_of
-from torchrbd.errors import ArgumentError, IdentificationWarning, require, suggest, warn
+from torchrbd.errors import (
+    ArgumentError,
+    IdentificationWarning,
+    check_choice,
+    require,
+    warn,
+)
 from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS, Parameterization
 from torchrbd.sysid.fitting.selection import Names, Selection, select
@@ -73,8 +79,7 @@ def identify(
     from torchrbd.sysid.fitting.uncertainty import assess
 
     check_model(model)
-    if method not in METHODS:
-        raise ArgumentError(f"Unknown method {method!r}. {suggest(str(method), METHODS)}")
+    check_choice("method", method, METHODS)
     if not isinstance(prior_width, Real) or not 1e-3 <= prior_width <= 1e3:
         raise ArgumentError(f"prior_width must lie from 0.001 to 1000, not {prior_width!r}.")
     # The fit takes derivatives of its own, which inference mode would forbid.
