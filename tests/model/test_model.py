@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.model import storage
+from torchrbd.model import description
 
 from support.calls import CORE
 from support.compare import assert_matches, random_state
@@ -181,7 +181,7 @@ def test_a_model_stored_in_format_1_opens():
     assert_matches(rbd.rnea(model, *state), rbd.rnea(fresh, *state))
     assert model.frame_names == [*fresh.frame_names, "tip"]
     with pytest.raises(rbd.RobotFileError, match="Upgrade"):
-        storage.from_json(stored.replace('"version": 1', '"version": 99'))
+        description.from_json(stored.replace('"version": 1', '"version": 99'))
 
 
 EDITS = [lambda m: m.mass.mul_(2), lambda m: m.com[1].zero_(), lambda m: m.gravity.requires_grad_()]

@@ -12,8 +12,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial import lie
 from torchrbd.spatial.algebra import apply, compose, join, transpose
-from torchrbd.spatial.pose import Pose
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import Pose, matrix_from_xyzw
 from torchrbd.spatial.vectors import halves, motion_at, spatial
 
 

@@ -9,7 +9,7 @@ from torchrbd.model.coordinates import Coordinates, Slot
 from torchrbd.model.tables import Tables
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, cross, join, transpose
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import matrix_from_xyzw
 
 
 class Conversion:

@@ -52,9 +52,11 @@ def target_errors(data: KinematicsCache, goal: Goal) -> list[Tensor]:
     return errors
 
 
-def linearise(data: KinematicsCache, goal: Goal, errors: list[Tensor]) -> tuple[Tensor, Tensor]:
+def linearise(
+    data: KinematicsCache, goal: Goal, errors: list[Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
     """The weighted errors `r (rows, B)`, and `J (rows, nv, B)`: a step `d` leaves `r - J d`."""
-    blocks = []
+    errors, blocks = errors or target_errors(data, goal), []
     for error, matrix in zip(errors, jacobian(data, goal.frames, "world_aligned"), strict=True):
         blocks.append(matrix[:3])
         if len(error) == 6:
@@ -109,7 +111,7 @@ def iterate(
 
 def shift_base(data: KinematicsCache, goal: Goal) -> Tensor:
     """`q` with its floating base translated, and nothing turned, to where the cost is least."""
-    residual, matrix = linearise(data, goal, target_errors(data, goal))
+    residual, matrix = linearise(data, goal)
     damping = data.tables.constant(np.array(_SHIFT_DAMPING))
     return _stepped(data, _damped_solve(matrix[:, :3], residual, damping), np.arange(3))
 

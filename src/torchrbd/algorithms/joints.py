@@ -12,8 +12,7 @@ from torchrbd.model.tables import Tables
 from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import apply, compose, join
-from torchrbd.spatial.pose import Pose
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import Pose, matrix_from_xyzw
 from torchrbd.spatial.vectors import spatial
 
 ONE_AXIS, BALL, FLOATING = 1, 3, 6

@@ -16,7 +16,7 @@ from torchrbd.algorithms.rnea import body_forces
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial import lie
 from torchrbd.spatial.algebra import apply, cross
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import matrix_from_xyzw
 from torchrbd.spatial.vectors import halves
 
 

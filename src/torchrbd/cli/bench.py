@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -13,47 +13,22 @@ from torch import Tensor
 
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import Model, constants_of
-from torchrbd.cli.options import (
-    Algorithm,
-    Dtype,
-    FloatingBase,
-    Frame,
-    Mimic,
-    Precision,
-    Robot,
-    as_call,
-    deepest_link,
-    print_table,
-    printable,
-)
-from torchrbd.cli.pinocchio_peer import NoPeer, PinocchioPeer
+from torchrbd.cli import options
+from torchrbd.cli.pinocchio_peer import Floats, NoPeer, PinocchioPeer
 from torchrbd.errors import ArgumentError, SingularModelError
 
 MAX_RESULT_BYTES = 4 * 2**30
-_HEADINGS = [
-    "algorithm",
-    "µs/call",
-    "samples/s",
-    "Pinocchio µs",
-    "run as",
-    "speed-up",
-    "rel. error",
-]
-
-
-class Comparison(NamedTuple):
-    method: str
-    seconds: float
-    error: float
+_HEADINGS = ["algorithm", "µs/call", "samples/s"]
+_PEER_HEADINGS = ["Pinocchio µs", "run as", "speed-up", "rel. error"]
 
 
 def bench(
-    robot: Robot,
-    floating_base: FloatingBase = None,
-    mimic: Mimic = None,
-    frame: Frame = None,
+    robot: options.Robot,
+    floating_base: options.FloatingBase = None,
+    mimic: options.Mimic = None,
+    frame: options.Frame = None,
     batch: Annotated[int, typer.Option(min=1, help="Samples per call.")] = 4096,
-    dtype: Precision = Dtype.float64,
+    dtype: options.Precision = options.Dtype.float64,
     seconds: Annotated[
         float, typer.Option(min=0, max=600, help="Time spent on each figure.")
     ] = 0.5,
@@ -64,32 +39,31 @@ def bench(
         raise ArgumentError(
             f"--batch {batch} would need over {MAX_RESULT_BYTES >> 30} GiB for one result."
         )
-    frame, state = frame or deepest_link(model), random_state(model, batch, dtype.to_torch())
+    frame = frame or options.deepest_link(model)
     constants_of(model).frame_id(frame)
     setting = f"nv = {model.nv}, batch {batch}, {dtype}, {threads} threads, frame {frame}"
-    print(printable(f"{model.name}: {setting}"), flush=True)
-    rows, notes = [], []
+    print(options.printable(f"{model.name}: {setting}"), flush=True)
+    state, rows, notes = random_state(model, batch, dtype.to_torch()), [], []
     try:
         peer = PinocchioPeer(robot, model, mimic, threads)
     except NoPeer as reason:
         peer, notes = None, [f"{reason}."]
-    for algorithm in Algorithm:
+    for algorithm in options.Algorithm:
         try:
-            ours = median_seconds(partial(as_call(algorithm, model, frame), *state), seconds)
-            rows.append([str(algorithm), f"{ours * 1e6:,.0f}", f"{batch / ours:,.0f}"])
+            ours = partial(options.as_call(algorithm, model, frame), *state)
+            our_time = median_seconds(ours, seconds)
+            rows.append([str(algorithm), f"{our_time * 1e6:,.0f}", f"{batch / our_time:,.0f}"])
             if peer:
-                method, theirs, error = compare(peer, algorithm, model, frame, state, seconds)
-                rows[-1] += [
-                    f"{theirs * 1e6:,.0f}",
-                    method,
-                    f"{theirs / ours:.1f}×",
-                    f"{error:.0e}",
-                ]
+                method, theirs = peer.call(algorithm, frame, *(x.double().numpy() for x in state))
+                error = _relative_error(ours().numpy(), theirs())
+                their_time = median_seconds(theirs, seconds)
+                speed_up = f"{their_time / our_time:.1f}×"
+                rows[-1] += [f"{their_time * 1e6:,.0f}", method, speed_up, f"{error:.0e}"]
         except (NoPeer, SingularModelError) as reason:
             notes.append(f"{algorithm}: {reason}")
-    print_table(_HEADINGS if peer else _HEADINGS[:3], rows)
+    options.print_table(_HEADINGS + _PEER_HEADINGS if peer else _HEADINGS, rows)
     for note in notes:
-        print(printable(note))
+        print(options.printable(note))
 
 
 def random_state(model: Model, batch: int, dtype: torch.dtype) -> list[Tensor]:
@@ -99,20 +73,10 @@ def random_state(model: Model, batch: int, dtype: torch.dtype) -> list[Tensor]:
     return [model.sample(batch, dtype=dtype, generator=generator), *rates]
 
 
-def compare(
-    peer: PinocchioPeer,
-    algorithm: Algorithm,
-    model: Model,
-    frame: str,
-    state: list[Tensor],
-    seconds: float,
-) -> Comparison:
-    """Pinocchio's time in float64, and our largest error relative to its largest value."""
-    method, call = peer.call(algorithm, frame, *(x.double().numpy() for x in state))
-    got = as_call(algorithm, model, frame)(*state).numpy()
-    expected = call().reshape(got.shape)
-    error = np.abs(got - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1)
-    return Comparison(method, median_seconds(call, seconds), float(error))
+def _relative_error(got: Floats, expected: Floats) -> float:
+    """Our largest error, relative to Pinocchio's largest value."""
+    error = np.abs(got - expected.reshape(got.shape)).max(initial=0)
+    return float(error / (np.abs(expected).max(initial=0) or 1))
 
 
 def median_seconds(call: Callable[[], object], budget: float = 0.5) -> float:

@@ -25,17 +25,12 @@ def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) 
 
 
 def _tree(description: Description) -> list[list[str]]:
-    depths: list[int] = []
-    for link in description.links:
-        depths.append(depths[link.parent] + 1 if link.parent >= 0 else 0)
-    return [
-        [
-            "  " * min(depth, _DEEPEST_INDENT) + link.name,
-            ", ".join(map(_summary, link.joints)),
-            f"{link.mass:.4g}",
-        ]
-        for link, depth in zip(description.links, depths, strict=True)
-    ]
+    rows, depths = [], {-1: -1}
+    for number, link in enumerate(description.links):
+        depths[number] = depths[link.parent] + 1
+        name = "  " * min(depths[number], _DEEPEST_INDENT) + link.name
+        rows.append([name, ", ".join(map(_summary, link.joints)), f"{link.mass:.4g}"])
+    return rows
 
 
 def _summary(joint: Joint) -> str:
@@ -54,12 +49,8 @@ def _layout(slot: Slot) -> list[str]:
         for start, n in ((slot.q, joint.nq), (slot.v, joint.nv))
     ]
     limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
-    return [
-        joint.name,
-        joint.kind,
-        *places,
-        *("-" if abs(x) == float("inf") else f"{x:.4g}" for x in limits),
-    ]
+    shown = ("-" if abs(x) == float("inf") else f"{x:.4g}" for x in limits)
+    return [joint.name, joint.kind, *places, *shown]
 
 
 def _base_layout(coordinates: Coordinates) -> str:

@@ -8,26 +8,18 @@ import typer
 
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import TOO_LARGE, Model, Program, assembly_of, constants_of, program_for
-from torchrbd.cli.options import (
-    Algorithm,
-    Dtype,
-    FloatingBase,
-    Frame,
-    Mimic,
-    Precision,
-    Robot,
-    deepest_link,
-)
+from torchrbd.cli import options
+from torchrbd.cli.options import Algorithm
 from torchrbd.errors import ArgumentError, BackendError
 
 
 def kernel(
-    robot: Robot,
+    robot: options.Robot,
     algorithm: Algorithm,
-    floating_base: FloatingBase = None,
-    mimic: Mimic = None,
-    frame: Frame = None,
-    dtype: Precision = Dtype.float32,
+    floating_base: options.FloatingBase = None,
+    mimic: options.Mimic = None,
+    frame: options.Frame = None,
+    dtype: options.Precision = options.Dtype.float32,
     target: Annotated[
         str, typer.Option(help="cpu, or an NVIDIA architecture such as sm_90.")
     ] = "cpu",
@@ -41,18 +33,18 @@ def kernel(
             f"--target is {target!r}; expected cpu, or sm_50 and up, such as sm_90."
         )
     model = load(robot, floating_base=floating_base, mimic=mimic)
-    program = program_of(model, algorithm, frame or deepest_link(model), backward)
+    program = program_of(model, algorithm, frame or options.deepest_link(model), backward)
     print(assembly_of(program, 8 * dtype.to_torch().itemsize, target))
     print(f"{program.graph().operations()} operations per sample", file=sys.stderr)
 
 
 def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = False) -> Program:
-    options = {
+    chosen = {
         Algorithm.forward_kinematics: (frame, None),
         Algorithm.jacobian: (frame, "world_aligned", None),
         Algorithm.crba: (),
     }.get(algorithm, ((),))
-    program: Program = program_for(constants_of(model), algorithm.value, options, ())
+    program: Program = program_for(constants_of(model), algorithm.value, chosen, ())
     if backward and program.listing is not None:
         program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
     if program.listing is None:

@@ -55,12 +55,10 @@ Precision = Annotated[Dtype, typer.Option(help="The precision.")]
 
 def deepest_link(model: Model) -> str:
     """The first link that has the most moving joints between it and the world."""
-    depths: list[int] = []
-    for link in constants_of(model).description.links:
-        depths.append(
-            sum(j.moves for j in link.joints) + (depths[link.parent] if link.parent >= 0 else 0)
-        )
-    return model.link_names[depths.index(max(depths))]
+    depths = {-1: 0}
+    for number, link in enumerate(constants_of(model).description.links):
+        depths[number] = depths[link.parent] + sum(joint.moves for joint in link.joints)
+    return model.link_names[max(range(len(depths) - 1), key=depths.__getitem__)]
 
 
 def as_call(algorithm: Algorithm, model: Model, frame: str) -> Callable[[Any, Any, Any], Any]:

@@ -1,6 +1,7 @@
 """Pinocchio doing the same work as a model, for comparison."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +34,16 @@ class PinocchioPeer:
         if model.nv > _LARGEST_NV:
             raise NoPeer(f"Pinocchio is compared up to nv = {_LARGEST_NV}; its memory grows as nv³")
         self._pin, self._threads = pinocchio, threads
+        build = partial(pinocchio.buildModelFromUrdf, str(path), mimic=mimic is not False)
         try:
-            self._model = pinocchio.buildModelFromUrdf(str(path), mimic=mimic is not False)
+            self._model = build()
             if model.floating_base and self._model.nv != model.nv:
-                base = pinocchio.JointModelFreeFlyer()
-                self._model = pinocchio.buildModelFromUrdf(
-                    str(path), base, mimic=mimic is not False
-                )
+                self._model = build(pinocchio.JointModelFreeFlyer())
         except (ValueError, RuntimeError):
             raise NoPeer("Pinocchio cannot load this file") from None
         self._joints = [joint for joint in list(self._model.joints)[1:] if joint.nv]
-        if [j.nv for j in self._joints] != [
-            s.joint.nv for s in constants_of(model).coordinates.slots.values()
-        ]:
+        slots = constants_of(model).coordinates.slots.values()
+        if [joint.nv for joint in self._joints] != [slot.joint.nv for slot in slots]:
             raise NoPeer("Pinocchio gives this robot other joints")
         self._model.armature = model.armature.numpy()  # it reads none from a URDF
 
@@ -58,10 +56,8 @@ class PinocchioPeer:
         if algorithm in (Algorithm.rnea, Algorithm.aba):
             if has_mimics and algorithm is Algorithm.aba:
                 raise NoPeer("Pinocchio's aba refuses mimic joints")
-            pool, threaded = (
-                pin.ModelPool(model, self._threads),
-                getattr(pin, f"{algorithm}InParallel"),
-            )
+            pool = pin.ModelPool(model, self._threads)
+            threaded = getattr(pin, f"{algorithm}InParallel")
             return "threaded", lambda: threaded(self._threads, pool, q.T, v.T, a.T).T
         name = frame.removeprefix("joint:")
         number = (

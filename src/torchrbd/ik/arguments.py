@@ -20,8 +20,7 @@ from torchrbd.api.toolkit import (
     without_replaced,
 )
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.ik.kernels import POSE, POSITION, ROWS
-from torchrbd.ik.problem import Problems
+from torchrbd.ik.problem import POSE, POSITION, ROWS, Problems
 
 # Loose enough for a rotation that was typed with three decimals.
 _RIGID_WITHIN = 1e-2

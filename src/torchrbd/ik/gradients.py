@@ -13,8 +13,7 @@ from torchrbd.algorithms.inverse_kinematics import limit_entries
 from torchrbd.api.configuration import integrate
 from torchrbd.api.toolkit import constants_of, without_replaced
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.kernels import ik_descent, ik_errors, ik_jacobian
-from torchrbd.ik.problem import Problems
+from torchrbd.ik.problem import Problems, ik_descent, ik_errors, ik_jacobian
 from torchrbd.ik.search import descend
 
 _REFINEMENTS = 100

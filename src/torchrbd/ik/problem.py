@@ -1,4 +1,7 @@
-"""A flat batch of inverse-kinematics problems."""
+"""A flat batch of inverse-kinematics problems, and the operations that are launched on it.
+
+Each operation takes `q`, the weights and the targets.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,8 +10,77 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.api.toolkit import Model, evaluate, replaced_of
-from torchrbd.ik.kernels import Layout, ik_errors
+from torchrbd.algorithms import inverse_kinematics as ik
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.api.toolkit import (
+    Binding,
+    Model,
+    ModelConstants,
+    Shape,
+    evaluate,
+    operation,
+    replaced_of,
+    select_frames,
+)
+from torchrbd.spatial.algebra import apply, join, transpose
+
+POSE, POSITION = (4, 4), (3,)
+ROWS: dict[Shape, int] = {POSE: 6, POSITION: 3}
+
+Layout = tuple[tuple[str, Shape], ...]
+"""Each frame's name, with the shape of its target."""
+
+
+def _bind(
+    constants: ModelConstants, layout: Layout, compute: Callable[..., Any], **more: Shape
+) -> Binding:
+    """For `compute(data, goal, *more)`."""
+    frames = select_frames(constants, [name for name, _ in layout]).ids
+    arguments: dict[str, Shape] = {"weights": (sum(ROWS[shape] for _, shape in layout),)}
+    arguments |= {f"targets[{name!r}]": shape for name, shape in layout}
+
+    def with_goal(data: KinematicsCache, weights: Tensor, *rest: Tensor) -> Any:
+        return compute(data, ik.Goal(frames, rest[: len(frames)], weights), *rest[len(frames) :])
+
+    return Binding(arguments | more, with_goal)
+
+
+@operation
+def ik_iteration(constants: ModelConstants, layout: Layout) -> Binding:
+    limits = (2, constants.nq)
+    return _bind(constants, layout, ik.iterate, level=(), limits=limits, tolerances=(2,))
+
+
+@operation
+def ik_base_shift(constants: ModelConstants, layout: Layout) -> Binding:
+    return _bind(constants, layout, ik.shift_base)
+
+
+@operation
+def ik_errors(constants: ModelConstants, layout: Layout) -> Binding:
+    """The weighted errors, and `misses`."""
+
+    def compute(data: KinematicsCache, goal: ik.Goal) -> tuple[Tensor, Tensor]:
+        errors = ik.target_errors(data, goal)
+        return goal.weights * join(errors, 0), ik.misses(goal, errors)
+
+    return _bind(constants, layout, compute)
+
+
+@operation
+def ik_jacobian(constants: ModelConstants, layout: Layout) -> Binding:
+    return _bind(constants, layout, lambda data, goal: ik.linearise(data, goal)[1])
+
+
+@operation
+def ik_descent(constants: ModelConstants, layout: Layout) -> Binding:
+    """`Jᵀ r`: minus the gradient of half the cost."""
+
+    def compute(data: KinematicsCache, goal: ik.Goal) -> Tensor:
+        residual, matrix = ik.linearise(data, goal)
+        return apply(transpose(matrix), residual)
+
+    return _bind(constants, layout, compute)
 
 
 class Verdict(NamedTuple):

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrbd.api.toolkit import constants_of, sample_configurations
-from torchrbd.ik.kernels import ROWS, ik_iteration
-from torchrbd.ik.problem import Problems
+from torchrbd.ik.problem import ROWS, Problems, ik_iteration
 from torchrbd.isolation import isolated
 
 _FIRST_LEVEL = math.log(0.1)

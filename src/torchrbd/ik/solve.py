@@ -10,8 +10,7 @@ from torch import Tensor
 from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
-from torchrbd.ik.kernels import ik_base_shift
-from torchrbd.ik.problem import Verdict
+from torchrbd.ik.problem import Verdict, ik_base_shift
 from torchrbd.ik.search import search
 from torchrbd.torch_modes import is_tracked
 

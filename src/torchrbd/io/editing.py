@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 from xml.sax.saxutils import quoteattr
 
 from torchrbd.io.markup import Element
@@ -14,13 +13,6 @@ _MARKUP = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
 _STEP = "  "
-
-
-class _Place(NamedTuple):
-    """Where an element's start tag and end tag lie. They are the same for an empty element."""
-
-    start: tuple[int, int]
-    end: tuple[int, int]
 
 
 def empty_element(tag: str, attributes: Mapping[str, str]) -> str:
@@ -40,21 +32,21 @@ class Editor:
         self._newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
         self._edits: list[tuple[int, int, str]] = []
         self._added: dict[Element, list[str]] = {}
-        self._places: dict[Element, _Place] = {}
+        # Where each element's start tag and end tag lie. An empty element has no end tag.
+        self._starts: dict[Element, tuple[int, int]] = {}
+        self._ends: dict[Element, int] = {}
         elements, unclosed = root.walk(), []
         for found in _MARKUP.finditer(text):
             if found["start"]:
-                element = next(elements)
-                self._places[element] = _Place(found.span(), found.span())
+                self._starts[element := next(elements)] = found.span()
                 if not found[0].endswith("/>"):
                     unclosed.append(element)
             elif found["end"]:
-                element = unclosed.pop()
-                self._places[element] = _Place(self._places[element].start, found.span())
+                self._ends[unclosed.pop()] = found.start()
 
     def set(self, element: Element, attributes: Mapping[str, str]) -> None:
         """Give attributes values that need no escaping, adding those that are absent."""
-        start, stop = self._places[element].start
+        start, stop = self._starts[element]
         absent, last = dict(attributes), start + len(f"<{element.tag}")
         for found in _ATTRIBUTE.finditer(self._text, start, stop):
             last = found.end()
@@ -75,18 +67,18 @@ class Editor:
         return "".join([*parts, self._text[done:]])
 
     def _insertion(self, parent: Element, lines: list[str]) -> tuple[int, int, str]:
-        place, outer = self._places[parent], self._indent(parent)
+        stop, outer = self._starts[parent][1], self._indent(parent)
         inner = self._indent(parent.children[-1]) if parent.children else outer + _STEP
         text = "".join(self._newline + inner + line for line in lines)
-        if place.start == place.end:
-            return place.end[1] - 2, place.end[1], f">{text}{self._newline}{outer}</{parent.tag}>"
-        at = place.end[0]
+        if parent not in self._ends:
+            return stop - 2, stop, f">{text}{self._newline}{outer}</{parent.tag}>"
+        at = self._ends[parent]
         while self._text[at - 1].isspace():
             at -= 1
         return at, at, text
 
     def _indent(self, element: Element) -> str:
-        start = stop = self._places[element].start[0]
+        start = stop = self._starts[element][0]
         while start and self._text[start - 1] in " \t":
             start -= 1
         return self._text[start:stop]

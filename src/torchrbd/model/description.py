@@ -1,17 +1,21 @@
 """A robot as plain data: what a file reader produces and a `Model` is built from.
 
-Units are SI, and matrices are tuples of rows.
+Units are SI, and matrices are tuples of rows. A pickled model holds it as versioned JSON.
 """
 
+import json
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from torchrbd.errors import RobotFileError
 
 Vector = tuple[float, ...]
 Matrix = tuple[Vector, ...]
 JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "ball", "floating"]
 
+FORMAT_VERSION = 1
 MAX_LINKS = 10_000
 ZERO: Vector = (0.0, 0.0, 0.0)
 IDENTITY: Matrix = tuple(tuple(float(i == j) for j in range(4)) for i in range(4))
@@ -124,3 +128,35 @@ class Description:
 
 def change_joints(links: Iterable[Link], change: Callable[[Joint], Joint]) -> tuple[Link, ...]:
     return tuple(replace(link, joints=tuple(map(change, link.joints))) for link in links)
+
+
+def to_json(description: Description) -> str:
+    return json.dumps({"version": FORMAT_VERSION, "robot": description}, default=_fields)
+
+
+def from_json(text: str) -> Description:
+    stored = json.loads(text, object_hook=lambda entry: {k: _tuples(v) for k, v in entry.items()})
+    if stored["version"] > FORMAT_VERSION:
+        raise RobotFileError(
+            f"This model was stored in format {stored['version']}, and this torchrbd reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade torchrbd."
+        )
+    robot = stored["robot"]
+    links = tuple(
+        Link(**link | {"joints": tuple(map(_joint, link["joints"]))}) for link in robot["links"]
+    )
+    sites = tuple(Site(**site) for site in robot["sites"])
+    return Description(**robot | {"links": links, "sites": sites})
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    return {field.name: getattr(part, field.name) for field in fields(part)}
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _joint(stored: dict[str, Any]) -> Joint:
+    mimic = stored.pop("mimic")
+    return Joint(**stored, mimic=mimic and Mimic(**mimic))

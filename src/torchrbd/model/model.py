@@ -13,11 +13,10 @@ from torchrbd import torch_internals
 from torchrbd.errors import ArgumentError, ArgumentTypeError, check_shape, suggest
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
-from torchrbd.model.description import Description
+from torchrbd.model.description import Description, from_json, to_json
 from torchrbd.model.exposed import Exposed
 from torchrbd.model.options import with_site
 from torchrbd.model.sampling import sample_configurations
-from torchrbd.model.storage import from_json, to_json
 from torchrbd.model.tensors import folded
 
 Device = torch.device | str | int | None

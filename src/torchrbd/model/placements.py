@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from torchrbd.model.description import ZERO, Joint, Matrix, Vector
-from torchrbd.spatial.rotation import rows_from_xyzw
+from torchrbd.spatial.pose import rows_from_xyzw
 
 _ROUNDING_NOISE = 1e-15
 

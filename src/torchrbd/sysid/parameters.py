@@ -9,19 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.api import toolkit
 from torchrbd.api.dynamics import rnea
 from torchrbd.api.terms import passive_torque
-from torchrbd.api.toolkit import (
-    Array,
-    Coordinates,
-    Joint,
-    Model,
-    check_model,
-    constants_for,
-    constants_of,
-    model_of,
-    replaced_of,
-)
+from torchrbd.api.toolkit import Array, Coordinates, Joint, Model, check_model, constants_of
 from torchrbd.errors import ArgumentError
 from torchrbd.io.atomic import write_atomically
 from torchrbd.io.source import RobotSource
@@ -70,7 +61,7 @@ def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) 
     offsets go into a `<torchrbd>` element, which `load` reads back.
     """
     constant = with_values(model, values_of(model))
-    if unwritable := [name for name in replaced_of(constant) if name != "gravity"]:
+    if unwritable := [name for name in toolkit.replaced_of(constant) if name != "gravity"]:
         raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
     write_atomically(Path(path), rewritten(source, constants_of(constant).description))
 
@@ -119,13 +110,13 @@ def with_values(model: Model, values: Values) -> Model:
         )
         for k, link in enumerate(constants.description.links)
     )
-    constants = constants_for(replace(constants.description, links=links))
+    constants = toolkit.constants_for(replace(constants.description, links=links))
     left = {
         name: torch.from_numpy(values[name].copy())
         for name, constant in constants.parameters.items()
         if not np.allclose(constant, values[name], rtol=1e-12, atol=1e-15)
     }
-    return model_of(constants.description, left)
+    return toolkit.model_of(constants.description, left)
 
 
 def _share(

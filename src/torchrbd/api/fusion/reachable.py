@@ -48,6 +48,10 @@ class Ran:
         self.__code__, self.__globals__ = code, namespace
 
 
+_WITHOUT_ATTRIBUTES = (Ran, np.ndarray, types.CodeType)
+_FOLLOWED_OTHERWISE = (*_WITHOUT_ATTRIBUTES, *weakref.ProxyTypes, tuple, list, dict, Model)
+
+
 class Part(NamedTuple):
     """A value within another. If it has a `name`, the user's code can reach it only by that."""
 
@@ -146,18 +150,16 @@ class Reads:
 
     def _attributes_of(self, value: Any) -> Iterator[Part]:
         is_ours, is_module = is_library_code(value), isinstance(value, torch.nn.Module)
-        if type(value) in (Ran, np.ndarray, types.CodeType) or (
-            is_ours and not inspect.ismodule(value)
-        ):
+        if type(value) in _WITHOUT_ATTRIBUTES or (is_ours and not inspect.ismodule(value)):
             return
         whole = set(torch_internals.module_state() if is_module else ())
         if self._is_exposed(value) and not is_ours:
             every = set(_own_attributes(value)).union(*_users_classes(value))
             whole |= {name for name in every if isinstance(name, str) and name[:2] != "__"}
-        named = _own_attributes(value) if isinstance(value, Tensor | types.FunctionType) else None
-        for name in sorted(
-            whole | (self.keys.keys() if named is None else self.keys.keys() & named)
-        ):
+        named = set(self.keys)
+        if isinstance(value, Tensor | types.FunctionType):
+            named.intersection_update(_own_attributes(value))
+        for name in sorted(whole | named):
             part = _stored(name, value)
             is_there = _is_slot(name, value) if part is MISSING else not _is_builtin_member(part)
             # Of a library's own module, only settings such as numbers are the user's to change.
@@ -193,18 +195,6 @@ class Reads:
                 yield Part(f".{name}", functools.partial(_cell, place), name)
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 yield Part(f".{name}", operator.attrgetter(name))
-
-
-_FOLLOWED_OTHERWISE = (
-    *weakref.ProxyTypes,
-    tuple,
-    list,
-    dict,
-    np.ndarray,
-    types.CodeType,
-    Ran,
-    Model,
-)
 
 
 def _imports_of(code: types.CodeType, package: str) -> set[str]:

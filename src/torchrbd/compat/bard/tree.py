@@ -10,6 +10,7 @@ from torchrbd.compat.uncovered import not_covered, without_armature
 from torchrbd.errors import RobotFileError
 from torchrbd.io import markup, xacro
 from torchrbd.io.source import fetch
+from torchrbd.io.urdf.elements import SEVERAL_AXES
 
 
 class MissingFileError(RobotFileError, FileNotFoundError):
@@ -42,7 +43,7 @@ def read_tree(
     description = constants_of(robot).description
     elements = markup.parse(document.text, document.label).all("joint")
     for element in elements:
-        if (kind := element.attribute("type").strip()) in ("floating", "planar", "spherical"):
+        if (kind := element.attribute("type").strip()) in SEVERAL_AXES:
             raise not_covered(
                 f"The {kind} joint {element.attribute('name')!r}",
                 "bard has no such joint; torchrbd.load has.",

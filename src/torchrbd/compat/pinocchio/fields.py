@@ -1,6 +1,7 @@
 """Each field of `Data` as a function of the call that last wrote it. Results are fresh tensors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -27,9 +28,9 @@ def of_frame(state: State, quantity: str, frame: int, reference: str) -> Tensor:
     )
 
 
-def _joint_columns(state: State, of: Callable[[list[str]], Tensor]) -> Tensor:
-    """Each joint's own columns of the matrices `of(frames)`, side by side."""
-    layout = state.layout
+def _joint_columns(state: State, jacobian: Callable[..., Tensor], *v: Tensor) -> Tensor:
+    """Each joint's own columns of `jacobian` in the world's frame, side by side."""
+    layout, of = state.layout, partial(jacobian, state.geometry, state.q, *v, reference="world")
     joints, sources = layout.joints[1:], layout.joint_sources
     if not joints:
         return state.q.new_zeros(*state.q.shape[:-1], 6, 0)
@@ -80,9 +81,8 @@ def _bodies(state: State, name: str) -> Tensor:
 def _com_acceleration(s: State) -> Tensor:
     joints = s.layout.joint_sources
     spin = frame_motion.frame_velocity(s.geometry, s.q, s.v, joints)[..., 3:]
-    linear, angular = frame_motion.frame_acceleration(s.geometry, s.q, s.v, s.a, joints).split(
-        3, -1
-    )
+    acceleration = frame_motion.frame_acceleration(s.geometry, s.q, s.v, s.a, joints)
+    linear, angular = acceleration.split(3, -1)
     arm = times(s.joint_poses()[..., :3, :3], _bodies(s, "lever"))
     each = linear + cross(angular, arm) + cross(spin, cross(spin, arm))
     return torch.sum(_bodies(s, "mass")[:, None] * each, -2) / s.layout.moving_mass()
@@ -121,16 +121,8 @@ FIELDS = {
     "dtau_dv": Field(_MATRIX, lambda s: derivative(s, "rnea", 1)),
     "ddq_dq": Field(_MATRIX, lambda s: derivative(s, "aba", 0)),
     "ddq_dv": Field(_MATRIX, lambda s: derivative(s, "aba", 1)),
-    "J": Field(
-        _MAP,
-        lambda s: _joint_columns(s, lambda of: kinematics.jacobian(s.geometry, s.q, of, "world")),
-    ),
-    "dJ": Field(
-        _MAP,
-        lambda s: _joint_columns(
-            s, lambda of: frame_motion.jacobian_dot(s.geometry, s.q, s.v, of, "world")
-        ),
-    ),
+    "J": Field(_MAP, lambda s: _joint_columns(s, kinematics.jacobian)),
+    "dJ": Field(_MAP, lambda s: _joint_columns(s, frame_motion.jacobian_dot, s.v)),
     "com": Field((3,), lambda s: centroidal.center_of_mass(s.geometry, s.q)),
     "vcom": Field((3,), lambda s: _momentum(s)[..., :3] / s.layout.moving_mass()),
     "acom": Field((3,), _com_acceleration),

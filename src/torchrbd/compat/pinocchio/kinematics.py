@@ -70,7 +70,7 @@ def computeFrameJacobian(
     """A frame's Jacobian `(..., 6, nv)` at `q (..., nq)`, linear rows first."""
     state = call(model, data, "", q)
     frame, reference = model._frame(frame_id), reference_name(reference_frame)
-    support = model._support(model._layout.frames[frame].parentJoint)
+    support = vars(model)["supports"][model._layout.frames[frame].parentJoint]
     data._columns["liMi"].write(state, support)
     if reference != "local":
         data._columns["oMi"].write(state, support)

@@ -14,7 +14,7 @@ from torchrbd.api.toolkit import constants_of
 from torchrbd.compat.pinocchio.arrays import Values, shaped
 from torchrbd.compat.pinocchio.enums import FrameType
 from torchrbd.compat.pinocchio.layout import Layout
-from torchrbd.compat.pinocchio.parts import Frame, Listed, nested, refuse_edit
+from torchrbd.compat.pinocchio.parts import Frame, Listed, refuse_edit
 from torchrbd.compat.pinocchio.vectors import Motion
 from torchrbd.compat.uncovered import StandIn, not_covered
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -46,7 +46,6 @@ class ModelFields(StandIn):
         self.armature = self.rotorInertia = np.zeros(robot.nv)
         self.rotorGearRatio = np.ones(robot.nv)
         vars(self).update(self._layout.limits(robot), **_topology(self._layout))
-        self._list_frames()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _PER_POSITION or name in _PER_VELOCITY:
@@ -127,7 +126,7 @@ class ModelFields(StandIn):
             source = f"added frame#{self.nframes}"
             self._robot = self._robot.with_frame(source, parent, frame.placement.homogeneous)
         index = self._layout.add(frame.copy(), source)
-        self._list_frames()
+        vars(self)["frames"] = Listed(self._layout.frames)
         return index
 
     def check(self, data: Any) -> bool:
@@ -146,9 +145,6 @@ class ModelFields(StandIn):
         lines = [f"  Joint {i} {name}: parent={up}\n" for i, (name, up) in enumerate(joints)]
         return f"Nb joints = {self.njoints} (nq={self.nq},nv={self.nv})\n{''.join(lines)}"
 
-    def _list_frames(self) -> None:
-        vars(self)["frames"] = Listed(self._layout.frames)
-
     def _frames_named(self, name: str, kinds: FrameType) -> list[int]:
         return [i for i, f in enumerate(self._layout.frames) if f.name == name and f.type & kinds]
 
@@ -157,10 +153,6 @@ class ModelFields(StandIn):
 
     def _joint_frame(self, joint_id: Any) -> int:
         return self._layout.joint_frames[_checked("joint", joint_id, self.njoints)]
-
-    def _support(self, joint: int) -> list[int]:
-        supports: list[list[int]] = vars(self)["supports"]
-        return supports[joint]
 
     def _edits(self) -> dict[str, Values]:
         """The parameters that no longer are the file's, in the form that `replace` takes."""
@@ -201,10 +193,11 @@ def _topology(layout: Layout) -> dict[str, Any]:
     return places | {
         "names": Listed(layout.names),
         "parents": Listed(layout.parents),
+        "frames": Listed(layout.frames),
         "joints": Listed(layout.joints),
         "jointPlacements": Listed(layout.placements),
         "inertias": Listed(layout.inertias),
-        "supports": nested(supports),
-        "subtrees": nested(subtrees),
-        "children": nested(children),
+        "supports": Listed(map(Listed, supports)),
+        "subtrees": Listed(map(Listed, subtrees)),
+        "children": Listed(map(Listed, children)),
     }

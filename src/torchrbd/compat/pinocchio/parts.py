@@ -1,6 +1,5 @@
 """The joints, frames and inertias that a model lists."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -37,10 +36,6 @@ class Listed(list[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
-
-
-def nested(rows: Iterable[Iterable[int]]) -> Listed[Listed[int]]:
-    return Listed(map(Listed, rows))
 
 
 class JointModelFreeFlyer(StandIn):

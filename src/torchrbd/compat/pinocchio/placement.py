@@ -7,19 +7,11 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio.arrays import (
-    RANDOM,
-    Medium,
-    Values,
-    blocks,
-    hat,
-    joined,
-    lift,
-    times,
-)
+from torchrbd.compat.pinocchio import arrays
+from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
 from torchrbd.compat.pinocchio.vectors import Force, Motion
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import matrix_from_xyzw
 
 
 class SE3(Value):
@@ -46,8 +38,8 @@ class SE3(Value):
     @classmethod
     def Random(cls) -> Self:
         """A uniform rotation, and a translation within ±1 m along each axis."""
-        rotation = matrix_from_xyzw(torch.from_numpy(RANDOM.normal(size=(4, 1))))
-        return cls(rotation[..., 0].numpy(), RANDOM.uniform(-1, 1, 3))
+        rotation = matrix_from_xyzw(torch.from_numpy(arrays.RANDOM.normal(size=(4, 1))))
+        return cls(rotation[..., 0].numpy(), arrays.RANDOM.uniform(-1, 1, 3))
 
     def setIdentity(self) -> None:
         """Become `Identity`, in place."""

@@ -1,6 +1,6 @@
 """What `SE3`, `Motion` and `Force` share: one array, which may be an entry of a `Data`."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -13,22 +13,17 @@ from torchrbd.errors import ArgumentTypeError
 PRECISION = 1e-12
 
 
-class Store(Protocol):
-    def __getitem__(self, index: int, /) -> Values: ...
-    def __setitem__(self, index: int, value: Values, /) -> None: ...
-
-
 class Value(StandIn):
-    """An array `(..., *_SHAPE)`, kept at `_index` of `_store`."""
+    """An array `(..., *_SHAPE)`, kept at `_index` of `_store`: a list or a `Column`."""
 
     _SHAPE: tuple[int, ...]
-    _store: Store
+    _store: Any
     _index: int
     # NumPy then leaves `np.float64(2) * motion` to us.
     __array_priority__ = 100
 
     @classmethod
-    def _at(cls, store: Store, index: int) -> Self:
+    def _at(cls, store: Any, index: int) -> Self:
         value = object.__new__(cls)
         value._store, value._index = store, index
         return value

@@ -7,16 +7,8 @@ import numpy as np
 import torch
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio.arrays import (
-    RANDOM,
-    Medium,
-    Values,
-    blocks,
-    hat,
-    joined,
-    lift,
-    times,
-)
+from torchrbd.compat.pinocchio import arrays
+from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
 from torchrbd.errors import ArgumentTypeError
 
@@ -44,7 +36,7 @@ class _Vector(Value):
     @classmethod
     def Random(cls) -> Self:
         """Six numbers, uniform within ±1."""
-        return cls(RANDOM.uniform(-1, 1, 6))
+        return cls(arrays.RANDOM.uniform(-1, 1, 6))
 
     def setZero(self) -> None:
         """Become `Zero`, in place."""

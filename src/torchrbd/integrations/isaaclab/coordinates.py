@@ -13,7 +13,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import rnea
 from torchrbd.api.toolkit import Binding, Frames, ModelConstants, index, operation, select_frames
 from torchrbd.spatial.algebra import apply, join, mirror, transpose
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import matrix_from_xyzw
 from torchrbd.spatial.vectors import force_from, halves, motion_at, rotate, spatial
 
 

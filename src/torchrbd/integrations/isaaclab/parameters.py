@@ -7,8 +7,7 @@ from torchrbd.api.backend import backend
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.integrations.isaaclab.readers import Reader
-from torchrbd.spatial.pose import Pose
-from torchrbd.spatial.rotation import matrix_from_xyzw
+from torchrbd.spatial.pose import Pose, matrix_from_xyzw
 
 
 def pose_matrices(poses: Tensor) -> Tensor:

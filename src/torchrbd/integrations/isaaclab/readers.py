@@ -1,7 +1,6 @@
-"""What each version of Isaac Lab calls an articulation's data."""
+"""What Isaac Lab 3 calls an articulation's data, and where version 2 differs."""
 
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,10 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 _OVPHYSX = "isaaclab_ov.physics.ovphysx_manager"
 
 
-class Reader(ABC):
+class Reader:
     """Tensors `(environments, ...)` in the simulator's order. Its next step may overwrite them."""
 
-    convention: str
+    convention = "isaaclab3"
 
     def __init__(self, articulation: Any) -> None:
         self.articulation, self.data = articulation, articulation.data
@@ -37,21 +36,23 @@ class Reader(ABC):
         self.joint_names = [names.get(name, name) for name in self.joint_names]
         self.body_names = [names.get(name, name) for name in self.body_names]
 
-    @abstractmethod
     def field(self, name: str) -> Tensor:
         """An attribute of `articulation.data`."""
+        tensor: Tensor = getattr(self.data, name).torch
+        return tensor
 
-    @abstractmethod
     def root(self) -> tuple[Tensor, Tensor]:
         """The root link's pose `(7,)`, and its velocity `(6,)` at its origin, in world axes."""
+        return self.field("root_link_pose_w"), self.field("root_link_vel_w")
 
-    @abstractmethod
     def body_poses(self) -> Tensor:
         """`(bodies, 7)`: each link's position and xyzw quaternion in the world."""
+        return self.field("body_link_pose_w")
 
-    @abstractmethod
     def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
         """Mass `(bodies,)`, its centre `(bodies, 3)`, and inertia `(bodies, 9)`, in link axes."""
+        # body_inertia is documented as being in world axes, but is measured to be in the link's.
+        return self.field("body_mass"), self.field("body_com_pos_b"), self.field("body_inertia")
 
     def gravity(self, strength: Tensor) -> Tensor:
         """`(3,)` in m/s² in world axes. `strength` serves where only a direction is to be had."""
@@ -70,27 +71,6 @@ class Reader(ABC):
 
     def jacobians(self) -> Tensor | None:
         """`body_link_jacobian_w`, where the simulator has it."""
-        return None
-
-
-class Version3(Reader):
-    convention = "isaaclab3"
-
-    def field(self, name: str) -> Tensor:
-        tensor: Tensor = getattr(self.data, name).torch
-        return tensor
-
-    def root(self) -> tuple[Tensor, Tensor]:
-        return self.field("root_link_pose_w"), self.field("root_link_vel_w")
-
-    def body_poses(self) -> Tensor:
-        return self.field("body_link_pose_w")
-
-    def inertials(self) -> tuple[Tensor, Tensor, Tensor]:
-        # body_inertia is documented as being in world axes, but is measured to be in the link's.
-        return self.field("body_mass"), self.field("body_com_pos_b"), self.field("body_inertia")
-
-    def jacobians(self) -> Tensor | None:
         try:
             return self.field("body_link_jacobian_w")
         except NotImplementedError:
@@ -117,6 +97,9 @@ class Version2(Reader):
         mass, centre, inertia = view.get_masses(), view.get_coms()[..., :3], view.get_inertias()
         return mass.to(device), centre.to(device), inertia.to(device)
 
+    def jacobians(self) -> None:
+        return None
+
 
 def reader_for(articulation: Any) -> Reader:
     if not getattr(articulation, "is_initialized", True):
@@ -131,7 +114,7 @@ def reader_for(articulation: Any) -> Reader:
         )
     positions = articulation.data.joint_pos
     if hasattr(positions, "torch"):
-        return Version3(articulation)
+        return Reader(articulation)
     if isinstance(positions, Tensor):
         return Version2(articulation)
     raise ArgumentTypeError(

@@ -1,15 +1,16 @@
 """A compiled model as a description. Links keep MuJoCo's body numbers, so link 0 is the world."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torchrbd.errors import ArgumentError, RobotFileError, quoted
 from torchrbd.io.mjcf.compiler import is_disabled, model_name, names_of
 from torchrbd.io.mjcf.equalities import coupled
 from torchrbd.io.mjcf.joints import read_joints
-from torchrbd.io.mjcf.omissions import omissions
 from torchrbd.io.numbers import MAX_MAGNITUDE
 from torchrbd.model.coordinates import find_convention
 from torchrbd.model.description import (
@@ -34,8 +35,8 @@ _NUMBERS = {
     "model": ("qpos0", "dof_armature", "dof_damping", "dof_frictionloss", "actuator_gear"),
 }
 _NO_TURN: Vector = (1.0, 0.0, 0.0, 0.0)
-# The values of mjtSameFrame.
-_AS_BODY, _AS_INERTIA, _TURNED_AS_BODY, _TURNED_AS_INERTIA = 1, 2, 3, 4
+Frame = tuple[Vector, Vector]
+"""A position, and a quaternion as wxyz."""
 
 
 def read(
@@ -50,7 +51,7 @@ def read(
         raise RobotFileError(f"{label}: the model is empty: expected at least one <body>.")
     _check_numbers(model, label)
     joints = coupled(model, read_joints(model, label), mimic, notes)
-    notes += omissions(model)
+    notes += _omissions(model)
     armed = [joint.name for joint in joints if joint.kind == "floating" and joint.armature]
     if armed and not find_convention(convention).linear_in_world:
         notes.append(
@@ -100,26 +101,24 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
     )
 
 
-def _inertial_frame(model: Any, body: int) -> tuple[Vector, Vector]:
-    """MuJoCo flags a frame that nearly coincides with another, and then uses that other one."""
-    position, turn = _frame(model.body_ipos[body], model.body_iquat[body])
-    flagged = {_AS_BODY: (ZERO, _NO_TURN), _TURNED_AS_BODY: (position, _NO_TURN)}
-    return flagged.get(model.body_sameframe[body], (position, turn))
+def _inertial_frame(model: Any, body: int) -> Frame:
+    frame = _frame(model.body_ipos[body], model.body_iquat[body])
+    return _as_flagged(model.body_sameframe[body], frame, frame)
 
 
-def _site_frame(model: Any, site: int) -> tuple[Vector, Vector]:
-    position, turn = _frame(model.site_pos[site], model.site_quat[site])
+def _site_frame(model: Any, site: int) -> Frame:
+    frame = _frame(model.site_pos[site], model.site_quat[site])
     inertial = _inertial_frame(model, model.site_bodyid[site])
-    flagged = {
-        _AS_BODY: (ZERO, _NO_TURN),
-        _AS_INERTIA: inertial,
-        _TURNED_AS_BODY: (position, _NO_TURN),
-        _TURNED_AS_INERTIA: (position, inertial[1]),
-    }
-    return flagged.get(model.site_sameframe[site], (position, turn))
+    return _as_flagged(model.site_sameframe[site], frame, inertial)
 
 
-def _frame(position: Any, wxyz: Any) -> tuple[Vector, Vector]:
+def _as_flagged(flag: int, own: Frame, inertial: Frame) -> Frame:
+    """MuJoCo flags a frame that nearly coincides with another, and then uses that other one."""
+    # In the order of mjtSameFrame: neither, the body's, its inertia's, or only turned as those.
+    return (own, (ZERO, _NO_TURN), inertial, (own[0], _NO_TURN), (own[0], inertial[1]))[flag]
+
+
+def _frame(position: Any, wxyz: Any) -> Frame:
     # As in MuJoCo, a quaternion of length zero is no turn.
     return tuple(position.tolist()), tuple(wxyz.tolist()) if wxyz.any() else _NO_TURN
 
@@ -149,3 +148,50 @@ def _set_free(model: Any, links: list[Link], label: str) -> None:
     position, (w, *vector) = _frame(model.body_pos[top], model.body_quat[top])
     free = Joint(name, "floating", rest=(*position, *vector, w))
     links[top] = replace(links[top], origin=IDENTITY, joints=(free,))
+
+
+def _omissions(model: Any) -> list[str]:
+    """At most one sentence, on what moves the model but is no part of a rigid-body tree.
+
+    Equalities are reported where they are read.
+    """
+    bodies, joints, tendons = (names_of(model, kind) for kind in ("body", "joint", "tendon"))
+    springs = _nonzero(model, "jnt_stiffness", "jnt_stiffnesspoly", size=model.njnt)
+    curved = _nonzero(model, "dof_dampingpoly", size=model.nv)
+    heavy = _nonzero(model, "tendon_armature", size=model.ntendon)
+    mocap = np.flatnonzero(model.body_mocapid >= 0)
+    carriers = np.intersect1d(mocap, model.body_rootid[model.jnt_bodyid])
+    named = {
+        "the tendons {}": tendons,
+        "the armature of the tendons {}, which MuJoCo adds to its mass matrix": compress(
+            tendons, heavy
+        ),
+        "the springs (stiffness) of the joints {}": compress(
+            joints, springs & (not is_disabled(model, "SPRING", "PASSIVE"))
+        ),
+        "the nonlinear damping of the joints {}": dict.fromkeys(
+            joints[number] for number in model.dof_jntid[curved]
+        ),
+        "gravity compensation (gravcomp) on the bodies {}": compress(
+            bodies, model.body_gravcomp * (not is_disabled(model, "GRAVITY"))
+        ),
+        "the motion of the mocap bodies {}, which stay at their initial poses": (
+            bodies[number] for number in carriers
+        ),
+        "the plugins of the bodies {}": compress(bodies, model.body_plugin >= 0),
+    }
+    lists = {phrase: list(names) for phrase, names in named.items()}
+    found = [phrase.format(quoted(names)) for phrase, names in lists.items() if names]
+    if np.any(getattr(model, "actuator_dampingpoly", 0)):
+        found.append("the nonlinear damping of actuators")
+    if model.opt.density > 0 or model.opt.viscosity > 0:
+        found.append("fluid forces (density and viscosity)")
+    if model.nflex:
+        found.append("the forces within flexes")
+    return [f"Not modelled: {'; '.join(found)}."] if found else []
+
+
+def _nonzero(model: Any, *fields: str, size: int) -> NDArray[np.bool_]:
+    """For each of `size` elements, whether any of the fields that this MuJoCo has is set."""
+    columns = [np.zeros(size), *(getattr(model, name) for name in fields if hasattr(model, name))]
+    return np.asarray(np.column_stack(columns).any(-1))

@@ -13,7 +13,8 @@ from torchrbd.model.placements import as_tuples, pose_from_rpy, pose_from_xyzw, 
 
 WAY_OUT = "Passing mimic=False loads the robot with every joint independent."
 _ONE_AXIS: tuple[JointKind, ...] = ("revolute", "continuous", "prismatic")
-_JOINT_TYPES = (*_ONE_AXIS, "fixed", "floating", "planar", "spherical")
+SEVERAL_AXES = ("floating", "planar", "spherical")
+_JOINT_TYPES = (*_ONE_AXIS, "fixed", *SEVERAL_AXES)
 _NOT_MODELLED = ("armature", "stiffness", "spring_stiffness")
 
 

@@ -198,7 +198,7 @@ def _check_leader(element: Element, mimic: Mimic, named: dict[str, Element]) -> 
             f"{suggest(mimic.leader, named)} {WAY_OUT}"
         )
     kind = named[mimic.leader].attribute("type").strip()
-    if kind in ("floating", "planar", "spherical"):
+    if kind in elements.SEVERAL_AXES:
         raise element.error(
             f"expected a leader with one axis, but {mimic.leader!r} is {kind}. {WAY_OUT}"
         )

@@ -12,25 +12,13 @@ from torch import Tensor
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.api.toolkit import Array, Model, check_model, constants_of
-from torchrbd.errors import (
-    ArgumentError,
-    IdentificationWarning,
-    check_choice,
-    require,
-    warn,
-)
+from torchrbd.errors import ArgumentError, IdentificationWarning, check_choice, require, warn
+from torchrbd.sysid import parameters
 from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS, Parameterization
 from torchrbd.sysid.fitting.selection import Names, Selection, select
 from torchrbd.sysid.fitting.sufficient_statistics import gather
-from torchrbd.sysid.parameters import (
-    PARAMETERS,
-    Floats,
-    Values,
-    predict_torque,
-    values_of,
-    with_values,
-)
+from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
 from torchrbd.sysid.result import Estimate, Identification
 from torchrbd.sysid.samples import Samples
 
@@ -89,9 +77,7 @@ def identify(
         samples = Samples(model, q=q, v=v, a=a, tau=tau)
         slowest = _rest_speeds(rest_speed, values, selection)
         prior = with_values(model, values)
-        statistics = gather(
-            prior, values, selection, samples, slowest, progress or (lambda _: None)
-        )
+        statistics = gather(prior, values, selection, samples, slowest, progress)
         parameterization = Parameterization(values, selection, statistics, float(prior_width))
         solution = solve(parameterization, statistics, method)
         found = assess(solution)
@@ -99,9 +85,8 @@ def identify(
         residuals = _residuals(fitted, samples)
     # Wild samples cause a misfit of their own, for which signs and units are not to blame.
     poor = wild_samples(model, samples, residuals, slowest) or misfit(model, solution, selection)
-    for doubt in filter(
-        None, [*dead_columns(model, samples), poor, *weak_search(solution, method)]
-    ):
+    doubts = [*dead_columns(model, samples), poor, *weak_search(solution, method)]
+    for doubt in filter(None, doubts):
         warn(doubt, IdentificationWarning)
 
     estimates = tuple(
@@ -184,5 +169,5 @@ def scattered(vector: NDArray[Any], selection: Selection, background: Values) ->
 
 
 def by_parameter(vector: NDArray[Any], selection: Selection, like: Values) -> dict[str, Tensor]:
-    zeros = {name: np.zeros(like[name].shape, vector.dtype) for name in PARAMETERS}
+    zeros = {name: np.zeros(like[name].shape, vector.dtype) for name in parameters.PARAMETERS}
     return {name: torch.from_numpy(x) for name, x in scattered(vector, selection, zeros).items()}

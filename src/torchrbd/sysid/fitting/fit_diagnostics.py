@@ -83,12 +83,8 @@ def with_times(message: str, time: Floats) -> str:
 
 def misfit(model: Model, solution: "Solution", selection: Selection) -> str | None:
     """A message, if the torques of the whole robot or of any one joint are poorly explained."""
-    parameterization, statistics = (
-        solution.objective.parameterization,
-        solution.objective.statistics,
-    )
-    change = parameterization.change(parameterization.natural(solution.x))
-    residuals = [joint.residual(change) for joint in statistics]
+    statistics = solution.objective.statistics
+    residuals = [joint.residual(solution.change) for joint in statistics]
     squares = np.array([r @ r for r in residuals])
     without = sum(
         np.square(r + j.passive).sum() for r, j in zip(residuals, statistics, strict=True)

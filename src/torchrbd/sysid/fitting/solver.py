@@ -61,6 +61,8 @@ class Solution(NamedTuple):
     freedom: Floats
     """Each joint's samples, less the share of the parameters that they determine."""
     converged: bool
+    change: Floats
+    """How far the linear parameters lie from the prior's."""
 
 
 def solve(
@@ -73,7 +75,7 @@ def solve(
     """
     x = np.zeros(len(parameterization.lower))
     freedom = counts = np.array([joint.count for joint in statistics], dtype=float)
-    _, scales = _noise(parameterization, statistics, x, freedom)
+    _, scales = _noise(statistics, parameterization.change(parameterization.natural(x)), freedom)
     if method == "gauss-newton":
         scales = scales * np.sqrt(max(1.0, counts.sum() / 1000))
     settled = converged = False
@@ -83,27 +85,23 @@ def solve(
             x = _adam(objective, x)
             converged = _Step(objective, x).toward(0.0)[1] < 1
         else:
-            x, converged = _gauss_newton(
-                objective, x, _MOST_STEPS if settled else _STEPS_ON_THE_WAY
-            )
+            steps = _MOST_STEPS if settled else _STEPS_ON_THE_WAY
+            x, converged = _gauss_newton(objective, x, steps)
         freedom = counts - _leverages(objective, x)
-        noise, wanted = _noise(parameterization, statistics, x, freedom)
+        change = parameterization.change(parameterization.natural(x))
+        noise, wanted = _noise(statistics, change, freedom)
         close = bool(np.abs(np.log(wanted / scales)).max() < 0.05)
         if close and (converged or settled):
             break
         settled = close
         scales = wanted if method == "adam" else np.maximum(wanted, scales / _TIGHTENING)
-    return Solution(x, objective, np.where(counts > 0, noise, np.nan), freedom, converged)
+    return Solution(x, objective, np.where(counts > 0, noise, np.nan), freedom, converged, change)
 
 
 def _noise(
-    parameterization: Parameterization,
-    statistics: list[JointStatistics],
-    x: Floats,
-    freedom: Floats,
+    statistics: list[JointStatistics], change: Floats, freedom: Floats
 ) -> tuple[Floats, Floats]:
     """Each joint's noise, and the larger noise that independent samples as useful would have."""
-    change = parameterization.change(parameterization.natural(x))
     squares = np.array([np.square(joint.residual(change)).sum() for joint in statistics])
     noise = np.sqrt(squares / np.maximum(freedom, 1))
     floor = _LEAST_NOISE * (max(joint.torque for joint in statistics) or 1.0)

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from torchrbd.algorithms.passive import friction_direction
 from torchrbd.api.derivatives import inertial_parameters, regressor
-from torchrbd.api.toolkit import Model, constants_of
+from torchrbd.api.toolkit import Model, constants_of, index
 from torchrbd.errors import ArgumentError
 from torchrbd.sysid.fitting.selection import Selection
-from torchrbd.sysid.parameters import Floats, Values
+from torchrbd.sysid.parameters import JOINT_PARAMETERS, Floats, Values
 from torchrbd.sysid.samples import Samples
 
 BLOCKS = 32
@@ -76,11 +76,11 @@ def gather(
     selection: Selection,
     samples: Samples,
     rest_speed: Floats,
-    progress: Callable[[float], None],
+    progress: Callable[[float], None] | None,
 ) -> list[JointStatistics]:
     """The statistics of each column of `tau`. A joint's samples below `rest_speed` are left out."""
     inertial = inertial_parameters(model).numpy()
-    link_columns = (10 * np.array(selection.links, dtype=np.intp)[:, None] + np.arange(10)).ravel()
+    link_columns = (10 * index(selection.links)[:, None] + np.arange(10)).ravel()
     own = [
         [k for k, term in enumerate(selection.terms) if joint in term.columns]
         for joint in range(model.nv)
@@ -96,10 +96,8 @@ def gather(
         running = [np.zeros((0, width)) for width in widths]
         for rows, (q, v, a, measured) in samples.pieces(start, stop):
             slopes, tau = regressor(model, q, v, a).numpy(), measured.numpy()
-            terms = {"armature": a, "damping": v, "friction": friction_direction(v)}
-            drive = {
-                name: x.numpy() for name, x in (terms | {"offset": torch.ones_like(v)}).items()
-            }
+            terms = (a, v, friction_direction(v), torch.ones_like(v))
+            drive = {name: x.numpy() for name, x in zip(JOINT_PARAMETERS, terms, strict=True)}
             parts = {name: x * values[name] for name, x in drive.items()}
             residual = tau - slopes @ inertial - sum(parts.values())
             if not np.abs(residual).max() < 1e100:
@@ -120,7 +118,8 @@ def gather(
                     running[j] = triangular(stacked)
                 counts[j] += moving.sum()
                 squares[j] += np.square(tau[moving, j]).sum()
-            progress(rows.stop / samples.count)
+            if progress:
+                progress(rows.stop / samples.count)
         for factor, part in zip(factors, running, strict=True):
             factor[block, : len(part)] = part
 
@@ -131,15 +130,8 @@ def gather(
             "set the rest speed to 0."
         )
     torques = np.sqrt(squares / np.maximum(counts, 1))
-    return [
-        JointStatistics(
-            np.concatenate([seen[j], len(link_columns) + np.array(own[j], dtype=np.intp)]),
-            factors[j],
-            int(counts[j]),
-            float(torques[j]),
-        )
-        for j in range(model.nv)
-    ]
+    places = [np.append(seen[j], len(link_columns) + index(own[j])) for j in range(model.nv)]
+    return list(map(JointStatistics, places, factors, counts.tolist(), torques.tolist()))
 
 
 def _carried(model: Model, links: list[int]) -> NDArray[np.bool_]:

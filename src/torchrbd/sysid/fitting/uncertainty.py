@@ -30,11 +30,8 @@ class Assessment(NamedTuple):
 def assess(solution: Solution) -> Assessment:
     x, objective = solution.x, solution.objective
     parameterization = objective.parameterization
-    natural, to_natural, slopes = (
-        parameterization.natural(x),
-        parameterization.natural_slopes(x),
-        parameterization.linear_slopes(x),
-    )
+    natural, to_natural = parameterization.natural(x), parameterization.natural_slopes(x)
+    slopes = parameterization.linear_slopes(x)
     root = objective.covariance_root(slopes)
     spread = to_natural @ root
 
@@ -47,9 +44,8 @@ def assess(solution: Solution) -> Assessment:
 
     prior_spread = np.linalg.norm(to_natural, axis=1)
     effect = np.linalg.norm(objective.slopes @ parameterization.linear_by_natural(natural), axis=0)
-    natural, unseen = _restored(
-        solution, natural, parameterization.free & (effect * prior_spread < _FAINT)
-    )
+    faint = parameterization.free & (effect * prior_spread < _FAINT)
+    natural, unseen = _restored(solution, natural, faint)
     rank = int((np.linalg.svd(objective.slopes @ slopes, compute_uv=False) > 1).sum())
     determined = parameterization.free & ~unseen & (errors < _DETERMINED * prior_spread)
     errors[unseen] = np.linalg.norm(parameterization.natural_slopes(0 * x), axis=1)[unseen]
@@ -62,7 +58,7 @@ def _jackknife(solution: Solution, basis: Floats) -> Floats:
     `basis` holds changes of the linear parameters in which the whole fit's Hessian is the identity.
     """
     objective = solution.objective
-    change = objective.parameterization.change(objective.parameterization.natural(solution.x))
+    change = solution.change
     joints = [
         (joint, basis[joint.columns] / scale, joint.scores(change) / scale)
         for joint, scale in zip(objective.statistics, objective.scales, strict=True)
