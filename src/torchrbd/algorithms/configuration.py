@@ -60,9 +60,8 @@ def pose_error(pose: Pose, target: Pose, reference: str) -> Tensor:
     angular = lie.log_rotation(compose(target.rotation, back))
     if reference == "world_aligned":
         return spatial(shift, angular)
-    return motion_at(
-        -pose.translation, spatial(lie.RotationVector(angular).inverse_jacobian(shift), angular)
-    )
+    linear = lie.RotationVector(angular).inverse_jacobian(shift)
+    return motion_at(-pose.translation, spatial(linear, angular))
 
 
 def _floating_step(
@@ -74,9 +73,8 @@ def _floating_step(
     rotation = lie.RotationVector(angular)
     step = rotation.quaternion()
     if not convention.linear_in_world:
-        linear = apply(
-            matrix_from_xyzw(quaternion), linear if straight else rotation.jacobian(linear)
-        )
+        in_link = linear if straight else rotation.jacobian(linear)
+        linear = apply(matrix_from_xyzw(quaternion), in_link)
         step = lie.with_positive_w(step)  # Pinocchio picks the sign nearer to the start's
     factors = (step, quaternion) if convention.angular_in_world else (quaternion, step)
     return join([position + linear, lie.normalised(lie.multiply(*factors))], -2)

@@ -46,10 +46,8 @@ class Conversion:
                 name: join([rates[name], self._free_joints(name, free, rotation)], 0)
                 for name in rates
             }
-        return [
-            tables.take(q, self._entries),
-            *(tables.take(x, self._columns) for x in rates.values()),
-        ]
+        reordered = (tables.take(x, self._columns) for x in rates.values())
+        return [tables.take(q, self._entries), *reordered]
 
     def _free_joints(
         self, name: str, free: Mapping[str, Sequence[Tensor]], rotation: Tensor

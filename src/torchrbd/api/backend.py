@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import ContextDecorator
 
-from torchrbd.errors import ArgumentError, suggest
+from torchrbd.errors import ArgumentError, check_choice, suggest
 
 BACKENDS = ("auto", "fused", "torch")
 _DEFAULT = os.environ.get("TORCHRBD_BACKEND", "").strip().lower() or "auto"
@@ -29,8 +29,7 @@ class backend(ContextDecorator):
     """
 
     def __init__(self, name: str) -> None:
-        if name not in BACKENDS:
-            raise ArgumentError(f"Unknown backend {name!r}. {suggest(str(name), BACKENDS)}")
+        check_choice("backend", name, BACKENDS)
         self._name = name
 
     def __enter__(self) -> None:

@@ -42,9 +42,8 @@ def aba_derivatives(
     the world-aligned `wrenches` stay fixed. The last is the inverse of the mass matrix.
     """
     frames, external = wrench_inputs(wrenches)
-    return evaluate_all(
-        _aba_derivatives, model, (frames,), {"q": q, "v": v, "tau": tau, **external}
-    )
+    inputs = {"q": q, "v": v, "tau": tau, **external}
+    return evaluate_all(_aba_derivatives, model, (frames,), inputs)
 
 
 def regressor(model: Model, q: Array, v: Array, a: Array, *, out: Array | None = None) -> Array:

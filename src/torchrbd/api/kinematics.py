@@ -34,10 +34,10 @@ def _forward_kinematics(
     constants: ModelConstants, frames: Frames, relative_to: str | None
 ) -> Binding:
     chosen = select_frames(constants, frames)
+    compute = poses_of
     if relative_to is not None:
-        observer = constants.frame_id(relative_to)
-        return Binding({}, lambda data: chosen.shaped(relative_poses(data, chosen.ids, observer)))
-    return Binding({}, lambda data: chosen.shaped(poses_of(data, chosen.ids)))
+        compute = partial(relative_poses, observer=constants.frame_id(relative_to))
+    return Binding({}, lambda data: chosen.shaped(compute(data, chosen.ids)))
 
 
 def jacobian(

@@ -40,11 +40,8 @@ def load(
     for name, flag in (("floating_base", floating_base), ("mimic", mimic)):
         if flag is not None and not isinstance(flag, (bool, np.bool_)):
             raise ArgumentTypeError(f"{name} must be True, False or None, not {flag!r}.")
-    if (
-        convention is not None
-        and find_convention(convention).needs_joint_order
-        and joint_order is None
-    ):
+    needs_order = convention is not None and find_convention(convention).needs_joint_order
+    if needs_order and joint_order is None:
         raise ArgumentError(
             f"convention={convention!r} needs joint_order, since the simulator's order depends on "
             "its settings. Pass the articulation's joint_names."

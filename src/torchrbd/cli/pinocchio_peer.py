@@ -60,11 +60,8 @@ class PinocchioPeer:
             threaded = getattr(pin, f"{algorithm}InParallel")
             return "threaded", lambda: threaded(self._threads, pool, q.T, v.T, a.T).T
         name = frame.removeprefix("joint:")
-        number = (
-            model.getFrameId(name, pin.BODY)
-            if model.existFrame(frame, pin.BODY)
-            else model.getFrameId(name, pin.FrameType(pin.JOINT | pin.FIXED_JOINT))
-        )
+        kind = pin.BODY if model.existFrame(frame, pin.BODY) else pin.JOINT | pin.FIXED_JOINT
+        number = model.getFrameId(name, pin.FrameType(kind))
 
         def pose(x: Floats) -> Any:
             pin.forwardKinematics(model, data, x)

@@ -9,16 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.api.toolkit import (
-    Model,
-    ModelConstants,
-    Shape,
-    Signature,
-    as_tensor,
-    constants_of,
-    replaced_of,
-    without_replaced,
-)
+from torchrbd.api import toolkit
+from torchrbd.api.toolkit import Model, ModelConstants, Shape, as_tensor, constants_of
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.ik.problem import POSE, POSITION, ROWS, Problems
 
@@ -48,7 +40,7 @@ class _Argument(NamedTuple):
 def read_request(
     model: Model, targets: Any, q0: Any, weights: Any, tolerances: tuple[float, float]
 ) -> Request:
-    weights = {} if weights is None else weights
+    constants, weights = constants_of(model), {} if weights is None else weights
     _check_mappings(model, targets, weights)
     wants_numpy = not any(isinstance(x, Tensor) for x in (q0, *targets.values(), *weights.values()))
     goals = [_target(frame, value) for frame, value in targets.items()]
@@ -57,38 +49,36 @@ def read_request(
         _weight(frame, weights.get(frame, 1.0), ROWS[goal.shape], like)
         for frame, goal in zip(targets, goals, strict=True)
     ]
-    q = like.new_tensor(constants_of(model).neutral) if q0 is None else as_tensor("q0", q0)
+    q = like.new_tensor(constants.neutral) if q0 is None else as_tensor("q0", q0)
     start = _Argument("q0", q.detach(), (model.nq,))
     parameters = [
-        _Argument(
-            name,
-            (x.detach() if wants_numpy else x).to(like.dtype),
-            constants_of(model).shapes[name],
-        )
-        for name, x in replaced_of(model).items()
+        _Argument(name, (x.detach() if wants_numpy else x).to(like.dtype), constants.shapes[name])
+        for name, x in toolkit.replaced_of(model).items()
     ]
     names, values, shapes = zip(*goals, *shares, start, *parameters, strict=True)
-    batch = Signature(names, shapes).check(values)
+    batch = toolkit.Signature(names, shapes).check(values)
     origins = [parameter for parameter in parameters if parameter.name == "origin"]
     for argument in (*goals, *shares, start, *origins):
-        _require(argument, argument.value.isfinite().all(), "holds NaN or infinity")
+        if not argument.value.isfinite().all():
+            raise ArgumentError(f"{argument.name} holds NaN or infinity.")
     for goal in goals:
         _check_rigid(goal)
     for share in shares:
-        _require(share, (share.value >= 0).all(), "is negative")
+        if (share.value < 0).any():
+            raise ArgumentError(f"{share.name} is negative.")
 
     rows = torch.cat([share.rows(batch) for share in shares], -1)
     largest = rows.detach().amax(-1)
     scale = torch.where(largest > 0, largest, 1.0)
     problems = Problems(
-        without_replaced(model).replace(**{x.name: x.rows(batch) for x in origins}),
+        toolkit.without_replaced(model).replace(**{x.name: x.rows(batch) for x in origins}),
         tuple((frame, goal.shape) for frame, goal in zip(targets, goals, strict=True)),
         rows / scale[:, None],
         tuple(goal.rows(batch) for goal in goals),
-        limits := _limits(constants_of(model), like),
+        limits := _limits(constants, like),
         like.new_tensor(tolerances),
     )
-    feasible = _with_unit_quaternions(constants_of(model), start.rows(batch).clamp(*limits))
+    feasible = _with_unit_quaternions(constants, start.rows(batch).clamp(*limits))
     return Request(problems, feasible, scale, batch, wants_numpy)
 
 
@@ -154,11 +144,6 @@ def _weight(frame: str, value: Any, rows: int, like: Tensor) -> _Argument:
     return _Argument(name, value.to(like.dtype).expand(*value.shape[:-1], rows), (rows,))
 
 
-def _require(argument: _Argument, condition: Tensor, otherwise: str) -> None:
-    if not condition:
-        raise ArgumentError(f"{argument.name} {otherwise}.")
-
-
 def _check_rigid(target: _Argument) -> None:
     if target.shape == POSE:
         pose = target.value.detach()
@@ -166,11 +151,11 @@ def _check_rigid(target: _Argument) -> None:
         # Only the rows of a rotation, or of a zero matrix, are each other's cross products.
         faults = [torch.linalg.cross(a, b) - c for a, b, c in ((x, y, z), (y, z, x), (z, x, y))]
         faults += [(x * x).sum(-1, keepdim=True) - 1, pose[..., 3, :3]]
-        _require(
-            target,
-            (torch.cat(faults, -1).abs() < _RIGID_WITHIN).all(),
-            "is not a rigid transform: expected a rotation, with the position in the last column",
-        )
+        if not (torch.cat(faults, -1).abs() < _RIGID_WITHIN).all():
+            raise ArgumentError(
+                f"{target.name} is not a rigid transform: expected a rotation, with the position "
+                "in the last column."
+            )
 
 
 def _limits(constants: ModelConstants, like: Tensor) -> Tensor:

@@ -12,16 +12,8 @@ from torch import Tensor
 
 from torchrbd.algorithms import inverse_kinematics as ik
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.api.toolkit import (
-    Binding,
-    Model,
-    ModelConstants,
-    Shape,
-    evaluate,
-    operation,
-    replaced_of,
-    select_frames,
-)
+from torchrbd.api import toolkit
+from torchrbd.api.toolkit import Binding, Model, ModelConstants, Shape, operation
 from torchrbd.spatial.algebra import apply, join, transpose
 
 POSE, POSITION = (4, 4), (3,)
@@ -35,7 +27,7 @@ def _bind(
     constants: ModelConstants, layout: Layout, compute: Callable[..., Any], **more: Shape
 ) -> Binding:
     """For `compute(data, goal, *more)`."""
-    frames = select_frames(constants, [name for name, _ in layout]).ids
+    frames = toolkit.select_frames(constants, [name for name, _ in layout]).ids
     arguments: dict[str, Shape] = {"weights": (sum(ROWS[shape] for _, shape in layout),)}
     arguments |= {f"targets[{name!r}]": shape for name, shape in layout}
 
@@ -108,10 +100,10 @@ class Problems:
     @property
     def tensors(self) -> list[Tensor]:
         """All that a solution is a function of."""
-        return [self.weights, *self.targets, *replaced_of(self.model).values()]
+        return [self.weights, *self.targets, *toolkit.replaced_of(self.model).values()]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Problems":
-        parameters = {name: change(value) for name, value in replaced_of(self.model).items()}
+        parameters = {name: change(x) for name, x in toolkit.replaced_of(self.model).items()}
         return replace(
             self,
             model=self.model.replace(**parameters),
@@ -130,7 +122,7 @@ class Problems:
         """A kernel's result, or a tuple where it has several."""
         targets = {str(place): target for place, target in enumerate(self.targets)}
         inputs = {"q": q, "weights": self.weights, **targets, **more}
-        return evaluate(kernel, self.model, (self.layout,), inputs)
+        return toolkit.evaluate(kernel, self.model, (self.layout,), inputs)
 
     def judge(self, q: Tensor) -> Verdict:
         residual, squares = self.run(ik_errors, q)

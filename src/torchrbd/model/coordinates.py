@@ -132,10 +132,5 @@ def resolve_mimics(joints: list[Joint]) -> dict[str, Mimic]:
             chain.append((name, step))
             name = step.leader
         for name, step in reversed(chain):
-            head = drives[step.leader]
-            drives[name] = Mimic(
-                head.leader,
-                step.multiplier * head.multiplier,
-                step.multiplier * head.offset + step.offset,
-            )
+            drives[name] = step.through(drives[step.leader])
     return drives

@@ -31,6 +31,11 @@ class Mimic:
     multiplier: float = 1.0
     offset: float = 0.0
 
+    def through(self, inner: "Mimic") -> "Mimic":
+        """This rule in terms of the leader of `inner`, the rule that its own leader follows."""
+        offset = self.multiplier * inner.offset + self.offset
+        return Mimic(inner.leader, self.multiplier * inner.multiplier, offset)
+
 
 @dataclass(frozen=True)
 class Joint:

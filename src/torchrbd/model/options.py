@@ -1,7 +1,7 @@
 """The options of `load` and `with_frame`, each as a change to a description."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
 from torchrbd.model.coordinates import Coordinates, find_base, find_convention, resolve_mimics
 from torchrbd.model.description import Description, Joint, Site, Vector
-from torchrbd.model.placements import translation
+from torchrbd.model.placements import as_tuples, translation
 
 _ROTATION_TOLERANCE = 1e-5
 
@@ -30,10 +30,14 @@ def with_base(description: Description, floating: bool) -> Description:
             f"floating_base=True needs a single root link without joints, and {description.name!r} "
             "has none. Give the robot a floating joint in its file."
         )
-    taken, name = {joint.name for joint in description.joints}, "root_joint"
+    name = unused_name("root_joint", {joint.name for joint in description.joints})
+    return replace(description, links=(replace(root, joints=(Joint(name, "floating"),)), *others))
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
-    return replace(description, links=(replace(root, joints=(Joint(name, "floating"),)), *others))
+    return name
 
 
 def with_locked_joints(description: Description, positions: Mapping[str, Any]) -> Description:
@@ -88,7 +92,7 @@ def with_site(description: Description, name: str, parent: str, pose: Any) -> De
     faults = (np.abs(rotation @ rotation.T - np.eye(3)), np.abs(matrix[3] - (0, 0, 0, 1)))
     if max(fault.max() for fault in faults) > _ROTATION_TOLERANCE or np.linalg.det(rotation) < 0:
         raise ArgumentError("pose is no rigid transform: expected [[R, p], [0, 1]], R a rotation.")
-    site = Site(name, parent, tuple(map(tuple, matrix.tolist())))
+    site = Site(name, parent, as_tuples(matrix))
     return replace(description, sites=(*description.sites, site))
 
 

@@ -116,6 +116,4 @@ class Tree:
         if body.joint.nv > 1:
             return np.eye(6)[-body.joint.nv :]
         axis = self.drives[row].multiplier * body.axis
-        return np.concatenate([axis, np.zeros(3)][:: 1 if body.joint.kind == "prismatic" else -1])[
-            None
-        ]
+        return np.pad(axis, (0, 3) if body.joint.kind == "prismatic" else (3, 0))[None]

@@ -8,18 +8,8 @@ from torch import Tensor
 from torchrbd.algorithms import stepping
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.passive import Spheres
-from torchrbd.api.toolkit import (
-    Array,
-    Binding,
-    Model,
-    ModelConstants,
-    as_tensor,
-    check_invertible,
-    evaluate_all,
-    operation,
-    scalar_input,
-    select_frames,
-)
+from torchrbd.api import toolkit
+from torchrbd.api.toolkit import Array, Binding, Model, ModelConstants
 from torchrbd.errors import ArgumentTypeError
 from torchrbd.sim.ground import MATERIAL, Ground, Scalar, checked_scalar, value_names
 from torchrbd.spatial.algebra import join
@@ -40,20 +30,20 @@ def step(
     scalars = {"dt": checked_scalar("dt", dt), **(ground._values() if ground and frames else {})}
     inputs: dict[str, Any] = {"q": q, "v": v, "tau": tau}
     is_numpy = all(isinstance(x, np.ndarray) for x in inputs.values())
-    like = as_tensor("q", q)
+    like = toolkit.as_tensor("q", q)
     for name, value in scalars.items():
         if isinstance(value, Tensor):
             tensor = value.to(like.dtype) if value.dim() else value.to(like.device, like.dtype)
             inputs[name] = tensor.detach().numpy() if is_numpy else tensor
         else:
-            inputs[name] = scalar_input(value, "q", q)
-    q, v = evaluate_all(_sim_step, model, (frames,), inputs)
+            inputs[name] = toolkit.scalar_input(value, "q", q)
+    q, v = toolkit.evaluate_all(_sim_step, model, (frames,), inputs)
     return q, v
 
 
-@operation
+@toolkit.operation
 def _sim_step(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
-    ids, joint = select_frames(constants, frames).ids, (constants.nv,)
+    ids, joint = toolkit.select_frames(constants, frames).ids, (constants.nv,)
 
     def compute(
         data: KinematicsCache, v: Tensor, tau: Tensor, dt: Tensor, *ground: Tensor
@@ -63,4 +53,4 @@ def _sim_step(constants: ModelConstants, frames: tuple[str, ...]) -> Binding:
         return stepping.step(data, v, tau, dt, spheres)
 
     scalars = dict.fromkeys(["dt", *(value_names(frames) if frames else ())], ())
-    return Binding({"v": joint, "tau": joint, **scalars}, compute, check_invertible)
+    return Binding({"v": joint, "tau": joint, **scalars}, compute, toolkit.check_invertible)

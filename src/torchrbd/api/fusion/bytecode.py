@@ -114,9 +114,8 @@ def value_of(steps: list[Step], frame: types.FrameType) -> Any:
             method, *values = stack[~argument:]
             stack[~argument:] = [method(*values) if {*map(type, values)} <= {str, int} else UNKNOWN]
         elif op == "BINARY_MODULO" or (op, argument) == ("BINARY_OP", "%"):
-            stack[-2:] = [
-                stack[-2] % top if {type(stack[-2]), type(top)} <= {str, int} else UNKNOWN
-            ]
+            is_plain = {type(stack[-2]), type(top)} <= {str, int}
+            stack[-2:] = [stack[-2] % top if is_plain else UNKNOWN]
         elif op == "LOAD_ATTR":
             found = inspect.getattr_static(top, argument, UNKNOWN)
             stack[-1] = UNKNOWN if hasattr(type(found), "__get__") else found

@@ -81,11 +81,7 @@ class Captures:
 
     def undo_later(self) -> Callable[[], None]:
         """A function that puts the dicts, lists and attributes found here back as they are now."""
-        objects = [
-            value
-            for value in self._values
-            if not isinstance(value, type | types.ModuleType | Tensor)
-        ]
+        objects = [x for x in self._values if not isinstance(x, type | types.ModuleType | Tensor)]
         parts = [x if isinstance(x, dict | list) else getattr(x, "__dict__", None) for x in objects]
         copies = [(part, part.copy()) for part in parts if isinstance(part, dict | list)]
 
@@ -112,22 +108,14 @@ class Captures:
         """Make `read` fail once the values of a tensor change."""
         place, copy = self.place_of(tensor), tensor.clone()
         # Comparing values would wait for a GPU, so there the version counter has to do.
-        version = (
-            None if tensor.is_cpu or tensor.is_inference() else torch_internals.version_of(tensor)
-        )
+        version_of = torch_internals.version_of
+        version = None if tensor.is_cpu or tensor.is_inference() else version_of(tensor)
 
         def holds(value: Any, _: list[Any]) -> bool:
-            if (
-                version is not None
-                and value is tensor
-                and torch_internals.version_of(value) == version
-            ):
+            if version is not None and value is tensor and version_of(value) == version:
                 return True
-            return (
-                isinstance(value, Tensor)
-                and value.device == copy.device
-                and torch.equal(value, copy)
-            )
+            is_comparable = isinstance(value, Tensor) and value.device == copy.device
+            return is_comparable and torch.equal(value, copy)
 
         self._steps[place - 1] = self._steps[place - 1]._replace(holds=holds)
 
@@ -148,9 +136,8 @@ class Captures:
                 self._follow(place, Part(f"[{key!r}]", operator.methodcaller("get", key, MISSING)))
         elif (place, "[...]") not in self._followed:
             self._follow(place, Part("[...]", _SameItems(container)))
-            for key, item in (
-                container.items() if isinstance(container, dict) else enumerate(container)
-            ):
+            items = container.items() if isinstance(container, dict) else enumerate(container)
+            for key, item in items:
                 part = Part(f"[{key!r}]", operator.itemgetter(key))
                 if not _is_leaf(item):
                     self._follow(place, part)

@@ -20,13 +20,8 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.fusion.bytecode import (
-    ATTRIBUTE,
-    UNKNOWN,
-    compares_or_prints,
-    names_read,
-    steps_of,
-)
+from torchrbd.api.fusion import bytecode
+from torchrbd.api.fusion.bytecode import ATTRIBUTE, UNKNOWN, names_read, steps_of
 from torchrbd.api.fusion.call_log import REFLECTIVE, CallLog
 from torchrbd.api.fusion.libraries import is_library_code, is_python_code
 from torchrbd.model.model import Model, ScalarParameters
@@ -73,7 +68,7 @@ class Reads:
         self.keys: dict[str, set[Any]] = {}
         self.exposes_all, self._exposed = log.exposes_all, set(map(id, log.exposed))
         self._ran, self._modules = log.ran, list[Any]()
-        self._compares = any(map(compares_or_prints, log.ran))
+        self._compares = any(map(bytecode.compares_or_prints, log.ran))
         self._add((*_ALWAYS_READ, *log.names))
 
     def progress(self) -> tuple[int, bool]:
@@ -169,7 +164,7 @@ class Reads:
         self._modules += [value] * is_module  # the first one stands for the hooks of all
         is_first = is_module and value is self._modules[0]
         for name in torch_internals.GLOBAL_MODULE_HOOKS if is_first else ():
-            yield Part(f".{name}", functools.partial(_global_hooks, name))
+            yield Part(f".{name}", functools.partial(_entry, vars(torch.nn.modules.module), name))
 
     def _parts_of_code(self, function: types.FunctionType | Ran) -> Iterator[Part]:
         code, is_theirs = function.__code__, not is_library_code(function)
@@ -189,7 +184,7 @@ class Reads:
             read = functools.partial(_global, name)
             yield Part(f".{name}", read, None if takes_any else name)
         for name in _imports_of(code, namespace.get("__package__") or ""):
-            yield Part(f".<{name}>", functools.partial(_module, name))
+            yield Part(f".<{name}>", functools.partial(_entry, sys.modules, name))
         if isinstance(function, types.FunctionType):
             for place, name in enumerate(code.co_freevars):
                 yield Part(f".{name}", functools.partial(_cell, place), name)
@@ -223,10 +218,6 @@ def _own_attributes(owner: Any) -> Mapping[str, Any]:
 
 def _is_slot(name: str, owner: Any) -> bool:
     return isinstance(inspect.getattr_static(owner, name, None), types.MemberDescriptorType)
-
-
-def _global_hooks(name: str, _: object) -> Any:
-    return getattr(torch.nn.modules.module, name)
 
 
 def _contents_of(value: Any) -> Iterator[Part]:
@@ -295,8 +286,8 @@ def _stored(name: str, owner: Any) -> Any:
     return getattr(owner, name, MISSING) if isinstance(value, types.MemberDescriptorType) else value
 
 
-def _module(name: str, _: object) -> Any:
-    return sys.modules.get(name)
+def _entry(table: Mapping[str, Any], name: str, _: object) -> Any:
+    return table.get(name)
 
 
 def _attribute(name: str, owner: Any) -> Any:

@@ -7,19 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchrbd.api import toolkit
 from torchrbd.api.backend import backend
 from torchrbd.api.convert import convert
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.load import load
-from torchrbd.api.toolkit import (
-    Frames,
-    Model,
-    as_tensor,
-    constants_of,
-    evaluate,
-    frame_option,
-    model_of,
-)
+from torchrbd.api.toolkit import Frames, Model, as_tensor, constants_of, frame_option
 from torchrbd.errors import ArgumentError, check_shape, suggest
 from torchrbd.integrations.isaaclab import coordinates, matching
 from torchrbd.integrations.isaaclab.parameters import Parameters, pose_matrices
@@ -181,9 +174,8 @@ class BoundArticulation:
             if not q.isfinite().all():
                 raise ArgumentError("The simulator's state is not finite, so it cannot be checked.")
             theirs = pose_matrices(reader.body_poses())
-            ours = self.placement.double()[:, None] @ forward_kinematics(
-                model, q, reader.body_names
-            )
+            poses = forward_kinematics(model, q, reader.body_names)
+            ours = self.placement.double()[:, None] @ poses
             matching.check_poses(model, reader.body_names, ours, theirs)
             if self._joints and (jacobians := reader.jacobians()) is not None:
                 joints = slice(-len(self._joints), None)
@@ -202,15 +194,11 @@ class BoundArticulation:
     ) -> Tensor:
         q = self.state()[0] if q is None else as_tensor("q", q)
         cast = {key: x.to(q.dtype) for key, x in {"root_com": self._root_com, **inputs}.items()}
-        result: Tensor = evaluate(name, model, (self._joints, *options), {"q": q, **cast})
+        result: Tensor = toolkit.evaluate(name, model, (self._joints, *options), {"q": q, **cast})
         return result
 
 
 def _in_simulator_layout(model: Model, reader: Reader) -> Model:
     """The file's robot, in the simulator's convention and joint order."""
-    layout = replace(
-        constants_of(model).description,
-        convention=reader.convention,
-        joint_order=tuple(reader.joint_names),
-    )
-    return model_of(layout)
+    description, order = constants_of(model).description, tuple(reader.joint_names)
+    return toolkit.model_of(replace(description, convention=reader.convention, joint_order=order))

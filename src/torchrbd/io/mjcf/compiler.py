@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from torchrbd.errors import RobotFileError, require
 from torchrbd.io import markup
 from torchrbd.io.source import Document
+from torchrbd.model.options import unused_name
 
 # MuJoCo chooses its parser by a file's extension, so the text gets a name that it knows.
 _STAND_IN_NAME = "torchrbd-source.xml"
@@ -33,10 +35,9 @@ def compile_document(document: Document) -> Any:
     mujoco = require("mujoco", "mujoco", f"{document.label}: reading MJCF")
     text = markup.without_asides(document.text).encode(errors="replace")
     if document.path is None:
+        parse = partial(mujoco.MjSpec.from_string, text.decode())
         hint = " Text has no folder of its own, so pass the file's path."
-        return _compile(
-            mujoco, lambda: mujoco.MjSpec.from_string(text.decode()), document.label, hint
-        )
+        return _compile(mujoco, parse, document.label, hint)
     name = str(document.path.absolute().with_name(_STAND_IN_NAME))
     return _compile(mujoco, lambda: mujoco.MjSpec.from_file(name, {name: text}), document.label, "")
 
@@ -89,12 +90,7 @@ def names_of(model: Any, kind: str) -> list[str]:
     text, addresses = model.names, getattr(model, f"name_{_ADDRESSES.get(kind, kind)}adr")
     names = [_name_at(text, address) for address in addresses]
     taken = set(names)
-    for number, name in enumerate(names):
-        if not name:
-            names[number] = f"{kind}#{number}"
-            while names[number] in taken:
-                names[number] += "_"
-    return names
+    return [name or unused_name(f"{kind}#{number}", taken) for number, name in enumerate(names)]
 
 
 def is_disabled(model: Any, *features: str) -> bool:

@@ -57,7 +57,7 @@ def _impose(drives: dict[str, Mimic], follower: str, rule: Mimic) -> bool:
 
     An equality has no direction, so a joint may come first in several, and they may form rings.
     """
-    left, right = drives[follower], _through(rule, drives[rule.leader])
+    left, right = drives[follower], rule.through(drives[rule.leader])
     gap = right.offset - left.offset
     # The equation is now: the sum of weight * coordinate = gap.
     sides = ((left.leader, left.multiplier), (right.leader, -right.multiplier))
@@ -71,13 +71,8 @@ def _impose(drives: dict[str, Mimic], follower: str, rule: Mimic) -> bool:
     solution = Mimic(kept, -other_weight / weight, gap / weight)
     for name, drive in drives.items():
         if drive.leader == eliminated:
-            drives[name] = _through(drive, solution)
+            drives[name] = drive.through(solution)
     return True
-
-
-def _through(outer: Mimic, inner: Mimic) -> Mimic:
-    offset = outer.multiplier * inner.offset + outer.offset
-    return Mimic(inner.leader, outer.multiplier * inner.multiplier, offset)
 
 
 def _driven(joint: Joint, drive: Mimic) -> Joint:

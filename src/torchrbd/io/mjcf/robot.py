@@ -24,6 +24,7 @@ from torchrbd.model.description import (
     Site,
     Vector,
 )
+from torchrbd.model.options import unused_name
 from torchrbd.model.placements import as_tuples, pose_from_xyzw
 
 # MuJoCo's compiler lets NaN and infinity through.
@@ -142,9 +143,7 @@ def _set_free(model: Any, links: list[Link], label: str) -> None:
             f"{'could each be meant' if len(tops) > 1 else 'has some'}. "
             "Put a <freejoint/> in the body that should float."
         )
-    top, taken, name = tops[0], {joint.name for joint in joints}, "root_joint"
-    while name in taken:
-        name += "_"
+    top, name = tops[0], unused_name("root_joint", {joint.name for joint in joints})
     position, (w, *vector) = _frame(model.body_pos[top], model.body_quat[top])
     free = Joint(name, "floating", rest=(*position, *vector, w))
     links[top] = replace(links[top], origin=IDENTITY, joints=(free,))

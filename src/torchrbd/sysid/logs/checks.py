@@ -104,10 +104,8 @@ def check_rates(log: Log, table: Table, joint: Joint) -> None:
         change, rate = np.diff(log.signals[roles[0]]), log.signals[roles[1]]
         implied = (rate[1:] + rate[:-1]) / 2 * np.diff(log.time)
         product, norms = change @ implied, np.linalg.norm(change) * np.linalg.norm(implied)
-        if (
-            abs(product) > 0.95 * norms > 0
-            and not 0.7 < (ratio := implied @ implied / product) < 1.4
-        ):
+        follows = abs(product) > 0.95 * norms > 0
+        if follows and not 0.7 < (ratio := implied @ implied / product) < 1.4:
             names = [table.columns[role].heading for role in roles]
             raise LogFileError(
                 f"{log.label}, column {names[1]!r}: it is {ratio:.3g} times the rate of "

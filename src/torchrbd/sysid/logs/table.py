@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -177,13 +178,8 @@ class _Parser:
                     return numbers
             except ValueError:
                 pass
-        roles = list(self._columns)
-        return np.array(
-            [
-                [self._cell(row, *pair) for pair in zip(roles, own, strict=True)]
-                for row, own in batch
-            ]
-        )
+        rows = (map(partial(self._cell, row), self._columns, own) for row, own in batch)
+        return np.array(list(map(list, rows)))
 
     def _cell(self, row: int, role: str, cell: str) -> float:
         text = cell.strip().replace("\N{MINUS SIGN}", "-")

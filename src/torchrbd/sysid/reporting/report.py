@@ -7,8 +7,7 @@ from html import escape
 import numpy as np
 from matplotlib.figure import Figure
 
-from torchrbd.api.toolkit import constants_of
-from torchrbd.sysid.parameters import Floats
+from torchrbd.sysid.parameters import Floats, column_joints
 from torchrbd.sysid.reporting.summary import STATUS_KEY, Grid, Summary
 
 _MOST_SECONDS = 30.0
@@ -52,10 +51,8 @@ def report(summary: Summary, log_name: str, warnings: list[str]) -> str:
 def _table(grid: Grid) -> str:
     def row(tag: str, cells: list[str]) -> str:
         styles = [' class="number"' * (k >= grid.text_columns) for k in range(len(cells))]
-        pairs = zip(styles, cells, strict=True)
-        return (
-            f"<tr>{''.join(f'<{tag}{style}>{escape(text)}</{tag}>' for style, text in pairs)}</tr>"
-        )
+        pairs = zip(styles, map(escape, cells), strict=True)
+        return f"<tr>{''.join(f'<{tag}{style}>{text}</{tag}>' for style, text in pairs)}</tr>"
 
     rows = [row("th", grid.headings), *(row("td", cells) for cells in grid.rows)]
     return '<div class="table"><table>' + "\n".join(rows) + "</table></div>"
@@ -89,7 +86,7 @@ def _plot(summary: Summary, joint: int, shown: slice) -> str:
     held = summary.held[rows].tolist()
     whole_height = axes.get_xaxis_transform()
     axes.fill_between(time, 0, 1, where=held, color="#edf0f5", transform=whole_height, zorder=0)
-    slot = constants_of(summary.prior).coordinates.joint_at(joint)
+    slot = column_joints(summary.prior)[joint]
     axes.set(xlabel="time (s)", ylabel="force (N)" if slot.kind == "prismatic" else "torque (N m)")
     axes.margins(x=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -63,18 +63,11 @@ class Summary:
         return f"Relative torque error on {self.scope} data: {after} (before the fit: {before})."
 
     def parameters(self) -> Grid:
-        rows = [
-            [
-                each.owner,
-                f"{each.parameter} {each.component}".strip(),
-                each.unit,
-                each.status,
-                f"{each.before:.4g}",
-                f"{each.after:.4g}",
-                f"{each.standard_error:.2g}",
-            ]
-            for each in self.result.estimates
-        ]
+        rows = []
+        for each in self.result.estimates:
+            name = f"{each.parameter} {each.component}".strip()
+            numbers = f"{each.before:.4g}", f"{each.after:.4g}", f"{each.standard_error:.2g}"
+            rows.append([each.owner, name, each.unit, each.status, *numbers])
         headings = ["link or joint", "parameter", "unit", "status", "before", "after", "std. error"]
         return Grid(headings, rows, 4)
 
