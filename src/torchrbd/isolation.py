@@ -21,7 +21,9 @@ _starting = threading.Lock()
 def _finish_before_fork() -> None:
     """PyTorch imports modules on first use. A child would wait for ever for one half imported."""
     _starting.acquire()
-    while others := [x for x in tuple(_running) if x.is_alive() and x != threading.current_thread()]:
+    while others := [
+        x for x in tuple(_running) if x.is_alive() and x != threading.current_thread()
+    ]:
         _starting.release()  # their work may start more
         others[0].join()
         _starting.acquire()

@@ -131,3 +131,13 @@ def test_other_uses_of_a_cache_cost_no_trace(cache):
     for k in range(4):
         assert torch.equal(fused(X), (gain(k) - k) * X)
     assert len(traces) == 1
+
+
+def test_the_attributes_of_a_number_or_an_enum_that_is_an_argument():
+    class Gain(float):
+        scale = 1.0
+
+    fused = rbd.fuse(lambda x, gain: x * gain.scale, (0, None))
+    for gain in (Gain(2), Gain(2), enum.Enum("Mode", "SOFT").SOFT):
+        for gain.scale in (3.0, 5.0):
+            assert torch.equal(fused(X, gain), X * gain.scale)

@@ -42,11 +42,11 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     assert rbd.load(tmp_path / "arm.xml").joint_names == ["shoulder", "épaule"]
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("utf-8", "épaule"), ("cp1252", r"\xe9paule")])
-def test_an_included_file_loads_whatever_its_encoding(tmp_path, encoding, name):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_included_file_loads_whatever_its_encoding(tmp_path, encoding):
     (tmp_path / "arm.xml").write_bytes(arm().replace("elbow", "épaule").encode(encoding))
     (tmp_path / "scene.xml").write_text('<mujoco><include file="arm.xml"/></mujoco>')
-    assert rbd.load(tmp_path / "scene.xml").joint_names == ["shoulder", name]
+    assert rbd.load(tmp_path / "scene.xml").joint_names == ["shoulder", "épaule"]
 
 
 def test_includes_and_meshes_are_found_beside_the_file(tmp_path, monkeypatch):

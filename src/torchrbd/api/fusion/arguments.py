@@ -1,7 +1,6 @@
 """The arguments of a fused function, split into tensors and everything else."""
 
 from collections.abc import Hashable, Iterable
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,14 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
+from torchrbd.api.fusion.libraries import is_library_code
 from torchrbd.compiler.graph import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.lazy import lazy
 from torchrbd.model.model import Model, without_replaced
 from torchrbd.torch_modes import is_concrete
 
-_CONSTANTS = (bool, int, float, str, type(None), Enum, np.generic, torch.dtype)
+_CONSTANTS = (bool, int, float, str, type(None), np.generic, torch.dtype)
 
 
 class Input(NamedTuple):
@@ -51,8 +51,8 @@ class Structure(NamedTuple):
 
     def objects(self) -> tuple[Any, ...]:
         """Arguments, such as `self`, whose contents must be watched like captured values."""
-        ours = (_GivenModel, *_CONSTANTS)
-        return tuple(x for x in self.leaves if x is not _Given and not isinstance(x, ours))
+        others = (x for x in self.leaves if x is not _Given and not isinstance(x, _GivenModel))
+        return tuple(x for x in others if not _is_constant(x))
 
     def model_constants(self) -> list[Tensor]:
         """The tensors through which the models among the arguments show their own values."""
@@ -195,7 +195,12 @@ def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
 def _leaf_key(leaf: Any) -> object:
     if isinstance(leaf, _GivenModel):
         return leaf.bare._constants, leaf.replaced
-    return (type(leaf), leaf) if isinstance(leaf, _CONSTANTS) else id(leaf)
+    return (type(leaf), leaf) if _is_constant(leaf) else id(leaf)
+
+
+def _is_constant(value: Any) -> bool:
+    """A user's own subclass of a number, or an enum, has attributes that may change."""
+    return isinstance(value, _CONSTANTS) and is_library_code(type(value))
 
 
 def _tree_key(tree: Any) -> Hashable:

@@ -102,5 +102,9 @@ def is_disabled(model: Any, *features: str) -> bool:
 
 
 def _name_at(text: bytes, address: int) -> str:
-    # MuJoCo reads included files itself, so their names may not be UTF-8.
-    return text[address : text.index(b"\0", address)].decode(errors="backslashreplace")
+    # MuJoCo reads included files itself, and one name is too short for its encoding to be detected.
+    name = text[address : text.index(b"\0", address)]
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("latin-1")
