@@ -5,6 +5,7 @@ is right but slower. Where there is none, reading it raises a `BackendError`.
 """
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
@@ -17,6 +18,7 @@ from torch.autograd import forward_ad
 from torchrbd.errors import BackendError
 
 _REQUIRED = object()
+_here: Any = sys.modules[__name__]  # a name that is read through it is looked up only once
 
 
 def _assume_so(*_: object) -> bool:
@@ -77,6 +79,12 @@ _NAMES: dict[str, tuple[str, Any]] = {
         "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack",
         _REQUIRED,
     ),
+    "active_transforms": ("torch._C:_functorch.get_interpreter_stack", lambda: None),
+    "VMAP": ("torch._C:_functorch.TransformType.Vmap", None),
+    "transform_level": ("torch._C:_functorch.maybe_get_level", lambda x: -1),
+    "is_batched": ("torch._C:_functorch.is_batchedtensor", _REQUIRED),
+    "unwrap_batched": ("torch._C:_functorch._unwrap_batched", _REQUIRED),
+    "wrap_batched": ("torch._C:_functorch._add_batch_dim", _REQUIRED),
     "function_mode_count": ("torch._C:_len_torch_function_stack", _REQUIRED),
     "pop_function_mode": ("torch._C:_pop_torch_function_stack", _REQUIRED),
     "push_function_mode": ("torch._C:_push_on_torch_function_stack", _REQUIRED),
@@ -137,6 +145,22 @@ def lack_of(*names: str) -> str | None:
 
 def may_be_in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_only_in_vmap() -> bool:
+    """Whether some transforms are known to be active, and each is a `vmap`."""
+    transforms = _here.active_transforms()
+    return bool(transforms) and all(x.key() == _here.VMAP for x in transforms)
+
+
+def beneath_vmap(change: Callable[[Tensor], Tensor], level: int, x: Tensor) -> Tensor:
+    """`change(x)`, but of the tensor that was given to any `vmap` deeper than `level`."""
+    own = _here.transform_level(x)
+    if own <= level or not _here.is_batched(x):
+        return change(x)
+    inner, dim = _here.unwrap_batched(x, own)
+    changed = beneath_vmap(change, level, inner)
+    return x if changed is inner else _here.wrap_batched(changed, dim, own)
 
 
 def schema_of(operation: Any) -> Any:

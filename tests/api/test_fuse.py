@@ -309,8 +309,6 @@ def branch(x):
         (lambda x: x[x > 0], "depends on a tensor's value"),
         (lambda x: x + torch.randn(2), "randn.*random"),
         (lambda x: torch.round(x, decimals=1), "decimals="),
-        (lambda x: torch.div(x, 2, rounding_mode="floor"), "rounding_mode"),
-        (lambda x: x.max(0).values, "amax"),
         (lambda x: x.half(), "float16"),
         (lambda x: x.double().sum(), "float64 arguments"),
         (lambda x: torch.tensor([x[0, 0], x[0, 1]]), r"test_fuse.py, line \d+.*torch.stack"),

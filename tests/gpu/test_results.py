@@ -162,6 +162,17 @@ def test_fuse_with_models_masks_and_captured_tensors():
     assert_as_on_the_cpu(results, q, gain, model.mass * torch.linspace(1, 2, 5)[:, None])
 
 
+@every_dtype
+def test_special_functions(dtype):
+    @rbd.fuse
+    def function(x, y):
+        results = [x.erf(), x.erfc(), x.sinh(), x.cosh(), x.asinh(), (y + 1).acosh()]
+        return [*results, (x / 4).atanh(), x.hypot(y), (2.0**70 * x).detach() % y.detach()]
+
+    x, y = torch.linspace(-3, 3, 40, dtype=dtype), torch.linspace(0.3, 2, 40, dtype=dtype)
+    assert_as_on_the_cpu(function, x, y, tolerance=1e-5 if dtype == torch.float32 else 1e-11)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_tf32_does_not_fail_a_correct_kernel(seed):
     torch.manual_seed(seed)

@@ -4,6 +4,7 @@ One table serves both modes: multiplying by a scalar partial derivative is its o
 kinks and singular points the rules follow PyTorch's.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from torchrbd.compiler.graph import LEAVES, ONE, ZERO, Graph, Listing, Shape
@@ -53,6 +54,21 @@ def _partials(g: Graph, y: int) -> Sequence[Partial | None]:
         case "asin" | "acos":
             cofunction = g.apply("sqrt", g.mul(g.sub(ONE, a), g.add(ONE, a)))
             return (lambda t: g.div(t if op == "asin" else g.neg(t), cofunction),)
+        case "sinh" | "cosh":
+            return (lambda t: g.mul(t, g.apply("cosh" if op == "sinh" else "sinh", a)),)
+        case "asinh":
+            return (lambda t: g.div(t, g.apply("hypot", a, ONE)),)
+        case "acosh":
+            return (lambda t: g.div(t, g.apply("sqrt", g.mul(g.sub(a, ONE), g.add(a, ONE)))),)
+        case "atanh":
+            return (lambda t: g.div(t, g.mul(g.sub(ONE, a), g.add(ONE, a))),)
+        case "erf" | "erfc":
+            peak = g.const((2 if op == "erf" else -2) / math.sqrt(math.pi))
+            return (lambda t: g.mul(t, g.mul(peak, g.apply("exp", g.neg(g.mul(a, a))))),)
+        case "hypot":
+            return (lambda t: g.mul(t, g.div(a, y))), (lambda t: g.mul(t, g.div(rest[0], y)))
+        case "fmod":
+            return (lambda t: t), lambda t: g.mul(t, g.apply("round", g.div(g.sub(y, a), rest[0])))
         case "atan2":
             return _atan2_partials(g, a, rest[0])
         case "pow":

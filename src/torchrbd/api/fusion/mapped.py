@@ -44,7 +44,9 @@ def call_on_sample(
     def run(func: Any, args: Any, kwargs: Any) -> Any:
         if swap is not None:
             kept = int(bool(_WRITES_IN_PLACE.fullmatch(getattr(func, "__name__", ""))))
-            rest, kwargs = torch_internals.tree_map_only(Tensor, swap, (args[kept:], kwargs))
+            level = torch_internals.transform_level(anchor)  # the function may have a vmap too
+            change = partial(torch_internals.beneath_vmap, swap, level)
+            rest, kwargs = torch_internals.tree_map_only(Tensor, change, (args[kept:], kwargs))
             args = (*args[:kept], *rest)
             if func in (*_FACTORIES, torch.tensor, torch.arange, torch.linspace):
                 kwargs = {"device": anchor.device} | kwargs

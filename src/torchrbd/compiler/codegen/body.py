@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torchrbd.compiler.codegen import exponentials, huge_angles, trigonometry
+from torchrbd.compiler.codegen import exponentials, huge_angles, special, trigonometry
 from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.selection import Code, node_of
 
@@ -25,6 +25,7 @@ _RULES: dict[str, Callable[..., str]] = {
     "log": exponentials.log,
     "log1p": exponentials.log1p,
     "pow": exponentials.power,
+    **special.RULES,
 }
 
 

@@ -10,19 +10,22 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.compiler.tracing import elementwise
+from torchrbd.compiler.tracing import composites, elementwise
+from torchrbd.compiler.tracing.division import DIVISION
 from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
+from torchrbd.compiler.tracing.special import SPECIAL
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Rule, Unsupported, each
 from torchrbd.isolation import isolated
 
-_ELEMENTWISE = elementwise.ARITHMETIC | elementwise.REAL | elementwise.LOGICAL
+_ELEMENTWISE = elementwise.ARITHMETIC | elementwise.REAL | elementwise.LOGICAL | DIVISION | SPECIAL
 _STRUCTURED = REDUCTIONS | LINEAR_ALGEBRA
 _MOVES = frozenset(
     """alias as_strided block_diag cat clone diag_embed diagonal diagonal_copy expand flip gather
     index index_copy index_put index_select lift_fresh lift_fresh_copy permute repeat roll select
     slice split split_with_sizes squeeze stack t transpose tril triu unbind unfold unsqueeze view
+    unsafe_split unsafe_split_with_sizes reflection_pad1d replication_pad1d rot90
     _reshape_alias _unsafe_view""".split()  # noqa: SIM905
 )
 _FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
@@ -69,6 +72,10 @@ def _functional(
 ) -> Any:
     if name == "detach":
         return r.detached(args[0])
+    if (result := composites.expand(r, name, func, args, kwargs)) is not NotImplemented:
+        return result
+    if name == "div" and "rounding_mode" in kwargs:
+        name, kwargs = f"{mode}_divide" if (mode := kwargs["rounding_mode"]) else name, {}
     if name in _MOVES:
         return _move(r, func, args, kwargs)
     if name in elementwise.ON_BOOLEANS and _kind(r, args) == torch.bool:
@@ -77,7 +84,7 @@ def _functional(
         args = (*args[:2], _convert(r, args[2], args[0].dtype))
     if name in _ELEMENTWISE:
         return _laid_out_like(_elementwise(r, name, args, kwargs), args)
-    if name in _STRUCTURED:
+    if name in _STRUCTURED and name_of(func)[1] != "other":
         return _structured(r, name, func, args, kwargs)
     if name == "_to_copy":
         return _laid_out_like(
@@ -95,8 +102,9 @@ def _functional(
         return _known_values(
             args[0], "its value decides a branch or becomes a Python number"
         ).item()
-    if (result := func.decompose(*args, **kwargs)) is NotImplemented:
-        raise Unsupported("it has no rule")
+    with composites.recorded(r):
+        if (result := func.decompose(*args, **kwargs)) is NotImplemented:
+            raise Unsupported("it has no rule")
     return result
 
 
@@ -116,7 +124,7 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
     if name in _OVERFLOWING and dtype == torch.int64 and any(map(_is_narrow, args)):
         raise Unsupported(_NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
-    return r.wrap(nodes, None if name in elementwise.REAL else dtype)
+    return r.wrap(nodes, None if name in elementwise.REAL or name in SPECIAL else dtype)
 
 
 @cache
@@ -187,12 +195,12 @@ def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     name, overload = name_of(func)
     if name == "index_put":
         if any(args[3:]) or kwargs.get("accumulate"):
-            raise Unsupported("accumulate=True has no rule; use index_add")
+            raise Unsupported("accumulate=True has no rule for a computed mask")
         if _is_masked_fill(args[1], args[2]):
             mask = args[1][0]
-            return torch.where(
-                mask.reshape(*mask.shape, *[1] * (args[0].dim() - mask.dim())), args[2], args[0]
-            )
+            with composites.recorded(r):
+                mask = mask.reshape(*mask.shape, *[1] * (args[0].dim() - mask.dim()))
+                return torch.where(mask, args[2], args[0])
     if overload == "dtype":
         raise Unsupported("it reinterprets bits")
     result = func(*map(unwrap, args, _index_flags(func)), **kwargs)

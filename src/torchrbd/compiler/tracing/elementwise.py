@@ -7,7 +7,7 @@ import math
 
 from torchrbd.compiler.derivatives import sign
 from torchrbd.compiler.graph import ONE, ZERO, Graph
-from torchrbd.compiler.tracing.values import Rule, Unsupported
+from torchrbd.compiler.tracing.values import Rule
 
 _LARGEST_UNROLLED_POWER = 32
 
@@ -26,6 +26,10 @@ def negation(g: Graph, a: int) -> int:
 
 def truth(g: Graph, a: int) -> int:
     return g.select(a, ONE, ZERO)
+
+
+def is_number(g: Graph, a: int) -> int:
+    return g.apply("eq", a, a)
 
 
 def _maximum(g: Graph, a: int, b: int) -> int:
@@ -53,18 +57,6 @@ def _hardtanh(g: Graph, x: int, low: int | None = None, high: int = ONE) -> int:
 
 def trunc(g: Graph, a: int) -> int:
     return g.mul(sign(g, a), g.apply("floor", g.apply("abs", a)))
-
-
-def _div(g: Graph, a: int, b: int, rounding_mode: str | None = None) -> int:
-    if rounding_mode is not None:
-        raise Unsupported(f"rounding_mode={rounding_mode!r} has no rule")
-    return g.div(a, b)
-
-
-def _remainder(g: Graph, a: int, b: int) -> int:
-    rest = g.sub(a, g.mul(b, g.apply("floor", g.div(a, b))))
-    # The quotient may have rounded up to a whole number.
-    return g.select(less(g, g.mul(rest, b), ZERO), g.add(rest, b), rest)
 
 
 def power(g: Graph, base: int, exponent: int) -> int:
@@ -121,7 +113,6 @@ ARITHMETIC: dict[str, Rule] = {
     "neg": Graph.neg,
     "addcmul": lambda g, a, b, c, value=ONE: g.add(a, g.mul(value, g.mul(b, c))),
     "pow": power,
-    "remainder": _remainder,
     "sign": sign,
     "sgn": sign,
     "trunc": trunc,
@@ -140,7 +131,7 @@ ARITHMETIC: dict[str, Rule] = {
 """Operations whose result has the kind of their operands: boolean, integer or real."""
 
 REAL: dict[str, Rule] = {
-    "div": _div,
+    "div": Graph.div,
     "reciprocal": lambda g, a: g.div(ONE, a),
     "addcdiv": lambda g, a, b, c, value=ONE: g.add(a, g.mul(value, g.div(b, c))),
     "copysign": _copysign,

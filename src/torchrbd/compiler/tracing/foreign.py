@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from torchrbd import torch_internals
 from torchrbd.compiler.tracing.aten import name_of, record
+from torchrbd.compiler.tracing.layers import NOT_ALWAYS_RANDOM
+from torchrbd.compiler.tracing.scatter import assign
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Unsupported
 from torchrbd.errors import TraceError
@@ -49,6 +51,7 @@ class ForeignRecording(Recording):
         """The refusal for a call that wants gradients, if the trace was told that none does."""
         self._inspect = inspect
         self._input_count = 0
+        self._began_in_transform = torch_internals.is_in_transform()
         self._outside: list[tuple[Symbolic, Tensor]] = []
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -65,6 +68,8 @@ class ForeignRecording(Recording):
         if isinstance(tensor, Symbolic):
             return tensor
         if id(tensor) not in self._stand_ins:
+            if torch_internals.is_in_transform() and torch_internals.is_batched(tensor):
+                raise Unsupported("it is inside torch.vmap; give it the whole batch instead")
             with self.paused():
                 self._inspect(tensor)
                 if tensor.is_complex():
@@ -77,6 +82,16 @@ class ForeignRecording(Recording):
                     stand_in = self._watched(self.constant(tensor))
             self._stand_ins[id(tensor)] = (tensor, stand_in)
         return self._stand_ins[id(tensor)][1]
+
+    def adopt_mapped(self, tensor: Tensor) -> Tensor:
+        """The same for a tensor that a `vmap` inside the function may have wrapped."""
+        if not torch_internals.is_in_transform():
+            return self.adopt(tensor)
+        adopted: Tensor = torch_internals.beneath_vmap(self.adopt, 0, tensor)
+        # A wrapper from an outer vmap looks the same.
+        if self._began_in_transform and adopted is not tensor and not isinstance(adopted, Symbolic):
+            raise Unsupported("under torch.func, pass what its own vmap maps as an argument")
+        return adopted
 
     def fold(self, tensor: Tensor) -> None:
         """Take an outside tensor for a constant. The caller answers for its never changing."""
@@ -121,23 +136,23 @@ class Intercepting(TorchFunctionMode):
 
 
 def _check_call(recording: ForeignRecording, func: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = torch_internals.tree_map_only(Tensor, recording.adopt, (args, kwargs))
+    args, kwargs = torch_internals.tree_map_only(Tensor, recording.adopt_mapped, (args, kwargs))
     name = getattr(func, "__name__", repr(func))
     is_assignment = name == "__set__"
     name = getattr(func.__self__, "__name__", name) if name in ("__get__", "__set__") else name
     try:
         if name in _ASK_ABOUT_AUTOGRAD and not is_assignment:
             _note_question(recording, name)
-        elif name == "detach_":
+        elif name == "detach_" and isinstance(args[0], Symbolic):
             args[0].ids = recording.detached(args[0]).ids
-        elif name == "set_" or (is_assignment and name == "data"):
+        elif name in ("set_", "detach_") or (is_assignment and name == "data"):
             raise Unsupported("it gives a tensor other memory; use copy_, or a new variable")
         if name in _LEAVE_THE_TRACE:
             raise Unsupported("it takes a tensor's values out of PyTorch")
         if (
             name in _USE_AUTOGRAD
             or kwargs.get("requires_grad")
-            or torch_internals.is_in_transform()
+            or (torch_internals.is_in_transform() and not torch_internals.is_only_in_vmap())
         ):
             raise Unsupported(
                 "autograd and torch.func work on a fused function, but not inside one"
@@ -146,7 +161,7 @@ def _check_call(recording: ForeignRecording, func: Any, args: Any, kwargs: Any) 
             raise Unsupported(
                 "it is inside an autograd.Function, whose backward a kernel would miss"
             )
-        return func(*args, **kwargs)
+        return assign(recording, *args) if name == "__setitem__" else func(*args, **kwargs)
     except Unsupported as error:
         error.operation = name
         raise
@@ -160,7 +175,10 @@ def _note_question(recording: ForeignRecording, name: str) -> None:
 
 
 def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if torch.Tag.nondeterministic_seeded in func.tags:
+    if (
+        torch.Tag.nondeterministic_seeded in func.tags
+        and name_of(func)[0].rstrip("_") not in NOT_ALWAYS_RANDOM
+    ):
         raise Unsupported("it is random; draw the numbers outside and pass them in")
     with torch_internals.without_torch_function():
         if func is torch.ops.aten.lift_fresh.default:

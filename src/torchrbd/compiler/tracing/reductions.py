@@ -51,6 +51,11 @@ def _largest(g: Graph, row: list[int]) -> int:
     top = reduce(
         lambda a, b: g.select(g.select(g.apply("eq", b, b), less(g, a, b), ONE), b, a), row
     )
+    return sharing_gradient(g, top, row)
+
+
+def sharing_gradient(g: Graph, top: int, row: list[int]) -> int:
+    """The value `top`, whose gradient the entries of `row` that equal it share."""
     top = g.apply("detach", top)
     ties = [g.apply("eq", x, top) for x in row]
     tied = g.total(g.select(tie, x, ZERO) for tie, x in zip(ties, row, strict=True))
@@ -65,15 +70,6 @@ def with_gradient_of(g: Graph, value: int, proxy: int) -> int:
 
 def _smallest(g: Graph, row: list[int]) -> int:
     return g.neg(_largest(g, [g.neg(x) for x in row]))
-
-
-def _extreme(combine: Callable[[Graph, list[int]], int]) -> Rule:
-    def rule(g: Graph, x: Nodes, *dim: object) -> Nodes:
-        if dim:
-            raise Unsupported("along a dimension it also returns indices; use amax or amin")
-        return over(lambda row: combine(g, row), x, None, False)
-
-    return rule
 
 
 def _root(g: Graph, total: int, order: float) -> int:
@@ -127,8 +123,8 @@ REDUCTIONS: dict[str, Rule] = {
     "mean": _reduction(_mean),
     "amax": _reduction(_largest),
     "amin": _reduction(_smallest),
-    "max": _extreme(_largest),
-    "min": _extreme(_smallest),
+    "max": _reduction(_largest),
+    "min": _reduction(_smallest),
     "any": _logical(lambda g, row: truth(g, g.total(truth(g, x) for x in row))),
     "all": _logical(lambda g, row: negation(g, g.total(negation(g, x) for x in row))),
     "linalg_vector_norm": _norm,
