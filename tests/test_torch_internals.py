@@ -24,10 +24,10 @@ FOR_FUSE = (
     "transforms_active",
     "fwd_grad_enabled",
     "_pytree:tree_",
-    "interpreter_stack",
+    "clear_interpreter_stack",
     "_len_torch_function",
 )
-FOR_BATCHED_GRADIENTS = ("_vmapmode_", "_batch_dim")
+FOR_BATCHED_GRADIENTS = ("_vmapmode_", "torch:_add_batch_dim", "torch:_remove_batch_dim")
 OURS_TOO = {"_values", "_name"}
 UNUSED_NAMES = (f"frame{n}" for n in itertools.count())
 

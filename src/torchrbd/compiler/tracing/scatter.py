@@ -142,7 +142,7 @@ def _index_fill(r: Recording, x: Tensor, dim: int, index: Tensor, value: Tensor 
 def only_moves(r: Recording, name: str, args: Sequence[Any]) -> bool:
     """Whether a write is left to the rules for constant indices and for masks."""
     if name in ("index_add", "index_copy"):
-        return not is_computed(r, args[2])
+        return args[0].dim() > 0 and not is_computed(r, args[2])
     if name != "index_put":
         return False
     computed = [x for x in args[1] if x is not None and is_computed(r, x)]
