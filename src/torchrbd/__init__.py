@@ -22,6 +22,7 @@ from torchrbd.api.frame_motion import frame_acceleration, frame_velocity, jacobi
 from torchrbd.api.fusion.fuse import fuse
 from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.api.load import load
+from torchrbd.api.loops import scan, while_loop
 from torchrbd.api.state import State
 from torchrbd.api.terms import (
     bias_forces,
@@ -98,5 +99,7 @@ __all__ = [
     "regressor",
     "rnea",
     "rnea_derivatives",
+    "scan",
     "solve_ik",
+    "while_loop",
 ]

@@ -14,7 +14,7 @@ from suite.reference import problem_of
 from suite.settings import Settings
 
 import torchrbd as rbd
-from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.listing import Listing
 
 from support.robots import urdf_tree
 

@@ -84,7 +84,9 @@ def test_offsets_past_2_to_the_32_samples(driver):
     y = torch.zeros_like(x)
     driver.first_block = first // 32
     rows = [word for tensor in (x, y) for word in (tensor.data_ptr() - 12 * first, 12)]
-    cuda.CudaKernel(listing_of(lambda x: 2 * x, 3), [3], 32, 0).launch(first + 37, rows)
+    cuda.CudaKernel(listing_of(lambda x: 2 * x, 3), [3], 32, torch.device(GPU, 0)).launch(
+        first + 37, rows
+    )
     assert torch.equal(y, 2 * x)
 
 
@@ -156,7 +158,7 @@ def test_a_faulty_backward_kernel_alone_falls_back(driver):
 
 
 def test_the_stand_in_catches_a_stray_access(driver):
-    kernel = cuda.CudaKernel(listing_of(lambda x: 2 * x, 1), [1], 32, 0)
+    kernel = cuda.CudaKernel(listing_of(lambda x: 2 * x, 1), [1], 32, torch.device(GPU, 0))
     x, y = on_the_gpu(torch.ones(2, 3))
     for count, source, error in (
         (4, x.data_ptr(), "ILLEGAL_ADDRESS"),

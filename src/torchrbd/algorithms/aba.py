@@ -8,6 +8,8 @@ wrenches, so the book's `c` is zero here. `IA` starts as each body's inertia, an
     outwards    a = X a_λ       q̈ = (u - Uᵀ a) / D      a += S q̈
 
 A joint with several axes takes them one at a time, so `D` is always a scalar.
+
+In a kernel the derivatives come from `rnea(q̈) = τ`: one more solve, and RNEA's own derivative.
 """
 
 from typing import NamedTuple
@@ -27,7 +29,9 @@ from torchrbd.algorithms.rnea import (
     joint_forces,
     joint_motions,
     outwards,
+    rnea,
 )
+from torchrbd.implicit import implicit
 from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Index, Tree
 from torchrbd.spatial.algebra import apply, dot, identity, join, mirror, outer
@@ -46,7 +50,8 @@ def aba(data: KinematicsCache, qd: Tensor, tau: Tensor, wrenches: Wrenches | Non
     """The acceleration `(nv, B)` under the generalised forces `tau`."""
     if not data.tree.size:
         return tau
-    return solve(data, tau, body_forces(data, qd, None, wrenches))
+    bias = body_forces(data, qd, None, wrenches)
+    return implicit(tau, lambda qdd: rnea(data, qd, qdd, wrenches), lambda y: solve(data, y, bias))
 
 
 def solve(

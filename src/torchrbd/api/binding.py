@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchrbd.algorithms.sparse_result import SparseResult
-from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.listing import Shape
 from torchrbd.model.constants import ModelConstants
 
 Check = Callable[[ModelConstants, tuple[str, ...]], None]

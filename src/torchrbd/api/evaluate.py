@@ -105,8 +105,8 @@ def check_model(model: object) -> None:
         )
 
 
-def as_tensor(name: str, value: object) -> Tensor:
-    """A tensor, or a NumPy array as one. It shares the array's memory where PyTorch can."""
+def as_tensor(name: str, value: object, kinds: str = "bf") -> Tensor:
+    """A tensor, or a NumPy array of some `kinds` as one, in the same memory if PyTorch can."""
     if isinstance(value, Tensor):
         return value
     if not isinstance(value, np.ndarray):
@@ -115,7 +115,7 @@ def as_tensor(name: str, value: object) -> Tensor:
         )
     if is_dynamo_compiling():
         return torch.from_numpy(value)
-    if value.dtype.kind not in "bf" or value.itemsize > 8:
+    if value.dtype.kind not in kinds or value.itemsize > 8:
         raise ArgumentTypeError(f"{name} has dtype {value.dtype}; expected float32 or float64.")
     return torch.from_numpy(
         value if _is_shareable(value) else np.array(value, value.dtype.newbyteorder("="))

@@ -10,7 +10,7 @@ from torchrbd.algorithms.jacobian import REFERENCES
 from torchrbd.algorithms.rnea import Wrenches
 from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.api.binding import Binding, Check, operation
-from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentTypeError, check_choice
 from torchrbd.model.constants import ModelConstants
 from torchrbd.spatial.algebra import join

@@ -14,7 +14,7 @@ from torchrbd.algorithms.aba import joint_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.api.binding import BINDERS
-from torchrbd.compiler.graph import Listing, Shape
+from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
 from torchrbd.compiler.signature import Signature

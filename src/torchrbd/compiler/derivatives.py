@@ -1,4 +1,4 @@
-"""Derivatives of a graph, as more graph, so that they exist to any order.
+"""The partial derivatives of each operation on scalars.
 
 One table serves both modes: multiplying by a scalar partial derivative is its own transpose. At
 kinks and singular points the rules follow PyTorch's.
@@ -7,7 +7,7 @@ kinks and singular points the rules follow PyTorch's.
 import math
 from collections.abc import Callable, Sequence
 
-from torchrbd.compiler.graph import LEAVES, ONE, ZERO, Graph, Listing, Shape
+from torchrbd.compiler.graph import ONE, ZERO, Graph
 
 Partial = Callable[[int], int]
 """Multiplies a tangent or a cotangent by one partial derivative."""
@@ -17,7 +17,7 @@ def sign(g: Graph, a: int) -> int:
     return g.sub(g.apply("lt", ZERO, a), g.apply("lt", a, ZERO))
 
 
-def _partials(g: Graph, y: int) -> Sequence[Partial | None]:
+def partials(g: Graph, y: int) -> Sequence[Partial | None]:
     """For each operand of the node `y`, its partial derivative, or None where that is zero."""
     op, a, *rest = g.nodes[y]
     match op:
@@ -91,57 +91,3 @@ def _pow_partials(g: Graph, y: int, base: int, exponent: int) -> Sequence[Partia
     flat = g.mul(g.apply("eq", base, ZERO), g.apply("le", ZERO, exponent))
     by_exponent = g.select(flat, ZERO, g.mul(y, g.apply("log", base)))
     return (lambda t: g.mul(t, by_base)), (lambda t: g.mul(t, by_exponent))
-
-
-def _rebuilt(
-    listing: Listing, shapes: Sequence[Shape]
-) -> tuple[Graph, list[list[int]], list[list[int]]]:
-    graph = Graph()
-    inputs = [graph.inputs(argument, shape) for argument, shape in enumerate(shapes)]
-    return graph, inputs, graph.replay(listing, inputs)
-
-
-def vjp(
-    listing: Listing, shapes: Sequence[Shape], wanted: Sequence[int], seeded: Sequence[int]
-) -> Listing:
-    """From the inputs and cotangents of the `seeded` outputs, to cotangents of `wanted` inputs."""
-    g, inputs, outputs = _rebuilt(listing, shapes)
-    order = [
-        n for n in g.live(n for k in seeded for n in outputs[k]) if g.nodes[n][0] not in LEAVES
-    ]
-    varying = {node for k in wanted for node in inputs[k]}
-    for node in order:
-        if not varying.isdisjoint(g.nodes[node][1:]):
-            varying.add(node)
-
-    cotangents: dict[int, int] = {}
-    for argument, k in enumerate(seeded, len(shapes)):
-        for node, seed in zip(outputs[k], g.inputs(argument, listing.shapes[k]), strict=True):
-            cotangents[node] = g.add(cotangents.get(node, ZERO), seed)
-    for node in reversed(order):
-        if node in varying and (cotangent := cotangents.get(node, ZERO)) != ZERO:
-            for operand, partial in zip(g.nodes[node][1:], _partials(g, node), strict=True):
-                if partial and operand in varying:
-                    cotangents[operand] = g.add(cotangents.get(operand, ZERO), partial(cotangent))
-    results = [[cotangents.get(node, ZERO) for node in inputs[k]] for k in wanted]
-    return g.finish(results, [shapes[k] for k in wanted])
-
-
-def jvp(listing: Listing, shapes: Sequence[Shape], moved: Sequence[int]) -> Listing:
-    """From the inputs and tangents of the `moved` ones, to the tangents of all outputs."""
-    g, inputs, outputs = _rebuilt(listing, shapes)
-    tangents: dict[int, int] = {}
-    for argument, k in enumerate(moved, len(shapes)):
-        tangents.update(zip(inputs[k], g.inputs(argument, shapes[k]), strict=True))
-    for node in g.live(node for output in outputs for node in output):
-        op, *operands = g.nodes[node]
-        if op not in LEAVES and not tangents.keys().isdisjoint(operands):
-            pairs = zip(operands, _partials(g, node), strict=True)
-            tangent = g.total(
-                partial(tangents[x]) for x, partial in pairs if partial and x in tangents
-            )
-            if tangent != ZERO:
-                tangents[node] = tangent
-    return g.finish(
-        [[tangents.get(node, ZERO) for node in output] for output in outputs], listing.shapes
-    )

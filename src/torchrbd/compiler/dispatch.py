@@ -14,8 +14,8 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
-from torchrbd.compiler.graph import Shape
 from torchrbd.compiler.launch_cache import Launch
+from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import TARGETS, TOO_LARGE, Program, report
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
@@ -164,7 +164,7 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], *inputs: Any) -> Any:
         program, backend, _, *tensors = inputs
-        results = dispatch(program, _mapped_first(program, tensors, dims[3:]), backend)
+        results = _mapped(program, backend, tensors, dims[3:])
         return tuple(results), (0,) * len(results)
 
 
@@ -180,25 +180,35 @@ def _pull_back(
     given = {k: seed for k, seed in enumerate(seeds) if seed is not None}
     gradients: list[Tensor | None] = [None] * len(inputs)
     if given and wanted:
-        derivative = ctx.program.derivative(("vjp", wanted, tuple(given)))
+        shared = ctx.program.arrays and ctx.program.shared(inputs)
+        derivative = ctx.program.derivative(("vjp", wanted, tuple(given)), shared)
         results = dispatch(derivative, [*inputs, *given.values()], ctx.backend)
         for k, gradient in zip(wanted, results, strict=True):
             gradients[k] = gradient.sum_to_size(inputs[k].shape)
     return gradients
 
 
-def _mapped_first(
-    program: Program, tensors: Sequence[Tensor], dims: Sequence[int | None]
-) -> list[Tensor]:
+def _mapped(
+    program: Program, backend: str, tensors: Sequence[Tensor], dims: Sequence[int | None]
+) -> Sequence[Tensor]:
     """Make a mapped dimension one more batch dimension, ahead of all the others."""
+    if program.summed:  # each of its entries needs a sum of its own
+        pairs = list(zip(tensors, dims, strict=True))
+        size = next(x.shape[dim] for x, dim in pairs if dim is not None)
+        entries = (
+            [x if dim is None else x.select(dim, k) for x, dim in pairs] for k in range(size)
+        )
+        results = (dispatch(program, entry, backend) for entry in entries)
+        return [torch.stack(ys) for ys in zip(*results, strict=True)]
     ranks = [
         x.dim() - len(shape) - (dim is not None)
         for x, shape, dim in zip(tensors, program.signature.shapes, dims, strict=True)
     ]
-    return [
+    moved = [
         x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (max(ranks) - rank))]
         for x, dim, rank in zip(tensors, dims, ranks, strict=True)
     ]
+    return dispatch(program, moved, backend)
 
 
 def _under_legacy_vmap(program: Program, backend: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -213,7 +223,7 @@ def _under_legacy_vmap(program: Program, backend: str, tensors: Sequence[Tensor]
     ]
     if any(map(torch_internals.is_legacy_batched, bare)):
         raise BackendError("Batched gradients of autograd do not nest here; use torch.func.vmap.")
-    results = dispatch(program, _mapped_first(program, bare, dims), backend)
+    results = _mapped(program, backend, bare, dims)
     return [torch_internals.add_batch_dim(y, 0, level) for y in results]
 
 
@@ -233,7 +243,7 @@ def _find(key: str) -> Program:
         )
     program = _PROGRAMS[root]
     for recipe in recipes:
-        program = program.derivative(_parse(recipe))
+        program = program.derivative(*_parse(recipe))
     return program
 
 
@@ -248,8 +258,7 @@ def fused(key: str, backend: str, tensors: list[Tensor]) -> list[Tensor]:
 @fused.register_fake
 def _(key: str, backend: str, tensors: list[Tensor]) -> list[Tensor]:
     program = _find(key)
-    batch: Shape = program.signature.check(tensors)
-    return [tensors[0].new_empty(batch + shape) for shape in program.result_shapes]
+    return program.allocate(tensors[0], program.signature.check(tensors))
 
 
 def _save(ctx: Any, inputs: tuple[str, str, list[Tensor]], output: Any) -> None:

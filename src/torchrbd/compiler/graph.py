@@ -1,25 +1,41 @@
-"""A scalar graph that simplifies itself as it is built.
+"""A graph that simplifies itself as it is built. `listing.py` has its kinds of node.
 
 A node is an integer that indexes a tuple `(op, *operands)`; operands precede their users. Equal
 expressions are one node. Simplification changes no finite result, except for the sign of a zero.
 Comparisons give 0.0 or 1.0.
 """
 
-import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-Node = tuple[Any, ...]
-Shape = tuple[int, ...]
+from torchrbd.compiler.listing import (
+    COUNTER,
+    LEAVES,
+    Access,
+    Extent,
+    Implicit,
+    Listing,
+    Load,
+    Loop,
+    Node,
+    Offset,
+    Put,
+    Result,
+    Shape,
+    Size,
+    Sum,
+    is_term,
+    pruned,
+)
 
 ZERO, ONE = 0, 1
-LEAVES = ("const", "input")
 MAX_OPERATIONS = 150_000
 """The largest graph that is compiled. It takes about 20 s."""
 _MAX_NODES = 4 * MAX_OPERATIONS
+_LAST_ENTRIES = 64
 
 NUMPY_OPERATIONS: dict[str, Callable[..., Any]] = {
     "neg": np.negative,
@@ -62,26 +78,12 @@ class GraphTooLarge(Exception):
     """The work exceeds `MAX_OPERATIONS`."""
 
 
-class Listing(NamedTuple):
-    """A finished graph: the nodes that some `outputs` need, and the shape of each output."""
-
-    nodes: list[Node]
-    outputs: list[list[int]]
-    shapes: list[Shape]
-
-    def operations(self) -> int:
-        """The number of arithmetic operations; a sine counts as one, and a sign as none."""
-        return sum(node[0] not in (*LEAVES, "neg", "detach") for node in self.nodes)
-
-    def digest(self) -> str:
-        return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()
-
-
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.values: list[float | None] = []
         """Each node's value, if it is a constant."""
+        self.parameter_count = 0
         self._known: dict[Node, int] = {}
         self._negated: dict[int, int] = {}  # from a negation or negative constant to its opposite
         self.const(0.0), self.const(1.0)
@@ -104,7 +106,10 @@ class Graph:
         return node
 
     def inputs(self, argument: int, shape: Shape) -> list[int]:
-        return [self._node(("input", argument, place)) for place in range(math.prod(shape))]
+        return [self.input(argument, place) for place in range(math.prod(shape))]
+
+    def input(self, argument: int, place: int) -> int:
+        return self._node(("input", argument, place))
 
     def neg(self, a: int) -> int:
         if a in self._negated:
@@ -152,7 +157,7 @@ class Graph:
         return yes if yes == no else self._node(("select", condition, yes, no))
 
     def apply(self, op: str, *operands: int) -> int:
-        """Any operation, by its name."""
+        """Any operation on scalars, by its name. An array can be detached too."""
         return (
             self._opaque(op, *operands)
             if op not in _SIMPLIFIED
@@ -172,6 +177,104 @@ class Graph:
             result = self.add(result, term)
         return result
 
+    def array(self, argument: int, size: int) -> int:
+        return self._node(("array", argument, size))
+
+    def arguments(self, shapes: Sequence[Shape], arrays: Collection[int]) -> list[list[int]]:
+        return [
+            [self.array(k, Extent(math.prod(shape)))] if k in arrays else self.inputs(k, shape)
+            for k, shape in enumerate(shapes)
+        ]
+
+    def size(self, node: int) -> int | None:
+        """The number of entries, if the node is an array."""
+        op, *rest = self.nodes[node]
+        while op == "detach":
+            op, *rest = self.nodes[rest[0]]
+        return op.size if isinstance(op, Sum) else rest[1] if op == "array" else None
+
+    def load(self, array: int, access: Access, *indices: int) -> int:
+        offset, size = access.offset, self.size(array)
+        # The last entries, as in `ys[-1]`, move with the size.
+        if isinstance(size, Size) and offset >= max(size - _LAST_ENTRIES, size // 2 + 1):
+            offset = Offset(offset)
+        return self._node((Load(offset, access.strides, access.bounds), array, *indices))
+
+    def put(self, value: int, access: Access, *indices: int) -> int:
+        return self._node((Put(access.offset, access.strides, access.bounds), value, *indices))
+
+    def sum(self, size: int, terms: Iterable[int]) -> int:
+        return self._node((Sum(size), *(x for x in terms if self.nodes[x][1] != ZERO)))
+
+    def results(self, op: Loop | Implicit, operands: Sequence[int]) -> list[int]:
+        parent = self._node((op, *operands))
+        if isinstance(op, Implicit):
+            return [self._result(Result(k), parent) for k in range(len(op.body.outputs[0]))]
+        return [
+            self._result(Result(k, k >= op.carries), parent) for k in range(len(op.body.outputs))
+        ]
+
+    def _result(self, op: Result, parent: int) -> int:
+        key = self.nodes[parent]
+        if isinstance(key[0], Implicit) and self.values[key[1 + op.number]] is not None:
+            return int(key[1 + op.number])
+        return self._node((op, parent))
+
+    def parameters(self, count: int) -> list[int]:
+        """New scalars, on which to build a body."""
+        first, self.parameter_count = self.parameter_count, self.parameter_count + count
+        return [self._node(("parameter", k)) for k in range(first, self.parameter_count)]
+
+    def enclose(
+        self,
+        parameters: Sequence[int],
+        outputs: Sequence[Sequence[int]],
+        counter: int | None = None,
+        hoist: bool = True,
+    ) -> tuple[Listing, list[int]]:
+        """A body, and the nodes from outside that are its arguments after the `parameters`.
+
+        With `hoist`, work that needs no parameter stays outside. Terms never do.
+        """
+        arguments = {node: k for k, node in enumerate(parameters)}
+        arguments |= {} if counter is None else {counter: COUNTER}
+        varying = set(arguments)
+        for node in range(min(arguments, default=len(self.nodes)), len(self.nodes)):
+            key = self.nodes[node]
+            if key[0] not in LEAVES and not (hoist and varying.isdisjoint(key[1:])):
+                varying.add(node)
+
+        reached: dict[int, bool] = {}
+        stack = [node for output in outputs for node in output]
+        while stack:
+            if (node := stack.pop()) not in reached:
+                key = self.nodes[node]
+                is_inside = node in varying or is_term(key) or isinstance(key[0], Loop | Implicit)
+                reached[node] = is_inside = is_inside and node not in arguments
+                stack += key[1:] if is_inside else ()
+
+        place, nodes, captured = dict[int, int](), list[Node](), list[int]()
+        for node in sorted(reached):
+            place[node], key = len(nodes), self.nodes[node]
+            if reached[node]:
+                key = (key[0], *map(place.__getitem__, key[1:]))
+            elif key[0] != "const":
+                argument = arguments.get(node, len(parameters) + len(captured))
+                captured += [node] * (node not in arguments)
+                key = self.leaf_like(node, argument)
+            nodes.append(key)
+        return Listing(nodes, [[place[node] for node in output] for output in outputs]), captured
+
+    def leaf_like(self, node: int, argument: int) -> Node:
+        """What stands for `node` in a body."""
+        size = self.size(node)
+        return ("input", argument, 0) if size is None else ("array", argument, size)
+
+    def arguments_like(self, outer: "Graph", operands: Sequence[int]) -> list[int]:
+        """The arguments of a body that is built in this graph: the operands', then the counter."""
+        leaves = (outer.leaf_like(node, k) for k, node in enumerate(operands))
+        return [*map(self._node, leaves), *self.inputs(COUNTER, ())]
+
     def live(self, outputs: Iterable[int]) -> list[int]:
         """The nodes that `outputs` depend on, operands first."""
         needed = bytearray(len(self.nodes))
@@ -183,28 +286,44 @@ class Graph:
                     needed[operand] = True
         return [node for node, flag in enumerate(needed) if flag]
 
-    def finish(self, outputs: Sequence[Sequence[int]], shapes: Sequence[Shape]) -> Listing:
+    def finish(
+        self,
+        outputs: Sequence[Sequence[int]],
+        shapes: Sequence[Shape] = (),
+        arrays: Iterable[int] = (),
+    ) -> Listing:
         """Drop unused work and renumber."""
-        place: dict[int, int] = {}
-        nodes: list[Node] = []
-        for node in self.live(node for output in outputs for node in output):
-            place[node], key = len(nodes), self.nodes[node]
-            nodes.append(key if key[0] in LEAVES else (key[0], *map(place.__getitem__, key[1:])))
-        listing = Listing(nodes, [[place[n] for n in output] for output in outputs], list(shapes))
+        listing = Listing(*pruned(self.nodes, outputs), list(shapes), tuple(sorted(arrays)))
         if listing.operations() > MAX_OPERATIONS:
             raise GraphTooLarge
         return listing
 
-    def replay(self, listing: Listing, inputs: Sequence[Sequence[int]]) -> list[list[int]]:
-        """Build a listing again on some nodes of this graph, and return its outputs."""
+    def replay(
+        self, listing: Listing, inputs: Sequence[Sequence[int]] | None = None
+    ) -> list[list[int]]:
+        """Build a listing again on some nodes of this graph, and return its outputs.
+
+        Each of the `inputs` lists an argument's scalars, or is one array. Without them the listing
+        keeps its own.
+        """
         built: list[int] = []
         for op, *rest in listing.nodes:
             if op == "const":
                 built.append(self.const(rest[0]))
-            elif op == "input":
-                built.append(inputs[rest[0]][rest[1]])
-            else:
+            elif op in LEAVES and inputs is None:
+                built.append(self._node((op, *rest)))
+            elif op == "array" and inputs:
+                built.append(inputs[rest[0]][0])
+            elif op == "input" and inputs:
+                given = inputs[rest[0]]
+                is_array = self.size(given[0]) is not None
+                built.append(self.load(given[0], Access(rest[1])) if is_array else given[rest[1]])
+            elif isinstance(op, str):
                 built.append(self.apply(op, *map(built.__getitem__, rest)))
+            elif isinstance(op, Result):
+                built.append(self._result(op, built[rest[0]]))
+            else:
+                built.append(self._node((op, *map(built.__getitem__, rest))))
         return [[built[node] for node in output] for output in listing.outputs]
 
 

@@ -5,7 +5,7 @@ has a guard that compares, in one step, all that those checks read of the tensor
 device, sizes, strides and flags. It overlooks dispatch modes, so those are asked for separately.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from torch import Tensor
@@ -24,12 +24,16 @@ class Launch:
     __slots__ = ("_allocators", "_count", "_kernel", "_rows", "fits", "trainable")
 
     def __init__(
-        self, kernel: Launcher, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
+        self,
+        kernel: Launcher,
+        count: int,
+        rows: list[int],
+        tensors: Sequence[Tensor],
+        allocators: list[Callable[[], Tensor]],
     ) -> None:
-        self._kernel, self._count, self._rows = kernel, count, rows
-        self._allocators = [_allocator(y) for y in tensors[inputs:]]
+        self._kernel, self._count, self._rows, self._allocators = kernel, count, rows, allocators
         self.fits: Callable[..., bool] = torch_internals.TensorGuards(
-            *tensors[:inputs], dynamic_dims_sizes=None, dynamic_dims_strides=None
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
         self.trainable = any(x.requires_grad for x in tensors)
 
@@ -64,20 +68,29 @@ class LaunchCache:
         return None
 
     def remember(
-        self, kernel: Launcher, count: int, rows: list[int], tensors: Sequence[Tensor], inputs: int
+        self,
+        kernel: Launcher,
+        count: int,
+        rows: list[int],
+        tensors: Sequence[Tensor],
+        results: Sequence[Tensor],
+        zeroed: Collection[int],
     ) -> None:
         """Keep a launch, unless something watched it or an argument had to be copied for it.
 
-        `tensors` are its `inputs`, and then its results.
+        Some of its `results` must start as zeros.
         """
         can_keep = torch_internals.TensorGuards and is_concrete(tensors) and not is_watched()
-        if can_keep and rows[::2] == [x.data_ptr() for x in tensors]:
-            launch = Launch(kernel, count, rows, tensors, inputs)
-            if launch.fits(*tensors[:inputs]):  # the guard never accepts one tensor in two places
+        if can_keep and rows[::2] == [x.data_ptr() for x in (*tensors, *results)]:
+            allocators = [_allocator(y, k in zeroed) for k, y in enumerate(results)]
+            launch = Launch(kernel, count, rows, tensors, allocators)
+            if launch.fits(*tensors):  # the guard never accepts one tensor in two places
                 self._launches = (launch, *self._launches[: _KEPT - 1])
 
 
-def _allocator(like: Tensor) -> Callable[[], Tensor]:
+def _allocator(like: Tensor, is_zeroed: bool) -> Callable[[], Tensor]:
+    if is_zeroed:
+        return partial(like.new_empty(0).new_zeros, like.shape)
     if like.is_cpu and (empty := torch_internals.empty_strided_cpu):
         return partial(empty, tuple(like.shape), like.stride(), like.dtype)
     return partial(like.new_empty(0).new_empty, *like.shape or [()])  # the quickest to parse

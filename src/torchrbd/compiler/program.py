@@ -1,8 +1,7 @@
 """A function of one sample that can run as a kernel over a batch, and its derivatives."""
 
-import marshal
 import math
-import sys
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,17 +9,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchrbd.compiler import derivatives
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import simd_module
 from torchrbd.compiler.codegen.simt import ptx_target, simt_module
-from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge, Listing, Shape
+from torchrbd.compiler.evaluation import Values
+from torchrbd.compiler.forward_mode import jvp
+from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.launch_cache import LaunchCache
+from torchrbd.compiler.listing import Listing, Shape, shortened
+from torchrbd.compiler.progress import Progress
+from torchrbd.compiler.reverse_mode import vjp
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.cpu import CpuKernel
 from torchrbd.compiler.runtime.cuda import CudaKernel
 from torchrbd.compiler.signature import BITS, Signature, as_rows
-from torchrbd.compiler.verification import SAMPLES, Values, verify
+from torchrbd.compiler.verification import LONGEST, ROWS, SAMPLES, verify
 from torchrbd.errors import BackendError, BackendWarning, OutOfDeviceMemory, Unavailable, warn
 from torchrbd.isolation import isolated
 from torchrbd.lazy import lazy
@@ -29,6 +32,8 @@ Kernel = CpuKernel | CudaKernel
 """`launch(count, rows)` takes each tensor's address and row stride in bytes, inputs first."""
 Recipe = tuple[str, tuple[int, ...], tuple[int, ...]]
 """`("vjp", wanted inputs, seeded outputs)` or `("jvp", moved inputs, ())`."""
+_Place = tuple[torch.dtype, torch.device, tuple[int, ...]]
+"""What a kernel is made for: a dtype, a device, and the arrays that all samples share."""
 
 TOO_LARGE = f"it needs more than {MAX_OPERATIONS:,} operations per sample"
 
@@ -54,9 +59,11 @@ class Program(ABC):
         """The program of which this one is a derivative, of any order, or else itself."""
         self.obstacles: dict[tuple[torch.dtype, torch.device], str] = {}
         """Why no kernel could be built, for each dtype and device where that is so."""
-        self.launches = LaunchCache()
-        self._kernels: dict[tuple[torch.dtype, torch.device], Kernel] = {}
-        self._derivatives: dict[Recipe, Program] = {}
+        self.summed: tuple[int, ...] = ()
+        """The results that are summed over the batch, such as the gradient of a shared table."""
+        self.launches, self.progress = LaunchCache(), Progress(name)
+        self._kernels: dict[_Place, Kernel] = {}
+        self._derivatives: dict[tuple[Recipe, tuple[int, ...]], Program] = {}
 
     @abstractmethod
     def build(self) -> Listing:
@@ -77,7 +84,8 @@ class Program(ABC):
     def listing(self) -> Listing | None:
         """The graph, or None if it is too large."""
         try:
-            return self.build()
+            with self.progress.of("tracing {}"):
+                return self.build()
         except GraphTooLarge:
             return None
 
@@ -93,7 +101,30 @@ class Program(ABC):
     @lazy
     def key(self) -> str:
         """A name that means the same in every process."""
-        return self.graph().digest() + repr(self.signature.shapes)
+        listing = self.graph()
+        return repr((*listing.identity(), self.signature.shapes, listing.shapes))
+
+    @lazy
+    def arrays(self) -> tuple[int, ...]:
+        """The inputs that a kernel leaves in memory."""
+        return self.graph().arrays
+
+    @lazy
+    def array_results(self) -> Sequence[int]:
+        return self.graph().array_results()
+
+    def shared(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+        """Those of the `arrays` that have no leading dimensions."""
+        return tuple(k for k in self.arrays if tensors[k].dim() == len(self.signature.shapes[k]))
+
+    def allocate(self, like: Tensor, batch: Shape) -> list[Tensor]:
+        """Memory for the results. A kernel adds to the arrays among them."""
+        return [
+            (like.new_zeros if k in self.array_results else like.new_empty)(
+                shape if k in self.summed else batch + shape
+            )
+            for k, shape in enumerate(self.result_shapes)
+        ]
 
     def run(
         self,
@@ -107,7 +138,7 @@ class Program(ABC):
         `out` is packed. `batch` is given if the tensors have been checked.
         """
         batch = self.signature.check(tensors) if batch is None else batch
-        place = (tensors[0].dtype, tensors[0].device)
+        place = (tensors[0].dtype, tensors[0].device, self.arrays and self.shared(tensors))
         try:
             kernel = self._kernels.get(place) or self._compile(*place)
             results, rows = self._launch(kernel, tensors, batch, out)
@@ -118,39 +149,47 @@ class Program(ABC):
                 return [out.copy_(results[0])]
             return [y.clone(memory_format=torch.contiguous_format) for y in results]
         if rows and out is None:
-            every = (*tensors, *results)
-            self.launches.remember(kernel.launch, math.prod(batch), rows, every, len(tensors))
+            zeroed = self.array_results
+            self.launches.remember(kernel.launch, math.prod(batch), rows, tensors, results, zeroed)
         return results
 
-    def derivative(self, recipe: Recipe) -> "Program":
-        """A program that takes this one's inputs, and then cotangents or tangents."""
-        if recipe not in self._derivatives:
-            self._derivatives.setdefault(recipe, _Derivative(self, recipe))
-        return self._derivatives[recipe]
+    def derivative(self, recipe: Recipe, shared: tuple[int, ...] = ()) -> "Program":
+        """A program that takes this one's inputs, and then cotangents or tangents.
 
-    def _compile(self, dtype: torch.dtype, device: torch.device) -> Kernel:
-        if self.listing is None or (dtype, device) in self.obstacles:
+        The cotangent of an array that is `shared` is summed over the batch.
+        """
+        if (key := (recipe, shared)) not in self._derivatives:
+            self._derivatives.setdefault(key, _Derivative(self, recipe, shared))
+        return self._derivatives[key]
+
+    @lazy
+    def widths(self) -> list[int]:
+        """How many numbers of each input a kernel moves into registers."""
+        return [0 if k in self.arrays else n for k, n in enumerate(self.signature.widths)]
+
+    def _compile(self, dtype: torch.dtype, device: torch.device, shared: tuple[int, ...]) -> Kernel:
+        if (listing := self.listing) is None or (dtype, device) in self.obstacles:
             raise Unavailable(self.obstacles.get((dtype, device), TOO_LARGE))
+        tensors = (*shared, *(len(self.widths) + k for k in self.summed))
         try:
-            kernel = TARGETS[device.type](self.listing, self.signature.widths, BITS[dtype], device)
-            if kernel.needs_check:
-                isolated(lambda: self._verify(kernel, dtype, device))
+            with self.progress.of(
+                f"compiling {{}} for {device}, once: it has {len(listing.nodes):,} steps"
+            ):
+                kernel = TARGETS[device.type](listing, self.widths, BITS[dtype], device, tensors)
+                if kernel.needs_check:
+                    isolated(lambda: self._verify(kernel, dtype, device, shared))
         except Unavailable as error:
             if not isinstance(error, OutOfDeviceMemory):
                 self.obstacles[dtype, device] = str(error)
             raise
-        return self._kernels.setdefault((dtype, device), kernel)
+        return self._kernels.setdefault((dtype, device, shared), kernel)
 
     def _launch(
         self, kernel: Kernel, tensors: Sequence[Tensor], batch: Shape, out: Tensor | None = None
     ) -> tuple[list[Tensor], list[int]]:
         """The results, and the addresses and row strides that the kernel was given."""
         first, count = tensors[0], math.prod(batch)
-        results = (
-            [first.new_empty(batch + shape) for shape in self.result_shapes]
-            if out is None
-            else [out]
-        )
+        results = self.allocate(first, batch) if out is None else [out]
         if not count:
             return results, []
         size, rows, alive = first.itemsize, list[int](), []
@@ -165,21 +204,32 @@ class Program(ABC):
                 address = x.data_ptr()
                 alive.append(x)
             rows += (address, width * size)
-        for y in results:
-            rows += (y.data_ptr(), y.nbytes // count)
+        for k, y in enumerate(results):
+            rows += (y.data_ptr(), 0 if k in self.summed else y.nbytes // count)
         kernel.launch(count, rows)
         return results, rows
 
-    def _verify(self, kernel: Kernel, dtype: torch.dtype, device: torch.device) -> None:
+    def _verify(
+        self, kernel: Kernel, dtype: torch.dtype, device: torch.device, shared: tuple[int, ...]
+    ) -> None:
         def run(inputs: list[Values]) -> list[Values]:
-            count, shapes = len(inputs[0]), self.signature.shapes
             tensors = [
-                torch.from_numpy(x).to(device).view(count, *shape)
-                for x, shape in zip(inputs, shapes, strict=True)
+                torch.from_numpy(x if k in shared else x[ROWS]).to(device)
+                for k, x in enumerate(inputs)
             ]
-            return [_matrix(y.cpu()) for y in self._launch(kernel, tensors, (count,))[0]]
+            tensors = [
+                x.view(len(x), *s) for x, s in zip(tensors, self.signature.shapes, strict=True)
+            ]
+            results = self._launch(kernel, tensors, (len(ROWS),))[0]
+            return [
+                _matrix((y[None] if k in self.summed else y).cpu()) for k, y in enumerate(results)
+            ]
 
-        verify(run, self.graph(), [_matrix(x.to(dtype)) for x in self.examples()])
+        examples = [x[:1] if k in shared else x for k, x in enumerate(self.examples())]
+        _, sizes = self.graph().identity()
+        kernel.resize(shortened(sizes, LONGEST))
+        verify(run, self.graph(), [_matrix(x.to(dtype)) for x in examples], self.summed)
+        kernel.resize(sizes)
 
 
 def _matrix(rows: Tensor) -> Values:
@@ -187,7 +237,7 @@ def _matrix(rows: Tensor) -> Values:
 
 
 class _Derivative(Program):
-    def __init__(self, parent: Program, recipe: Recipe) -> None:
+    def __init__(self, parent: Program, recipe: Recipe, shared: tuple[int, ...]) -> None:
         self._parent, self._recipe, (mode, inputs, outputs) = parent, recipe, recipe
         shapes, results = parent.signature.shapes, parent.result_shapes
         chosen = [shapes[k] for k in inputs]
@@ -195,11 +245,19 @@ class _Derivative(Program):
         names = [*parent.signature.names, *[f"a {mode} seed"] * len(self._seeds)]
         name = f"the {'backward pass' if mode == 'vjp' else 'forward derivative'} of {parent.name}"
         super().__init__(name, Signature(names, [*shapes, *self._seeds]))
-        self.root, self.result_shapes = parent.root, chosen if mode == "vjp" else results
+        self.root, self._shared = parent.root, shared
+        if mode == "vjp":
+            self.result_shapes, seeded, in_memory = chosen, outputs, parent.array_results
+            self.summed = tuple(n for n, k in enumerate(inputs) if k in shared)
+        else:
+            self.result_shapes, seeded, in_memory = results, inputs, parent.arrays
+            self.summed = parent.summed
+        seeds = (n for n, k in enumerate(seeded, len(shapes)) if k in in_memory)
+        self.arrays = (*parent.arrays, *seeds)
 
     def build(self) -> Listing:
         parent, (mode, inputs, outputs) = self._parent, self._recipe
-        derive = partial(derivatives.vjp, seeded=outputs) if mode == "vjp" else derivatives.jvp
+        derive = partial(vjp, seeded=outputs) if mode == "vjp" else jvp
         return cached_listing(
             (parent.key, self._recipe),
             lambda: derive(parent.graph(), parent.signature.shapes, inputs),
@@ -207,10 +265,11 @@ class _Derivative(Program):
 
     def reference(self, *tensors: Tensor) -> Sequence[Tensor]:
         (mode, chosen, seeded), batch = self._recipe, self.signature.check(tensors)
+        shared = self.shared(tensors)
         with torch.inference_mode(False), torch.enable_grad():
             rows = [
-                _tracked(x, k in chosen).expand((*batch, *self.signature.shapes[k]))
-                for k, x in enumerate(tensors)
+                _tracked(x, k in chosen).expand(shape if k in shared else (*batch, *shape))
+                for k, (x, shape) in enumerate(zip(tensors, self.signature.shapes, strict=True))
             ]
             inputs, seeds = rows[: -len(self._seeds)], rows[-len(self._seeds) :]
             outputs, moved = self._parent.reference(*inputs), [inputs[k] for k in chosen]
@@ -225,7 +284,7 @@ class _Derivative(Program):
 
     @lazy
     def key(self) -> str:
-        return f"{self._parent.key}/{self._recipe!r}"
+        return f"{self._parent.key}/{(self._recipe, self._shared)!r}"
 
 
 def _tracked(x: Tensor, is_wanted: bool) -> Tensor:
@@ -244,8 +303,8 @@ def _gradients(
 
 
 TARGETS: dict[str, Callable[..., Kernel]] = {
-    "cpu": lambda listing, widths, bits, device: CpuKernel(listing, widths, bits),
-    "cuda": lambda listing, widths, bits, device: CudaKernel(listing, widths, bits, device.index),
+    "cpu": lambda listing, widths, bits, _, shared: CpuKernel(listing, widths, bits, None, shared),
+    "cuda": lambda listing, widths, bits, device, _: CudaKernel(listing, widths, bits, device),
 }
 if torch.version.hip:  # ROCm calls its devices "cuda" too
     del TARGETS["cuda"]
@@ -253,7 +312,7 @@ if torch.version.hip:  # ROCm calls its devices "cuda" too
 
 def assembly_of(program: Program, bits: int, target: str) -> str:
     """A kernel as text, for `"cpu"` or an NVIDIA architecture such as `"sm_90"`."""
-    listing, widths = program.graph(), program.signature.widths
+    listing, widths = program.graph(), program.widths
     if target == "cpu":
         return llvm.assembly(
             simd_module(listing, widths, bits, llvm.host().vector_bits), llvm.host()
@@ -263,8 +322,8 @@ def assembly_of(program: Program, bits: int, target: str) -> str:
 
 def cached_listing(key: object, build: Callable[[], Listing]) -> Listing:
     """A listing from the disk cache. `key` must cover all that `build` depends on."""
-    stored = cached(("listing", key, sys.version), lambda: marshal.dumps(tuple(build())))
-    return Listing(*marshal.loads(stored))
+    listing: Listing = pickle.loads(cached(("listing", key), lambda: pickle.dumps(build())))
+    return listing
 
 
 def random_examples(shapes: Sequence[Shape]) -> list[Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.torch_modes import is_concrete
 

@@ -10,13 +10,14 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.api.evaluate import as_tensor
 from torchrbd.api.fusion.libraries import is_library_code
-from torchrbd.compiler.graph import Shape
+from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.lazy import lazy
 from torchrbd.model.model import Model, without_replaced
 from torchrbd.torch_modes import is_concrete
 
 _CONSTANTS = (bool, int, float, str, type(None), np.generic, torch.dtype)
+_WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Input(NamedTuple):
@@ -25,7 +26,8 @@ class Input(NamedTuple):
     name: str
     shape: Shape
     mapped: bool
-    boolean: bool
+    dtype: torch.dtype | None
+    """Its own, if it holds integers or booleans."""
 
 
 class _Given:
@@ -106,9 +108,10 @@ class Arguments:
                 "Give in_dims=None for an argument that the whole batch shares."
             )
         real = [k for k, x in enumerate(self.tensors) if x.is_floating_point()]
-        if not real:
-            raise ArgumentTypeError("A fused function needs a float32 or float64 argument.")
-        self.like = self.tensors[([k for k in real if k not in self._parameters] or real)[0]]
+        real = [k for k in real if k not in self._parameters] or real
+        # With integers alone, the kernel is one of float64, which holds the most of them exactly.
+        self.has_real = bool(real)
+        self.like = self.tensors[real[0]] if real else self.tensors[0].double()
         for k in self._parameters:
             self.tensors[k] = self.tensors[k].to(self.like.dtype)
 
@@ -133,10 +136,10 @@ class Arguments:
             return _GivenModel(without_replaced(value), tuple(value._replaced))
         if not isinstance(value, (Tensor, np.ndarray)):
             return value
-        x = as_tensor(name, value)
-        if not x.is_floating_point() and x.dtype != torch.bool:
+        x = as_tensor(name, value, kinds="biuf")
+        if not x.is_floating_point() and x.dtype not in _WHOLE:
             raise ArgumentTypeError(
-                f"{name} has dtype {x.dtype}; expected float32, float64 or bool."
+                f"{name} has dtype {x.dtype}; expected float32, float64, an integer or bool."
             )
         self._take_tensor(name, x, dim)
         return _Given
@@ -146,7 +149,9 @@ class Arguments:
             raise ArgumentError(f"{name} has shape {tuple(x.shape)}, so no dimension {dim} to map.")
         self.tensors.append(x := x.movedim(dim, 0) if dim else x)
         shape = tuple(x.shape if dim is None else x.shape[1:])
-        self._inputs.append(Input(name, shape, dim is not None, x.dtype == torch.bool))
+        self._inputs.append(
+            Input(name, shape, dim is not None, None if x.is_floating_point() else x.dtype)
+        )
 
 
 class Parser:
@@ -168,6 +173,7 @@ class Parser:
         arguments = Arguments.__new__(Arguments)
         _, arguments.structure, vars(arguments)["key"] = last
         arguments.tensors, arguments.like, arguments.is_numpy = list(args), args[0], False
+        arguments.has_real = True
         return arguments
 
 

@@ -98,7 +98,7 @@ class _Fusion:
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._traces: dict[Hashable, list[TracedProgram]] = {}
-        self._trace_count = 0
+        self._kernels: set[object] = set()
 
     def run(self, arguments: Arguments) -> Any:
         chosen = current_backend()
@@ -108,12 +108,15 @@ class _Fusion:
         traced.log.pass_on()
         if not can_fuse(traced, arguments.like, chosen):
             return self._unfused(arguments)
-        return traced.results(dispatch(traced, traced.inputs(arguments, outside), chosen))
+        results = dispatch(traced, traced.inputs(arguments, outside), chosen)
+        return traced.results(results, None if arguments.has_real else traced.real_dtype(outside))
 
     def _unfused(self, arguments: Arguments) -> Any:
         """Under `torch.vmap`. Each torchrbd call in it is a kernel of its own, where it can be."""
         function, structure = self._function, arguments.structure
-        convert = converter(Captures(function, structure.objects()), structure, arguments.like)
+        convert = converter(
+            Captures(function, structure.objects()), structure, arguments.like, arguments.has_real
+        )
         results = vmapped(function, structure, arguments.tensors, convert)
         return torch_internals.tree_map_only(
             Tensor, lambda y: y.clone(memory_format=torch.contiguous_format), results
@@ -128,14 +131,19 @@ class _Fusion:
                 return traced, outside
             cause = outside.replace("__self__", "self")
 
-        self._trace_count += 1
-        if self._trace_count == _TRACES_BEFORE_WARNING:
+        traced = TracedProgram(self._function, self._name, arguments)
+        known_kernels = len(self._kernels)
+        if known_kernels < _TRACES_BEFORE_WARNING:
+            # Only a new length of a loop needs no new kernel.
+            self._kernels.add(
+                traced.listing.identity()[0] if traced.listing else len(self._kernels)
+            )
+        if known_kernels < len(self._kernels) == _TRACES_BEFORE_WARNING:
             message = (
                 f"{self._name} is compiled again and again, because {cause} keeps changing. "
                 "Pass what changes as a float tensor."
             )
             warn(message, BackendWarning)
-        traced = TracedProgram(self._function, self._name, arguments)
         recent = list(self._traces.items())[1 - _TRACES_KEPT :]
         self._traces = dict(recent) | {key: [traced, *known[: _TRACES_PER_STRUCTURE - 1]]}
         if isinstance(outside := traced.captures.read(), str):

@@ -12,6 +12,8 @@ from torchrbd import torch_internals
 from torchrbd.api.fusion.arguments import Structure
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.compiler.tracing.foreign import Intercepting
+from torchrbd.compiler.tracing.lookups import get_item
+from torchrbd.compiler.tracing.scatter import axis_of
 from torchrbd.errors import TraceError
 from torchrbd.model.model import Model
 
@@ -27,7 +29,10 @@ def vmapped(
 ) -> Any:
     """Map over the arguments that the structure marks. `swap` sees every tensor that is read."""
     dims = tuple(0 if given.mapped else None for given in structure.inputs)
-    one_sample = partial(call_on_sample, function, structure, swap, dims.index(0))
+
+    def one_sample(*sample: Tensor) -> Any:
+        return call_on_sample(function, structure, swap, sample[dims.index(0)], sample)
+
     return torch.vmap(one_sample, dims)(*tensors)
 
 
@@ -35,11 +40,10 @@ def call_on_sample(
     function: Callable[..., Any],
     structure: Structure,
     swap: Callable[[Tensor], Tensor] | None,
-    mapped: int,
-    *sample: Tensor,
+    anchor: Tensor,
+    sample: Sequence[Tensor],
 ) -> Any:
-    """The body of a `vmap`. `sample[mapped]` is one of the tensors that it maps."""
-    anchor = sample[mapped]
+    """The body of a `vmap`. `anchor` is one of the tensors that it maps."""
 
     def run(func: Any, args: Any, kwargs: Any) -> Any:
         if swap is not None:
@@ -50,7 +54,7 @@ def call_on_sample(
             args = (*args[:kept], *rest)
             if func in (*_FACTORIES, torch.tensor, torch.arange, torch.linspace):
                 kwargs = {"device": anchor.device} | kwargs
-        result = func(*args, **kwargs)
+        result = _with_clamped_indices(func, args, kwargs)
         # vmap lets a sample's values be written only into a tensor that is mapped too.
         if func in _FACTORIES and result.is_floating_point() and result.device == anchor.device:
             return anchor.new_zeros(result.shape, dtype=result.dtype) + result
@@ -61,7 +65,42 @@ def call_on_sample(
         return function(*args, **kwargs)
 
 
-def converter(captures: Captures, structure: Structure, like: Tensor) -> Callable[[Tensor], Tensor]:
+def _with_clamped_indices(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """As in a kernel, no index that differs by sample is out of range."""
+    name = getattr(func, "__name__", "")
+    if name == "__getitem__":
+        x, parts = args[0], list(args[1]) if isinstance(args[1], tuple) else [args[1]]
+        if any(map(_is_mapped_index, parts)):
+            for k in [k for k, part in enumerate(parts) if _is_mapped_index(part)]:
+                size = x.shape[axis_of(x, parts, k)]
+                parts[k] = parts[k].clamp(-size, size - 1)
+            return get_item(x, tuple(parts), _is_mapped_index)
+    elif name in ("gather", "index_select", "take", "take_along_dim"):
+        names = {"take": ["index"], "take_along_dim": ["indices", "dim"]}.get(
+            name, ["dim", "index"]
+        )
+        given = dict(zip(["input", *names], args, strict=False)) | kwargs
+        x, dim, key = (
+            given.pop("input"),
+            given.get("dim"),
+            "indices" if "indices" in given else "index",
+        )
+        if _is_mapped_index(given.get(key)):
+            size = x.numel() if dim is None or not x.dim() else x.shape[dim]
+            given[key] = given[key].clamp(-size if name == "take" else 0, size - 1)
+            return func(x, **given)
+    return func(*args, **kwargs)
+
+
+def _is_mapped_index(x: Any) -> bool:
+    if not isinstance(x, Tensor) or x.dtype not in (torch.int32, torch.int64):
+        return False
+    return torch.compiler.is_dynamo_compiling() or bool(torch_internals.is_transform_tensor(x))
+
+
+def converter(
+    captures: Captures, structure: Structure, like: Tensor, casts: bool = True
+) -> Callable[[Tensor], Tensor]:
     """As in a kernel, captured tensors and models' limits take the arguments' device and dtype."""
     check, limits = per_environment_check(captures), set(map(id, structure.model_constants()))
     device, dtype = like.device, like.dtype
@@ -69,7 +108,9 @@ def converter(captures: Captures, structure: Structure, like: Tensor) -> Callabl
     def convert(x: Tensor) -> Tensor:
         check(x)
         is_outside = x in captures or id(x) in limits
-        return x.to(device, dtype if x.is_floating_point() else x.dtype) if is_outside else x
+        return (
+            x.to(device, dtype if casts and x.is_floating_point() else x.dtype) if is_outside else x
+        )
 
     return convert
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,14 +14,16 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import call_on_sample, converter, per_environment_check
-from torchrbd.compiler.graph import GraphTooLarge, Listing, Shape
+from torchrbd.compiler.graph import GraphTooLarge
+from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
+from torchrbd.compiler.progress import Progress
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
-from torchrbd.errors import TraceError
+from torchrbd.errors import ArgumentError, TraceError
 from torchrbd.isolation import without_modes
 from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
 
@@ -35,7 +38,11 @@ class TracedProgram(Program):
         recording = ForeignRecording(arguments.like.dtype, per_environment_check(before))
         undo = before.undo_later()
         try:
-            with without_modes(), torch.set_grad_enabled(recording.began_with_gradients):
+            with (
+                Progress(name).of("tracing {}"),
+                without_modes(),
+                torch.set_grad_enabled(recording.began_with_gradients),
+            ):
                 self._listing: Listing | None = self._trace(recording)
         except GraphTooLarge:
             self._listing = None
@@ -65,7 +72,7 @@ class TracedProgram(Program):
     def inputs(self, arguments: Arguments, outside: list[Any]) -> list[Tensor]:
         """The program's inputs, from a call's arguments and the result of `captures.read`."""
         like = arguments.like
-        tensors = [x.to(like.dtype) if x.dtype == torch.bool else x for x in arguments.tensors]
+        tensors = [x if x.is_floating_point() else x.to(like.dtype) for x in arguments.tensors]
         tensors += [outside[place].to(like.device, like.dtype) for place in self._places]
         if self._is_new:
             self._is_new = False
@@ -81,16 +88,35 @@ class TracedProgram(Program):
             )
         return tensors
 
-    def results(self, tensors: Sequence[Tensor]) -> Any:
-        leaves = [
-            y if dtype is None else y.to(dtype)
-            for y, dtype in zip(tensors, self._casts, strict=True)
-        ]
+    def results(self, tensors: Sequence[Tensor], real: torch.dtype | None = None) -> Any:
+        """The function's results. `real` is their dtype, if it is not the kernel's."""
+        leaves = list(tensors)
+        for k, dtype in enumerate(self._casts):
+            if dtype := dtype or real:
+                leaves[k] = (
+                    self._integers(leaves[k], dtype) if self._may_round[k] else leaves[k].to(dtype)
+                )
         return torch_internals.tree_unflatten(leaves, self._result_tree)
+
+    def real_dtype(self, outside: list[Any]) -> torch.dtype:
+        """What PyTorch would give where no argument is real."""
+        dtypes = [outside[place].dtype for place in self._places]
+        real = [dtype for dtype in dtypes if dtype.is_floating_point]
+        return reduce(torch.promote_types, real) if real else torch.get_default_dtype()
+
+    def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        # What NaN was cast to is no rounding error.
+        is_exact = (y.abs() < self._exact_integers) | (y == -(2.0**63))
+        if y.is_cpu and is_concrete([y]) and not is_transformed() and not is_exact.all():
+            raise ArgumentError(
+                f"An integer in {self.name} reached {self._exact_integers:,.0f}, beyond which a "
+                f"kernel of {y.dtype} rounds it. Keep it smaller, or pass float64 arguments."
+            )
+        return y.to(dtype).masked_fill(~is_exact, torch.iinfo(dtype).min)
 
     def _trace(self, recording: ForeignRecording) -> Listing:
         args, kwargs = self._structure.rebuild(
-            recording.next_input(given.shape, torch.bool if given.boolean else recording.dtype)
+            recording.next_input(given.shape, given.dtype or recording.dtype, not given.mapped)
             for given in self._structure.inputs
         )
         for constant in self._structure.model_constants():
@@ -105,7 +131,14 @@ class TracedProgram(Program):
                 f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
             )
         self._casts = [None if y.is_floating_point() else y.dtype for y in leaves]
-        return finish(recording, [recording.adopt(y) for y in leaves])
+        results = [recording.adopt(y) for y in leaves]
+        self._may_round = [
+            dtype in (torch.int32, torch.int64)
+            and not recording.casts.issuperset(recording.ids(y).flat)
+            for y, dtype in zip(results, self._casts, strict=True)
+        ]
+        self._exact_integers = recording.exact_integers
+        return finish(recording, results, recording.shapes)
 
     def build(self) -> Listing:
         if self._listing is None:
@@ -119,26 +152,35 @@ class TracedProgram(Program):
                 f"{outside} changed between a fused function's call and its backward pass."
             )
         batch = signature.check(tensors)
-        rows = [
-            x.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
-            for x, shape in zip(tensors, signature.shapes, strict=True)
-        ]
-        for k, given in enumerate(self._structure.inputs):
-            rows[k] = rows[k] != 0 if given.boolean else rows[k]
         count, convert = (
             len(self._structure.inputs),
             converter(self.captures, self._structure, tensors[0]),
         )
+        dtypes = [given.dtype for given in self._structure.inputs]
+        dtypes += [
+            None if outside[k].is_floating_point() else outside[k].dtype for k in self._places
+        ]
+        rows, dims = [], list[int | None]()
+        for x, shape, dtype in zip(tensors, signature.shapes, dtypes, strict=True):
+            # A table that is not mapped gets one gradient, and not one for each sample.
+            dims.append(None if batch and x.dim() == len(shape) else 0)
+            x = (
+                x
+                if dims[-1] is None
+                else x.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
+            )
+            rows.append(x.to(dtype or x.dtype))
 
         def one_sample(*sample: Tensor) -> Any:
             given = {
                 id(outside[place]): x for place, x in zip(self._places, sample[count:], strict=True)
             }
             swap = lambda x: given[id(x)] if id(x) in given else convert(x)  # noqa: E731
-            return call_on_sample(self._function, self._structure, swap, 0, *sample[:count])
+            anchor = sample[dims.index(0)]
+            return call_on_sample(self._function, self._structure, swap, anchor, sample[:count])
 
         with backend("auto"):  # each torchrbd call in it is still a kernel
-            results = torch.vmap(one_sample)(*rows)
+            results = torch.vmap(one_sample, tuple(dims))(*rows)
         return [
             y.to(tensors[0].dtype).reshape((*batch, *y.shape[1:]))
             for y in torch_internals.tree_leaves(results)
@@ -159,4 +201,6 @@ def _is_in_a_hidden_mode(like: Tensor) -> bool:
 
 def _first_rows(x: Tensor, shape: Shape) -> Tensor:
     rows = (x[:SAMPLES] if x.dim() > len(shape) else x[None]).detach().cpu()
+    if len(rows) == 1:
+        return rows.clone().expand(SAMPLES, *shape)
     return torch.stack([rows[k % len(rows)] for k in range(SAMPLES)])

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from torchrbd.compiler.codegen import exponentials, huge_angles, special, trigonometry
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.selection import Code, node_of
+from torchrbd.compiler.codegen.scope import Scope
+from torchrbd.compiler.codegen.selection import node_of
 
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _RULES: dict[str, Callable[..., str]] = {
@@ -32,8 +33,8 @@ _RULES: dict[str, Callable[..., str]] = {
 class Body:
     """Writes instructions into one function. `fetch` loads a node that it did not compute."""
 
-    def __init__(self, block: Block, code: Code, fetch: Callable[[int], str]) -> None:
-        self.block, self._code, self._fetch = block, code, fetch
+    def __init__(self, block: Block, scope: Scope, fetch: Callable[[int], str]) -> None:
+        self.block, self._scope, self._code, self._fetch = block, scope, scope.code, fetch
         self.names: dict[int, str] = {}
         self._flags: dict[int, str] = {}
         self._reduced: dict[int, str] = {}
@@ -48,6 +49,12 @@ class Body:
         if node not in self.names:
             self.names[node] = self._fetch(node)
         return self.names[node] if value >= 0 else self.block.neg(self.names[node])
+
+    def indices(self, node: int) -> list[str | Scope]:
+        """Those of a `Load` or `Put`: a computed one's name, or the body that a counter counts."""
+        op, (_, *indices) = self._code.instructions[node]
+        pairs = zip(indices, op.bounds, strict=True)
+        return [self._scope.counters[x] if bound is None else self.value(x) for x, bound in pairs]
 
     def compute(self, node: int) -> None:
         b, (op, operands) = self.block, self._code.instructions[node]

@@ -95,6 +95,20 @@ class Block:
             f"shufflevector {kind} {left}, {kind} {right}, <{len(picks)} x i32> <{mask}>"
         )
 
+    def splat(self, number: str, kind: str) -> str:
+        """One number in every lane."""
+        if self.lanes == 1:
+            return number
+        vector, picks = self.per_lane(kind), f"{self.per_lane('i32')} zeroinitializer"
+        first = self.let(f"insertelement {vector} poison, {kind} {number}, i32 0")
+        return self.let(f"shufflevector {vector} {first}, {vector} poison, {picks}")
+
+    def lanes_of(self, value: str, kind: str) -> list[str]:
+        if self.lanes == 1:
+            return [value]
+        vector = self.per_lane(kind)
+        return [self.let(f"extractelement {vector} {value}, i32 {k}") for k in range(self.lanes)]
+
     def concatenate(self, pieces: list[str], length: int) -> str:
         """One vector from a power of two of `pieces`, each of `length`."""
         while len(pieces) > 1:

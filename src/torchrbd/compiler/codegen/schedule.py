@@ -18,8 +18,9 @@ def schedule(code: Code, stores: Sequence[Sequence[int]]) -> list[int]:
     reads: dict[int, list[int]] = {node: [] for node in code.inputs}
     groups = {node: instruction.operands for node, instruction in code.instructions.items()}
     groups |= {~k: tuple(values) for k, values in enumerate(stores)}
+    free = {*code.constants, *code.arrays}
     for task, values in groups.items():
-        reads[task] = sorted({node_of(value) for value in values} - code.constants.keys())
+        reads[task] = sorted({node_of(value) for value in values} - free)
     readers: dict[int, list[int]] = {task: [] for task in reads}
     for task, operands in reads.items():
         for operand in operands:

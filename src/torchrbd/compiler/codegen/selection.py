@@ -3,22 +3,23 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from torchrbd.compiler.graph import LEAVES, Listing
+from torchrbd.compiler.listing import LEAVES, Listing
 
 
 class Instruction(NamedTuple):
     """An operation on *values*: `n` is node `n`, and `~n` is its negation, which costs nothing."""
 
-    op: str
+    op: Any
     operands: tuple[int, ...]
 
 
 class Code(NamedTuple):
-    """Instructions by node number, the constants and inputs that they read, and the outputs."""
+    """Instructions by node number, the leaves that they read, and the outputs."""
 
     instructions: dict[int, Instruction]
     constants: dict[int, float]
     inputs: dict[int, tuple[int, int]]
+    arrays: dict[int, tuple[int, int]]
     outputs: list[list[int]]
 
 
@@ -42,7 +43,7 @@ def select_instructions(listing: Listing) -> Code:
     outputs = [[values[node] for node in output] for output in listing.outputs]
     instructions = _with_fused_products(instructions, outputs)
     _dissolve_shared_products(instructions, outputs)
-    return Code(instructions, leaves["const"], leaves["input"], outputs)
+    return Code(instructions, leaves["const"], leaves["input"], leaves["array"], outputs)
 
 
 class _Sum(NamedTuple):

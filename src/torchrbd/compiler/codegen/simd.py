@@ -1,35 +1,53 @@
 """A CPU kernel in IR: one SIMD lane per sample.
 
 `kernel(arguments)` takes an array of int64: the next unclaimed sample, the number of samples, how
-many to claim at once, and then an address and a row stride in bytes for each input and output.
-Any number of threads may run it on one array; they share out the samples among themselves. It
-returns zero if it got no scratch memory.
+many to claim at once, and then an address and a row stride in bytes for each input and output,
+and last the listing's sizes. Any number of threads may run it on one array; they share out the
+samples among themselves. It returns zero if it got no scratch memory.
+
+Results that are arrays must start at zero. One that is `shared` gets the sum over all samples.
 
 Each block of samples passes through *stages*: its inputs are transposed into slots, the parts of
 the arithmetic run, and its outputs are transposed back. A *group* of blocks takes each stage
 together, so that the processor decodes the stage once for all of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from torchrbd.compiler.codegen import transposes
 from torchrbd.compiler.codegen.ir import Block, table_of
-from torchrbd.compiler.codegen.selection import select_instructions
+from torchrbd.compiler.codegen.loops import repeat
+from torchrbd.compiler.codegen.scope import Array, kernel_scope
 from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
-from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
+from torchrbd.compiler.listing import Listing, Size
 
 HEADER_WORDS = 3
 _GROUP = 4
+_DECLARATIONS = (
+    "declare ptr @malloc(i64)",
+    "declare void @free(ptr)",
+    "declare ptr @memset(ptr, i32, i64)",
+)
 
 
-def simd_module(listing: Listing, widths: Sequence[int], bits: int, vector_bits: int) -> str:
-    """The IR for inputs that have `widths` numbers per sample."""
-    return _Module(listing, widths, bits, vector_bits // bits).text()
+def simd_module(
+    listing: Listing,
+    widths: Sequence[int],
+    bits: int,
+    vector_bits: int,
+    shared: Collection[int] = (),
+) -> str:
+    """The IR for inputs that have `widths` numbers per sample. `shared` arrays have one row."""
+    return _Module(listing, widths, Frame(bits, vector_bits // bits, shared)).text()
 
 
 class _Stage(NamedTuple):
-    """A function of a block's slots. One that moves `tiles` also gets the rows of a `tensor`."""
+    """A function of a block's slots. One that moves `tiles` also gets the rows of a `tensor`.
+
+    The stage without a function tells a block where its rows of the arrays are.
+    """
 
     function: str
     tensor: int | None = None
@@ -37,19 +55,26 @@ class _Stage(NamedTuple):
 
 
 class _Module:
-    def __init__(self, listing: Listing, widths: Sequence[int], bits: int, lanes: int) -> None:
-        self._code, self._widths = select_instructions(listing), widths
-        self._bits, self._lanes = bits, lanes
-        self._parts = Parts(self._code, bits, lanes)
+    def __init__(self, listing: Listing, widths: Sequence[int], frame: Frame) -> None:
+        self._scope, self._widths, self._frame = kernel_scope(listing, len(widths)), widths, frame
+        self._code, self._bits, self._lanes = self._scope.code, frame.bits, frame.lanes
+        self._parts = Parts(self._scope, frame)
         self._definitions = dict(self._parts.definitions)
-        self._block_bytes = self._parts.slot_count * self._parts.slot_bytes
+        self._results = self._parts.results | {x: frame.take() for x in self._parts.constants}
+        self._block_bytes = frame.slot_count * frame.slot_bytes
+        self._group = 1 if self._scope.bodies else _GROUP
+        self._sizes = list(listing.identity()[1]) if frame.named else []
+        used = [x for x in self._scope.tensors if x in frame.named]
+        self._totals = [x for x in used if x.number >= len(widths) and not frame.has_rows(x)]
 
     def text(self) -> str:
-        kernel = self._kernel([*self._loads(), *map(_Stage, self._parts.names), *self._stores()])
+        rows = [_Stage("")] if self._frame.named else []
+        kernel = self._kernel(
+            [*rows, *self._loads(), *map(_Stage, self._parts.names), *self._stores()]
+        )
         width = self._lanes * self._bits
         attributes = f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{width}" }}'
-        declarations = ("declare ptr @malloc(i64)", "declare void @free(ptr)")
-        return "\n".join([*declarations, *self._definitions, kernel, attributes])
+        return "\n".join([*_DECLARATIONS, *self._definitions, kernel, attributes])
 
     def _loads(self) -> list[_Stage]:
         columns: list[dict[int, int]] = [{} for _ in self._widths]
@@ -62,10 +87,10 @@ class _Module:
         ]
 
     def _stores(self) -> list[_Stage]:
-        slot_of = self._parts.results.__getitem__
+        slot_of, first = self._results.__getitem__, len(self._widths)
         return [
-            self._transfer("store", k, len(output), dict(enumerate(map(slot_of, output))))
-            for k, output in enumerate(self._code.outputs, len(self._widths))
+            self._transfer("store", first + k, len(output), dict(enumerate(map(slot_of, output))))
+            for k, output in self._scope.scalars.items()
             if output
         ]
 
@@ -74,7 +99,7 @@ class _Module:
     ) -> _Stage:
         width, size = (
             transposes.tile_width(self._bits, self._lanes, row_width),
-            self._parts.slot_bytes,
+            self._frame.slot_bytes,
         )
         starts, table = transposes.tile_starts(width, row_width, slots), []
         for start in starts:
@@ -87,10 +112,12 @@ class _Module:
 
     def _kernel(self, stages: list[_Stage]) -> str:
         b = Block(self._bits, self._lanes)
-        b.do(f"%memory = call ptr @malloc(i64 {_GROUP * self._block_bytes + 64})")
+        self._read_arguments(b)
+        starts, end = self._lay_out(b)
+        b.do(f"%memory = call ptr @malloc(i64 {b.let(f'add i64 {end}, 64')})")
         b.do(f"br i1 {b.let('icmp eq ptr %memory, null')}, label %failed, label %prepare")
         b.label("prepare")
-        self._prepare(b)
+        totals = self._prepare(b, starts)
         b.do("br label %claim")
 
         b.label("claim")
@@ -100,7 +127,7 @@ class _Module:
 
         b.label("group")
         b.do(f"%start = phi i64 [%first, %claim], [%end, %stage{len(stages)}]")
-        full = b.let(f"add i64 %start, {_GROUP * self._lanes}")
+        full = b.let(f"add i64 %start, {self._group * self._lanes}")
         b.do(f"%end = call i64 @llvm.umin.i64(i64 {full}, i64 %stop)")
         b.do("br label %stage0")
         for number, stage in enumerate(stages):
@@ -109,28 +136,94 @@ class _Module:
         b.do(f"br i1 {b.let('icmp ult i64 %end, %stop')}, label %group, label %claim")
 
         b.label("done")
+        for array, start in totals.items():
+            self._hand_in(b, array, start)
         b.do("call void @free(ptr %memory)")
         b.do("ret i32 1")
         b.label("failed")
         b.do("ret i32 0")
         return b.define("i32 @kernel(ptr %arguments) #0")
 
-    def _prepare(self, b: Block) -> None:
+    def _read_arguments(self, b: Block) -> None:
         def word(place: int, kind: str = "i64") -> str:
             return f"load {kind}, ptr {b.let(f'getelementptr i64, ptr %arguments, i64 {place}')}"
 
-        padded = b.let("getelementptr i8, ptr %memory, i64 63")
-        b.do(f"%scratch = call ptr @llvm.ptrmask.p0.i64(ptr {padded}, i64 -64)")
-        for value, number in self._parts.constants.items():
-            start = self._parts.results[value] * self._parts.slot_bytes
-            for offset in range(start, _GROUP * self._block_bytes, self._block_bytes):
-                slot = b.let(f"getelementptr i8, ptr %scratch, i64 {offset}")
-                b.do(f"store {b.real} {b.const(number)}, ptr {slot}")
+        tensors = len(self._widths) + len(self._code.outputs)
         b.do(f"%count = {word(1)}")
         b.do(f"%grain = {word(2)}")
-        for k in range(len(self._widths) + len(self._code.outputs)):
+        for k in range(tensors):
             b.do(f"%base{k} = {word(HEADER_WORDS + 2 * k, 'ptr')}")
             b.do(f"%stride{k} = {word(HEADER_WORDS + 2 * k + 1)}")
+        for k in range(len(self._sizes)):
+            b.do(f"%size{k} = {word(HEADER_WORDS + 2 * tensors + k)}")
+
+    def _size(self, size: int) -> str:
+        return f"%size{self._sizes.index(repr(size))}" if isinstance(size, Size) else str(size)
+
+    def _lay_out(self, b: Block) -> tuple[dict[tuple[Array, int], str], str]:
+        """After the frames come each block's local arrays, and this thread's own totals."""
+        starts, end = {}, str(self._group * self._block_bytes)
+        for array in (*self._scope.scratch, *self._totals):
+            entry = self._frame.slot_bytes if array.is_local else self._bits // 8
+            size = b.let(f"mul i64 {self._size(array.size)}, {entry}")
+            for block in range(self._group if array.is_local else 1):
+                starts[array, block], end = end, b.let(f"add i64 {end}, {size}")
+        return starts, end
+
+    def _prepare(self, b: Block, starts: dict[tuple[Array, int], str]) -> dict[Array, str]:
+        """Fill the slots that never change. Returns where this thread's totals are."""
+        padded = b.let("getelementptr i8, ptr %memory, i64 63")
+        b.do(f"%scratch = call ptr @llvm.ptrmask.p0.i64(ptr {padded}, i64 -64)")
+        places = {x: b.let(f"getelementptr i8, ptr %scratch, i64 {k}") for x, k in starts.items()}
+        for array in self._totals:
+            size = b.let(f"mul i64 {self._size(array.size)}, {self._bits // 8}")
+            b.let(f"call ptr @memset(ptr {places[array, 0]}, i32 0, i64 {size})")
+        for block in range(self._group):
+            slots = b.let(f"getelementptr i8, ptr %scratch, i64 {block * self._block_bytes}")
+            memory = Memory(b, self._frame, slots)
+            for value, number in self._parts.constants.items():
+                memory.set(self._results[value], b.const(number))
+            for key in self._frame.named:
+                if isinstance(key, Array) and not self._frame.has_rows(key):
+                    place = places.get((key, block * key.is_local), f"%base{key.number}")
+                    memory.set_word(key, b.let(f"ptrtoint ptr {place} to i64"))
+                elif key in self._sizes:
+                    memory.set_word(key, f"%size{self._sizes.index(key)}")
+        return {array: places[array, 0] for array in self._totals}
+
+    def _find_rows(self, b: Block, memory: Memory, first: str) -> None:
+        """Lanes past the batch's end repeat its last row, and their mask is zero."""
+        last, mask = b.let("sub i64 %end, 1"), "poison"
+        for lane in range(self._lanes):
+            sample = b.let(f"add i64 {first}, {lane}")
+            bits = b.let(f"sext i1 {b.let(f'icmp ult i64 {sample}, %end')} to i{b.bits}")
+            mask = b.let(f"insertelement {b.whole} {mask}, i{b.bits} {bits}, i32 {lane}")
+            sample = b.let(f"call i64 @llvm.umin.i64(i64 {sample}, i64 {last})")
+            for array in self._scope.tensors:
+                if array in self._frame.named and self._frame.has_rows(array):
+                    base = b.let(f"ptrtoint ptr %base{array.number} to i64")
+                    offset = b.let(f"mul i64 {sample}, %stride{array.number}")
+                    memory.set_word(array, b.let(f"add i64 {base}, {offset}"), lane)
+        if MASK in self._frame.named:
+            memory.set(self._frame.slot_of(MASK), b.from_bits(mask))
+
+    def _hand_in(self, b: Block, array: Array, start: str) -> None:
+        """Add this thread's totals to the result, which other threads may be doing too."""
+
+        def entry(number: str, _: list[str]) -> None:
+            own, shared = (
+                b.let(f"getelementptr {b.scalar}, ptr {x}, i64 {number}")
+                for x in (start, f"%base{array.number}")
+            )
+            value, name = b.let(f"load {b.scalar}, ptr {own}"), f"total{array.number}"
+            is_there = b.let(f"fcmp une {b.scalar} {value}, 0.0")
+            b.do(f"br i1 {is_there}, label %{name}, label %{name}_done")
+            b.label(name)
+            b.let(f"atomicrmw fadd ptr {shared}, {b.scalar} {value} monotonic")
+            b.do(f"br label %{name}_done")
+            b.label(f"{name}_done")
+
+        repeat(b, self._size(array.size), entry)
 
     def _for_each_block(self, b: Block, n: int, stage: _Stage) -> None:
         before, k = b.current, stage.tensor
@@ -144,7 +237,10 @@ class _Module:
             )
             last = b.let(f"sub i64 {b.let(f'sub i64 %end, %sample{n}')}, 1")
             rows = f"ptr {row}, i64 %stride{k}, i64 {last}, ptr @table{k}, i64 {stage.tiles}, "
-        b.do(f"call void @{stage.function}({rows}ptr %slots{n})")
+        if stage.function:
+            b.do(f"call void @{stage.function}({rows}ptr %slots{n})")
+        else:
+            self._find_rows(b, Memory(b, self._frame, f"%slots{n}"), f"%sample{n}")
         b.do(f"%next{n} = add i64 %sample{n}, {self._lanes}")
         b.do(f"%more{n} = getelementptr i8, ptr %slots{n}, i64 {self._block_bytes}")
         b.do(f"br i1 {b.let(f'icmp ult i64 %next{n}, %end')}, label %stage{n}, label %stage{n + 1}")

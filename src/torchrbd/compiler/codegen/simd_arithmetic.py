@@ -1,13 +1,19 @@
-"""A CPU kernel's arithmetic, as functions that read and write *slots* of scratch memory.
+"""A CPU kernel's arithmetic, as functions that read and write the slots of a frame.
 
-A slot holds one number for each lane. Short parts keep the compile time linear.
+Short parts keep the compile time linear. A loop calls the parts of its body.
 """
+
+from collections.abc import Hashable
 
 from torchrbd.compiler.codegen import trigonometry
 from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block, for_each_entry, table_of
+from torchrbd.compiler.codegen.loops import as_real, run_loop
 from torchrbd.compiler.codegen.schedule import schedule
-from torchrbd.compiler.codegen.selection import Code, node_of
+from torchrbd.compiler.codegen.scope import Scope
+from torchrbd.compiler.codegen.selection import node_of
+from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
+from torchrbd.compiler.listing import COUNTER, Load, Loop, Put, Result
 
 JUNK_SLOT = 0
 """Takes what nothing will read."""
@@ -17,47 +23,55 @@ _PART_SIZE = 200
 class Parts:
     """The functions in `names` take the `inputs` from their slots, and fill those of `results`.
 
-    Results that are `constants` are the caller's to fill, once.
+    Results that are `constants` get no slot. A loop's body has a `name`, and keeps its inputs for
+    the next iteration. Within a guarded loop, the slot `mask` is zero in lanes that rest.
     """
 
-    def __init__(self, code: Code, bits: int, lanes: int) -> None:
-        self._code, self._bits, self._lanes = code, bits, lanes
-        self.slot_bytes, self.slot_count = lanes * bits // 8, 1
+    def __init__(self, scope: Scope, frame: Frame, name: str = "", mask: Hashable = None) -> None:
+        self._scope, self._code, self._frame = scope, scope.code, frame
+        self._name, self._mask = name, mask
         self.definitions: dict[str, None] = {}
         self.names: list[str] = []
         self._free_slots: list[int] = []
-        self.inputs = {node: self._take_slot() for node in code.inputs}
-        self._slots = dict(self.inputs)
+        self.inputs = {node: frame.take() for node in scope.code.inputs}
+        self._slots, self._kept = dict(self.inputs), self.inputs if name else {}
+        self._carries: dict[int, list[int]] = {}
 
-        values = dict.fromkeys(value for output in code.outputs for value in output)
+        values = dict.fromkeys(value for output in scope.scalars.values() for value in output)
         self.constants = {
-            value: code.constants[node_of(value)] * (1 if value >= 0 else -1)
+            value: scope.code.constants[node_of(value)] * (1 if value >= 0 else -1)
             for value in values
-            if node_of(value) in code.constants
+            if node_of(value) in scope.code.constants
         }
-        self.results = {value: self._take_slot() for value in self.constants}
+        self.results: dict[int, int] = {}
+        self._clear_arrays()
         self._angles()
         self._arithmetic([value for value in values if value not in self.constants])
 
     def _take_slot(self) -> int:
-        if self._free_slots:
-            return self._free_slots.pop()
-        self.slot_count += 1
-        return self.slot_count - 1
+        return self._free_slots.pop() if self._free_slots else self._frame.take()
+
+    def _clear_arrays(self) -> None:
+        if self._scope.locals:
+            b = Block(self._frame.bits, self._frame.lanes)
+            for array in self._scope.locals:
+                Memory(b, self._frame).clear(array)
+            b.do("ret void")
+            self._define("clear", b)
 
     def _angles(self) -> None:
         """The sines and cosines of inputs come first, in one short loop."""
         angles: dict[int, list[int]] = {}
-        for node, (op, (x, *_)) in self._code.instructions.items():
-            if op in ("sin", "cos") and x in self.inputs:
+        for node, (op, operands) in self._code.instructions.items():
+            if op in ("sin", "cos") and (x := operands[0]) in self.inputs:
                 entry = angles.setdefault(x, [self.inputs[x], JUNK_SLOT, JUNK_SLOT])
                 entry[1 + (op == "cos")] = self._slots[node] = self._take_slot()
         if not angles:
             return
         # Two at a time, since one is a long chain of dependent steps. The last may be done twice.
         entries = [*angles.values(), *list(angles.values())[: len(angles) % 2]]
-        lanes, b = self._lanes, Block(self._bits, 2 * self._lanes)
-        single = f"<{lanes} x {b.scalar}>"
+        lanes, b = self._frame.lanes, Block(self._frame.bits, 2 * self._frame.lanes)
+        single, name = f"<{lanes} x {b.scalar}>", f"@{self._name}angle_slots"
 
         def two(offsets: list[str]) -> None:
             places = [b.let(f"getelementptr i8, ptr %slots, i64 {x}") for x in offsets]
@@ -67,18 +81,19 @@ class Parts:
                     half = b.shuffle(b.lanes, both, "poison", range(start, start + lanes))
                     b.do(f"store {single} {half}, ptr {place}")
 
-        for_each_entry(b, "@angle_slots", str(len(entries) // 2), 6, two)
-        table = [slot * self.slot_bytes for entry in entries for slot in entry]
-        self.definitions[table_of("@angle_slots", table)] = None
+        for_each_entry(b, name, str(len(entries) // 2), 6, two)
+        table = [slot * self._frame.slot_bytes for entry in entries for slot in entry]
+        self.definitions[table_of(name, table)] = None
         self._define("angles", b)
 
     def _arithmetic(self, results: list[int]) -> None:
         ready = dict.fromkeys(self._slots, (0, 0))
         left = {node: x for node, x in self._code.instructions.items() if node not in ready}
         tasks = schedule(
-            self._code._replace(instructions=left, inputs=ready), [[x] for x in results]
+            self._code._replace(instructions=left, inputs=ready),
+            [*([x] for x in results), self._scope.terms],
         )
-        order = [task for task in tasks if task not in ready]
+        order = [task for task in tasks if task not in ready and ~task != len(results)]
         parts = [order[start : start + _PART_SIZE] for start in range(0, len(order), _PART_SIZE)]
         last_reader = {
             node_of(value): number
@@ -92,37 +107,88 @@ class Parts:
     def _part(
         self, number: int, tasks: list[int], results: list[int], last_reader: dict[int, int]
     ) -> None:
-        b = Block(self._bits, self._lanes)
-
-        def address(slot: int) -> str:
-            return b.let(f"getelementptr i8, ptr %slots, i64 {slot * self.slot_bytes}")
+        b = Block(self._frame.bits, self._frame.lanes)
+        memory = Memory(b, self._frame)
 
         def keep(value: int) -> int:
             name, slot = body.value(value), self._take_slot()
-            b.do(f"store {b.real} {name}, ptr {address(slot)}")
+            memory.set(slot, name)
             return slot
 
-        body = Body(
-            b, self._code, lambda node: b.let(f"load {b.real}, ptr {address(self._slots[node])}")
-        )
+        body = Body(b, self._scope, lambda node: memory.get(self._slots[node]))
         for task in tasks:
             if task >= 0:
-                body.compute(task)
-                if last_reader[task] > number:
+                if isinstance(self._code.instructions[task].op, str):
+                    body.compute(task)
+                else:
+                    self._access_or_loop(task, body, memory)
+                if task in body.names and last_reader[task] > number:
                     self._slots[task] = keep(task)
             else:
                 value = results[~task]
                 self.results[value] = self._slots[value] if value in self._slots else keep(value)
         # A slot is free once its last reader has run, unless it holds a result.
         for node in {*body.names, *(node_of(results[~t]) for t in tasks if t < 0)}:
-            if last_reader[node] == number and node in self._slots and node not in self.results:
+            is_needed = node in self.results or node in self._kept
+            if last_reader[node] == number and node in self._slots and not is_needed:
                 self._free_slots.append(self._slots.pop(node))
         b.do("ret void")
         self._define(f"part{number}", b)
 
+    def _access_or_loop(self, node: int, body: Body, memory: Memory) -> None:
+        b, scope, (op, operands) = body.block, self._scope, self._code.instructions[node]
+        if isinstance(op, Load):
+            body.names[node] = memory.load(scope.arrays[operands[0]], op, body.indices(node))
+        elif isinstance(op, Put):
+            for array in scope.targets[node]:
+                value = body.value(operands[0])
+                # Lanes past the batch's end must keep repeating its last sample, but not add it.
+                for key in filter(None, (self._mask, None if array.is_local else MASK)):
+                    mask = memory.get(self._frame.slot_of(key))
+                    value = b.from_bits(b.bitwise("and", b.to_bits(value), b.to_bits(mask)))
+                memory.add(array, op, body.indices(node), value)
+        elif isinstance(op, Loop):
+            self._loop(node, op, body, memory)
+        elif isinstance(op, Result) and not op.is_term:
+            body.names[node] = memory.get(self._carries[operands[0]][op.number])
+
+    def _loop(self, node: int, loop: Loop, body: Body, memory: Memory) -> None:
+        b, frame, scope = body.block, self._frame, self._scope.bodies[node]
+        mask = (MASK, scope) if loop.guarded else self._mask
+        inner = Parts(scope, frame, f"{self._name}loop{node}_", mask)
+        self.definitions |= inner.definitions
+        operands = self._code.instructions[node].operands
+        slots = {scope.code.inputs[x][0]: slot for x, slot in inner.inputs.items()}
+        for k in slots.keys() & range(loop.carries, len(operands)):
+            memory.set(slots[k], body.value(operands[k]))
+
+        def iteration(counter: str, carries: list[str], active: str | None) -> list[str]:
+            memory.set_word(scope, counter)
+            for k, value in (*enumerate(carries), (COUNTER, as_real(b, counter))):
+                if k in slots:
+                    memory.set(slots[k], value)
+            if active:
+                every = b.from_bits(b.integer(-1))
+                outer = memory.get(frame.slot_of(self._mask)) if self._mask else every
+                memory.set(frame.slot_of(mask), b.select(active, outer, b.const(0.0)))
+            for name in inner.names:
+                b.do(f"call void @{name}(ptr %slots)")
+            return [
+                b.const(inner.constants[x])
+                if x in inner.constants
+                else memory.get(inner.results[x])
+                for (x,) in scope.scalars.values()
+            ]
+
+        initial = [body.value(x) for x in operands[: loop.carries]]
+        self._carries[node] = [frame.take() for _ in initial]
+        final = run_loop(b, loop, memory.size(loop.length), initial, iteration)
+        for slot, value in zip(self._carries[node], final, strict=True):
+            memory.set(slot, value)
+
     def _define(self, name: str, b: Block) -> None:
         self.definitions |= b.needs
+        self.names.append(name := self._name + name)
         # Without a realigned stack, half of the spills would straddle cache lines.
         header = f'internal void @{name}(ptr noalias %slots) "stackrealign" alignstack(64) #0'
         self.definitions[b.define(header)] = None
-        self.names.append(name)

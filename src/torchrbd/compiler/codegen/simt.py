@@ -1,26 +1,27 @@
 """A GPU kernel in IR: one thread per sample, and one warp per block.
 
 `kernel(count, address, stride, ...)` takes the number of samples, and then an address and a row
-stride in bytes for each input and output, all 64 bits wide. Outputs are packed.
+stride in bytes for each input and output, all 64 bits wide. Outputs are packed. A listing with
+local arrays then takes the address of their memory, and last come its sizes.
+
+Results that are arrays must start at zero. One with a stride of zero gets the sum over all samples.
 """
 
 from collections.abc import Sequence
 
 from torchrbd.compiler.codegen import llvm, tiles
-from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.schedule import schedule
-from torchrbd.compiler.codegen.selection import Code, Instruction, select_instructions
+from torchrbd.compiler.codegen.scope import kernel_scope
+from torchrbd.compiler.codegen.selection import Code
+from torchrbd.compiler.codegen.simt_thread import Thread
 from torchrbd.compiler.codegen.tiles import GLOBAL, WARP, Tile
-from torchrbd.compiler.graph import LEAVES, Listing
+from torchrbd.compiler.listing import Listing
 
 TRIPLE = "nvptx64-nvidia-cuda"
 MAX_STAGED_BYTES = 1024
 """How much of a sample's inputs passes through shared memory. A block may have 48 kB of that."""
 _ARCHITECTURES = {50: 14, 60: 14, 70: 14, 75: 14, 80: 14, 86: 14, 89: 16, 90: 16, 100: 20, 120: 20}
 """Compute capabilities, each with an LLVM version that knows it."""
-_ANGLES_PER_TEST = 64
-"""The angles of one test are in registers together."""
 
 
 def ptx_target(capability: int) -> llvm.Target:
@@ -32,53 +33,54 @@ def ptx_target(capability: int) -> llvm.Target:
 
 def simt_module(listing: Listing, widths: Sequence[int], bits: int) -> str:
     """The IR for inputs that have `widths` numbers per sample."""
-    code, b = _with_angle_tests(select_instructions(listing), listing), Block(bits, 1)
-    tensors = len(widths) + len(code.outputs)
-    staged = _input_tiles(code, widths, bits)
+    scope, b = kernel_scope(listing, len(widths)), Block(bits, 1)
+    staged = _input_tiles(scope.code, widths, bits)
     stores = [
         (tile, output[tile.columns.start : tile.columns.stop])
-        for tensor, output in enumerate(code.outputs, len(widths))
-        for tile in tiles.result_tiles(tensor, len(output), bits)
+        for k, output in scope.scalars.items()
+        for tile in tiles.result_tiles(len(widths) + k, len(output), bits)
     ]
 
     def fetch(node: int) -> str:
-        tensor, column = code.inputs[node]
+        tensor, column = scope.code.inputs[node]
         if tensor in staged:
             return b.let(f"load {b.scalar}, {tiles.own_entry(b, staged[tensor], column)}")
         return tiles.read_directly(b, tensor, column)
 
     _find_samples(b)
     tiles.fill(b, list(staged.values()))
-    body = Body(b, code, fetch)
-    for task in schedule(code, [values for _, values in stores]):
-        if task < 0:
-            tile, values = stores[~task]
-            tiles.write(b, tile, [body.value(value) for value in values])
-        elif task in code.instructions:
-            body.compute(task)
+    sizes = list(listing.identity()[1])
+    Thread(b, scope.scratch, sizes).run(
+        scope,
+        fetch,
+        [values for _, values in stores],
+        lambda k, values: tiles.write(b, stores[k][0], values),
+    )
     b.do("ret void")
 
-    parameters = "".join(
-        f", {GLOBAL} noalias{' readonly' * (k < len(widths))} %base{k}, i64 %stride{k}"
-        for k in range(tensors)
-    )
+    parameters = [("i64", "%count")]
+    for k in range(len(widths) + len(scope.code.outputs)):
+        access = "noalias readonly" if k < len(widths) else "noalias"
+        parameters += [(GLOBAL, f"{access} %base{k}"), ("i64", f"%stride{k}")]
+    parameters += [(GLOBAL, "noalias %scratch")] if scope.scratch else []
+    parameters += [("i64", f"%size{k}") for k in range(len(sizes))]
     return "\n".join(
         [
             f'target triple = "{TRIPLE}"',
             *tiles.shared_arrays(b, [*staged.values(), *(tile for tile, _ in stores)]),
             *b.needs,
-            b.define(f"ptx_kernel void @kernel(i64 %count{parameters}) nounwind"),
-            _launch_bounds(tensors),
+            b.define(f"ptx_kernel void @kernel({', '.join(map(' '.join, parameters))}) nounwind"),
+            _launch_bounds([kind for kind, _ in parameters]),
         ]
     )
 
 
-def _launch_bounds(tensors: int) -> str:
+def _launch_bounds(parameters: list[str]) -> str:
     """Asking for only one resident block stops ptxas from spilling to make room for more.
 
     They are annotations, since LLVM before 21 silently ignores the attributes that replace those.
     """
-    kernel = f"void (i64{f', {GLOBAL}, i64' * tensors})*" if llvm.has_typed_pointers() else "ptr"
+    kernel = f"void ({', '.join(parameters)})*" if llvm.has_typed_pointers() else "ptr"
     bounds = f'!"maxntidx", i32 {WARP}, !"minctasm", i32 1'
     return f"!nvvm.annotations = !{{!1}}\n!1 = !{{{kernel} @kernel, {bounds}}}"
 
@@ -103,26 +105,3 @@ def _input_tiles(code: Code, widths: Sequence[int], bits: int) -> dict[int, Tile
         if tile.end * bits // 8 <= WARP * MAX_STAGED_BYTES:
             staged[tensor], end = tile, tile.end
     return staged
-
-
-def _with_angle_tests(code: Code, listing: Listing) -> Code:
-    """One test for all huge angles, and another for those that depend on the sines of the first."""
-    depths: list[int] = []
-    sines: dict[int, dict[int, list[int]]] = {}
-    for node, (op, *operands) in enumerate(listing.nodes):
-        depth = 0 if op in LEAVES else max(map(depths.__getitem__, operands))
-        if op in ("sin", "cos"):
-            (angle,) = code.instructions[node].operands
-            sines.setdefault(depth, {}).setdefault(angle, []).append(node)
-        depths.append(depth + (op in ("sin", "cos")))
-
-    instructions, test = dict(code.instructions), len(listing.nodes)
-    for readers in sines.values():
-        for start in range(0, len(readers), _ANGLES_PER_TEST):
-            angles = tuple(readers)[start : start + _ANGLES_PER_TEST]
-            instructions[test] = Instruction("reduce_angles", angles)
-            for angle in angles:
-                for node in readers[angle]:
-                    instructions[node] = Instruction(instructions[node].op, (angle, test))
-            test += 1
-    return code._replace(instructions=instructions)

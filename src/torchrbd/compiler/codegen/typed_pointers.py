@@ -11,7 +11,7 @@ _SPACE = r"((?: addrspace\(\d\))?)"
 _TYPE = r"(<[^>]+>|\[[^\]]+\]|\w+)"
 _GLOBAL = re.compile(rf"^(@\w+) = internal{_SPACE} \w+ {_TYPE}", re.MULTILINE)
 _ACCESS = re.compile(rf"(?:(\S+) = )?(getelementptr|load|store) {_TYPE}.*?, ptr{_SPACE} ([%@]\w+)")
-_ATOMIC = re.compile(r"(\S+ = atomicrmw \w+) ptr (%\w+), (\w+) (.*)")
+_ATOMIC = re.compile(rf"(\S+ = atomicrmw \w+) ptr{_SPACE} (%\w+), (\w+) (.*)")
 _INTRINSIC = re.compile(r"call (.+?) (@llvm\.[\w.]+)\((.*)\)")
 
 
@@ -41,10 +41,10 @@ def _without_splats(line: str) -> str:
 
 def _cast_at_use(line: str, cast: str) -> list[str]:
     if atomic := _ATOMIC.fullmatch(line):
-        start, pointer, kind, rest = atomic.groups()
+        start, space, pointer, kind, rest = atomic.groups()
         return [
-            f"{cast} = bitcast ptr {pointer} to {kind}*",
-            f"{start} {kind}* {cast}, {kind} {rest}",
+            f"{cast} = bitcast ptr{space} {pointer} to {kind}{space}*",
+            f"{start} {kind}{space}* {cast}, {kind} {rest}",
         ]
     if not (access := _ACCESS.match(line)):
         return [line]

@@ -4,13 +4,13 @@ import ctypes
 import mmap
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
-from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.listing import Listing
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.compiler.runtime.threads import run_on_threads
 
@@ -29,13 +29,19 @@ class CpuKernel:
     """Machine code for one listing. `vector_bits` defaults to the processor's widest."""
 
     def __init__(
-        self, listing: Listing, widths: Sequence[int], bits: int, vector_bits: int | None = None
+        self,
+        listing: Listing,
+        widths: Sequence[int],
+        bits: int,
+        vector_bits: int | None = None,
+        shared: Collection[int] = (),
     ) -> None:
         target = llvm.host()
         width = vector_bits or target.vector_bits
+        digest, sizes = listing.identity()
         code = cached(
-            (listing.digest(), tuple(widths), bits, width, target, llvm.version()),
-            lambda: llvm.object_code(simd_module(listing, widths, bits, width), target),
+            (digest, tuple(widths), bits, width, tuple(shared), target, llvm.version()),
+            lambda: llvm.object_code(simd_module(listing, widths, bits, width, shared), target),
         )
         self._library = llvm.Library(code, "kernel")
         self.needs_check = not is_tested(target)
@@ -43,10 +49,15 @@ class CpuKernel:
         # For a few microseconds of work it is quicker to keep the GIL, and to convert no argument.
         self._briefly = ctypes.PYFUNCTYPE(ctypes.c_int)(self._library.address)
         self._lanes, self._first_result = width // bits, 2 * len(widths)
-        words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
-        self._pack = struct.Struct(f"{words}q").pack
-        work = 1 + len(listing.nodes) + 4 * sum(map(len, listing.outputs))
+        self._words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
+        self.resize(sizes)
+        work = 1 + listing.lowered().work() + 4 * sum(map(len, listing.outputs))
         self._samples_per_thread = self._lanes * -(-_WORK_PER_THREAD // work)
+
+    def resize(self, sizes: dict[str, int]) -> None:
+        """Set the sizes of `Listing.identity` for later launches."""
+        pack, values = struct.Struct(f"{self._words + len(sizes)}q").pack, tuple(sizes.values())
+        self._pack: Callable[..., bytes] = (lambda *words: pack(*words, *values)) if sizes else pack
 
     def launch(self, count: int, rows: list[int]) -> None:
         """Run `count` samples. `rows` holds each tensor's address and row stride in bytes."""

@@ -11,9 +11,10 @@ import torch
 
 from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen.scope import kernel_scope
 from torchrbd.compiler.codegen.simt import ptx_target, simt_module
 from torchrbd.compiler.codegen.tiles import WARP
-from torchrbd.compiler.graph import Listing
+from torchrbd.compiler.listing import Listing
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.errors import BackendError, OutOfDeviceMemory, Unavailable
 
@@ -53,17 +54,17 @@ class Card:
             self._functions[ptx] = self._with_memory("cuModuleGetFunction", module, b"kernel")
         return self._functions[ptx]
 
-    def launcher(self, function: Any, tensors: int) -> Callable[[int, list[int]], None]:
+    def launcher(self, function: Any, words: int) -> Callable[[int, list[int]], None]:
         """A `Kernel.launch` that queues threads on PyTorch's current stream, without waiting."""
         # Every look-up is done here: the host's time per call is as long as a small kernel's.
         get_context, launch_kernel = self._driver.cuCtxGetCurrent, self._driver.cuLaunchKernel
         get_stream, index = torch_internals.current_cuda_stream, self._index
-        context, parameters = int(self._context), _Parameters(1 + 2 * tensors)
-        pack = struct.Struct(f"{1 + 2 * tensors}q").pack_into
+        context, parameters = int(self._context), _Parameters(1 + words)
+        pack = struct.Struct(f"{1 + words}q").pack_into
 
         def launch(count: int, rows: list[int]) -> None:
-            words, pointers = parameters.memory
-            pack(words, 0, count, *rows)
+            values, pointers = parameters.memory
+            pack(values, 0, count, *rows)
             grid, current = (count + WARP - 1) // WARP, get_context()[1]
             arguments = (function, grid, 1, 1, WARP, 1, 1, 0, get_stream(index), pointers, 0)
             if current is None or int(current) != context or launch_kernel(*arguments)[0]:
@@ -110,19 +111,36 @@ class CudaKernel:
 
     needs_check = True
 
-    def __init__(self, listing: Listing, widths: Sequence[int], bits: int, index: int) -> None:
-        tensors = len(widths) + len(listing.outputs)
-        if tensors > _MAX_TENSORS:
+    def __init__(
+        self, listing: Listing, widths: Sequence[int], bits: int, device: torch.device
+    ) -> None:
+        digest, sizes = listing.identity()
+        arrays = kernel_scope(listing, len(widths)).scratch if listing.has_sums() else []
+        self._scratch, self._device = bits // 8 * sum(x.size for x in arrays), device
+        words = 2 * (len(widths) + len(listing.outputs)) + bool(arrays) + len(sizes)
+        if (tensors := (words + 1) // 2) > _MAX_TENSORS:
             raise Unavailable(f"it has {tensors} tensors, and a GPU kernel takes {_MAX_TENSORS}")
-        gpu = card(index)
+        gpu = card(device.index)
         if gpu.is_capturing():
             raise BackendError("Call this once, and its backward pass, before capturing a graph.")
         target = gpu.target
         ptx = cached(
-            (listing.digest(), tuple(widths), bits, target, llvm.version()),
+            (digest, tuple(widths), bits, target, llvm.version()),
             lambda: llvm.assembly(simt_module(listing, widths, bits), target).encode(),
         )
-        self.launch = gpu.launcher(gpu.load(ptx), tensors)
+        self._launch, self._has_scratch = gpu.launcher(gpu.load(ptx), words), bool(arrays)
+        self.launch = self._launch_with_arrays if arrays or sizes else self._launch
+        self.resize(sizes)
+
+    def resize(self, sizes: dict[str, int]) -> None:
+        """Set the sizes of `Listing.identity` for later launches."""
+        self._sizes = list(sizes.values())
+
+    def _launch_with_arrays(self, count: int, rows: list[int]) -> None:
+        # PyTorch hands freed memory only to later work on the same stream.
+        size = -(-count // WARP) * WARP * self._scratch
+        scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
+        self._launch(count, [*rows, *[scratch.data_ptr()] * self._has_scratch, *self._sizes])
 
 
 class _Parameters(threading.local):

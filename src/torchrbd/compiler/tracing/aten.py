@@ -1,6 +1,7 @@
 """Run an ATen operation on symbolic tensors: find its rule, and give its result a dtype."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.compiler.tracing import composites, elementwise
+from torchrbd.compiler.graph import ZERO
+from torchrbd.compiler.tracing import composites, elementwise, long_axes, lookups, products
 from torchrbd.compiler.tracing.division import DIVISION
 from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
@@ -32,6 +34,8 @@ _FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
 _NARROW = frozenset({torch.uint8, torch.int8, torch.int16})
 _INTEGERS = _NARROW | {torch.int32, torch.int64}
 _OVERFLOWING = ("add", "sub", "rsub", "mul", "neg", "addcmul", "pow")
+_NEED_EXACT_INTEGERS = ("add", "sub", "rsub", *DIVISION)
+_WIDENING = ("sum", "prod", "cumsum", "cumprod", "trace")
 _NO_OVERFLOW = "a kernel's integers do not wrap around as narrow ones do; use .long()"
 _INDEX_ARGUMENTS = ("index", "indices")
 
@@ -72,6 +76,8 @@ def _functional(
 ) -> Any:
     if name == "detach":
         return r.detached(args[0])
+    if r.memory.is_used and (result := _in_memory(r, name, func, args, kwargs)) is not None:
+        return result
     if (result := composites.expand(r, name, func, args, kwargs)) is not NotImplemented:
         return result
     if name == "div" and "rounding_mode" in kwargs:
@@ -108,6 +114,23 @@ def _functional(
     return result
 
 
+def _in_memory(
+    r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Tensor | None:
+    """The result of an operation that needs a look-up or a loop."""
+    result: Tensor | None
+    with composites.recorded(r):
+        if rule := lookups.rule_for(r, name, args):
+            result = rule(r, *args, **kwargs)
+        elif (result := products.looped(r, name, args, kwargs)) is None:
+            run = lambda *others: _functional(r, name, func, others, kwargs)  # noqa: E731
+            result = long_axes.looped(r, name, func, args, kwargs, run)
+            if result is not None and torch.Tag.pointwise in func.tags:
+                with r.paused():
+                    result = _laid_out_like(r.wrap(r.ids(result), result.dtype), args)
+    return result
+
+
 def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbolic:
     rule = _ELEMENTWISE[name]
     _check_keywords(rule, kwargs)
@@ -121,10 +144,24 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
         r.nodes(-np.inf if value is None else value) for value in _without_trailing_none(args)
     ]
     dtype = torch.bool if name in elementwise.LOGICAL else _kind(r, args)
-    if name in _OVERFLOWING and dtype == torch.int64 and any(map(_is_narrow, args)):
+    if name in _OVERFLOWING and dtype in _INTEGERS and any(map(_is_narrow, args)):
         raise Unsupported(_NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
+    if dtype in _INTEGERS and name in _NEED_EXACT_INTEGERS:
+        nodes = each(partial(_unless_inexact, r, name), nodes, *operands)
     return r.wrap(nodes, None if name in elementwise.REAL or name in SPECIAL else dtype)
+
+
+def _unless_inexact(r: Recording, name: str, result: int, a: int, b: int) -> int:
+    """NaN where a small integer comes from a large one, which may have been rounded."""
+    g, limit = r.graph, r.graph.const(r.exact_integers)
+    is_small = (abs(x) < 2**16 for x in map(g.values.__getitem__, (a, b)) if x is not None)
+    if g.values[result] is not None or (name not in DIVISION and any(is_small)):
+        return result
+    r.has_inexact_integers = True
+    large, was_large, other = (g.apply("le", limit, g.apply("abs", x)) for x in (result, a, b))
+    is_lost = g.select(large, ZERO, was_large if name in DIVISION else g.add(was_large, other))
+    return g.select(is_lost, g.const(math.nan), result)
 
 
 @cache
@@ -168,7 +205,7 @@ def _structured(
         dtype = torch.bool
     elif wanted == torch.bool or (name == "index_add" and args[0].dtype == torch.bool):
         return _convert(r, r.wrap(result), torch.bool)
-    elif dtype == torch.bool and name not in ("amax", "amin", "max", "min"):
+    elif not wanted and dtype in (torch.bool, torch.int32) and name in _WIDENING:
         dtype = torch.int64
     if isinstance(result, tuple):
         return tuple(r.wrap(part, dtype) for part in result)
@@ -189,7 +226,7 @@ def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         return (
             value.ids
             if isinstance(value, Symbolic) and value.recording is r
-            else torch.from_numpy(r.nodes(value))
+            else torch.from_numpy(r.ids(value))
         )
 
     name, overload = name_of(func)
@@ -218,15 +255,17 @@ def _is_masked_fill(indices: Sequence[Tensor | None], value: Tensor) -> bool:
 def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 4):
         raise Unsupported(f"a kernel has no {dtype}")
-    nodes = r.nodes(value)
+    nodes = r.ids(value)
     widens = dtype == torch.float64 and getattr(value, "dtype", None) == r.dtype == torch.float32
-    if widens and any(r.graph.values[node] is None for node in nodes.flat):
+    if widens and r.known_values(nodes) is None:
         raise Unsupported("this kernel computes in float32; pass float64 arguments")
     if dtype in _NARROW and getattr(value, "dtype", None) in _INTEGERS - {dtype}:
         raise Unsupported(_NO_OVERFLOW)
-    if not dtype.is_floating_point:
-        cast = elementwise.truth if dtype == torch.bool else elementwise.trunc
-        nodes = each(partial(cast, r.graph), nodes)
+    is_whole = getattr(value, "dtype", None) in (*_INTEGERS, torch.bool)
+    if dtype == torch.bool or not (dtype.is_floating_point or is_whole):
+        cast = elementwise.truth if dtype == torch.bool else elementwise.integer
+        nodes = each(partial(cast, r.graph), r.memory.nodes(nodes))
+        r.casts.update(nodes.ravel().tolist())
     return r.wrap(nodes, dtype)
 
 
@@ -236,21 +275,18 @@ def _is_narrow(value: Any) -> bool:
 
 def _index(value: Tensor) -> Tensor:
     if isinstance(value, Symbolic):
-        return _known_values(
-            value, "its index or mask depends on a tensor's value; use torch.where"
-        )
+        return _known_values(value, "its mask depends on a tensor's value; use torch.where")
     return value
 
 
 def _known_values(x: Symbolic, otherwise: str) -> Tensor:
-    values = [x.recording.graph.values[node] for node in x.ids.flatten().tolist()]
-    if None in values:
+    if (values := x.recording.known_values(x.ids.numpy())) is None:
         raise Unsupported(otherwise)
-    return torch.tensor(values, dtype=x.dtype).reshape(x.shape)
+    return torch.from_numpy(values).to(x.dtype)
 
 
 def _kind(r: Recording, values: Sequence[Any]) -> torch.dtype:
-    """The dtype of a result, of the three that a trace tells apart."""
+    """The dtype of a result, of the few that a trace tells apart."""
     dtype = torch.bool
     for value in values:
         if isinstance(value, float) or (
@@ -259,7 +295,8 @@ def _kind(r: Recording, values: Sequence[Any]) -> torch.dtype:
             return r.dtype
         if type(value) is int or (isinstance(value, Tensor) and value.dtype != torch.bool):
             dtype = torch.int64
-    return dtype
+    dtypes = {value.dtype for value in values if isinstance(value, Tensor)}
+    return torch.int32 if torch.int32 in dtypes and torch.int64 not in dtypes else dtype
 
 
 def _check_keywords(rule: Rule, kwargs: dict[str, Any]) -> None:

@@ -59,6 +59,11 @@ def trunc(g: Graph, a: int) -> int:
     return g.mul(sign(g, a), g.apply("floor", g.apply("abs", a)))
 
 
+def integer(g: Graph, a: int) -> int:
+    """As x86 does, NaN and all that is out of range give the least int64."""
+    return g.select(less(g, g.apply("abs", a), g.const(2.0**63)), trunc(g, a), g.const(-(2.0**63)))
+
+
 def power(g: Graph, base: int, exponent: int) -> int:
     value = g.values[exponent]
     if value is not None and abs(value) == 0.5:

@@ -12,9 +12,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchrbd import torch_internals
+from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.tracing.aten import name_of, record
 from torchrbd.compiler.tracing.layers import NOT_ALWAYS_RANDOM
-from torchrbd.compiler.tracing.scatter import assign
+from torchrbd.compiler.tracing.lookups import get_item
+from torchrbd.compiler.tracing.memory import LARGE
+from torchrbd.compiler.tracing.scatter import assign, is_computed
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Unsupported
 from torchrbd.errors import TraceError
@@ -40,7 +43,7 @@ _CAUSES = {
 class ForeignRecording(Recording):
     """Every real tensor from outside the trace becomes one more input, so that none is frozen.
 
-    Integer and boolean ones may be indices, so they stay constants; `constants` lists them.
+    Small integer and boolean ones may be indices, so they stay constants; `constants` lists them.
     """
 
     def __init__(self, dtype: torch.dtype, inspect: Callable[[Tensor], None]) -> None:
@@ -50,15 +53,16 @@ class ForeignRecording(Recording):
         self.question: str | None = None
         """The refusal for a call that wants gradients, if the trace was told that none does."""
         self._inspect = inspect
-        self._input_count = 0
+        self.shapes: list[Shape] = []
+        """Those of all inputs."""
         self._began_in_transform = torch_internals.is_in_transform()
         self._outside: list[tuple[Symbolic, Tensor]] = []
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def next_input(self, shape: Sequence[int], dtype: torch.dtype) -> Symbolic:
+    def next_input(self, shape: Sequence[int], dtype: torch.dtype, is_shared: bool) -> Symbolic:
         with self.paused():
-            self._input_count += 1
-            return self._watched(self.input(self._input_count - 1, shape, dtype))
+            self.shapes.append(tuple(shape))
+            return self._watched(self.input(len(self.shapes) - 1, shape, dtype, is_shared))
 
     def _watched(self, x: Symbolic) -> Symbolic:
         self._outside.append((x, x.ids.clone()))
@@ -74,9 +78,9 @@ class ForeignRecording(Recording):
                 self._inspect(tensor)
                 if tensor.is_complex():
                     raise Unsupported("a kernel has no complex numbers")
-                if tensor.is_floating_point():
+                if tensor.is_floating_point() or tensor.numel() > LARGE:
                     self.captured.append(tensor)
-                    stand_in = self.next_input(tensor.shape, tensor.dtype)
+                    stand_in = self.next_input(tensor.shape, tensor.dtype, True)
                 else:
                     self.constants.append(tensor)
                     stand_in = self._watched(self.constant(tensor))
@@ -161,10 +165,19 @@ def _check_call(recording: ForeignRecording, func: Any, args: Any, kwargs: Any) 
             raise Unsupported(
                 "it is inside an autograd.Function, whose backward a kernel would miss"
             )
+        if name == "__getitem__":
+            return get_item(args[0], args[1], partial(_is_computed_index, recording))
         return assign(recording, *args) if name == "__setitem__" else func(*args, **kwargs)
     except Unsupported as error:
         error.operation = name
         raise
+
+
+def _is_computed_index(recording: ForeignRecording, x: Any) -> bool:
+    if not isinstance(x, Tensor) or x.dtype not in (torch.int32, torch.int64):
+        return False
+    with recording.paused():
+        return torch_internals.is_batched(x) or is_computed(recording, x)
 
 
 def _note_question(recording: ForeignRecording, name: str) -> None:

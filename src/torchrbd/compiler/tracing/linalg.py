@@ -7,6 +7,7 @@ import numpy as np
 
 from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.tracing.elementwise import less
+from torchrbd.compiler.tracing.loops import solution
 from torchrbd.compiler.tracing.reductions import over, with_gradient_of
 from torchrbd.compiler.tracing.values import Nodes, Rule, Unsupported, each
 
@@ -94,11 +95,22 @@ def _eliminate(g: Graph, a: Rows, b: Rows) -> Rows:
     return _substitute(g, True, False, rows, [row[size:] for row in rows])
 
 
+def _solution(g: Graph, a: Rows, b: Rows) -> Rows:
+    """Its derivatives take one more solve with the same factors, and none of the elimination."""
+    matrix = np.array(a)
+
+    def solve(y: Nodes) -> Nodes:
+        return np.array(_eliminate(g, a, y.tolist()))
+
+    rows: Rows = solution(g, np.array(b), partial(_matmul, g, matrix), solve).tolist()
+    return rows
+
+
 def _solve(
     g: Graph, a: Nodes, b: Nodes, left: bool = True, check_errors: bool = False
 ) -> tuple[Nodes, ...]:
     is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
-    x = _per_matrix(partial(_eliminate, g), a, b[..., None] if is_vector else b, left)
+    x = _per_matrix(partial(_solution, g), a, b[..., None] if is_vector else b, left)
     return (
         x[..., 0] if is_vector else x,
         np.zeros_like(a),
@@ -109,7 +121,7 @@ def _solve(
 
 def _inverse(g: Graph, a: Nodes, check_errors: bool = False) -> tuple[Nodes, Nodes]:
     identity = np.where(np.eye(a.shape[-1], dtype=bool), ONE, ZERO)
-    return _per_matrix(partial(_eliminate, g), a, identity), _fine(a)
+    return _per_matrix(partial(_solution, g), a, identity), _fine(a)
 
 
 def _fine(a: Nodes) -> Nodes:

@@ -25,7 +25,7 @@ _SYNONYMS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
 
 
 def is_computed(r: Recording, x: Tensor) -> bool:
-    return isinstance(x, Symbolic) and any(r.graph.values[n] is None for n in r.nodes(x).flat)
+    return isinstance(x, Symbolic) and r.known_values(r.ids(x)) is None
 
 
 def _reach(g: Graph, index: int, size: int) -> list[tuple[int, int]]:
@@ -155,7 +155,7 @@ def assign(r: Recording, x: Tensor, key: Any, value: Any) -> None:
     parts = list(key) if isinstance(key, tuple) else [key]
     for position, index in enumerate(parts):
         if _is_computed_number(r, index):
-            dim = _axis_of(x, parts, position)
+            dim = axis_of(x, parts, position)
             size, filled = x.shape[dim], x.clone()
             for k in range(size):
                 assign(r, filled, (*parts[:position], k, *parts[position + 1 :]), value)
@@ -172,7 +172,7 @@ def _is_computed_number(r: Recording, index: Any) -> bool:
         return is_whole and not index.dim() and is_computed(r, index)
 
 
-def _axis_of(x: Tensor, parts: Sequence[Any], position: int) -> int:
+def axis_of(x: Tensor, parts: Sequence[Any], position: int) -> int:
     def width(part: Any) -> int:
         if part is None or part is Ellipsis or isinstance(part, slice):
             return isinstance(part, slice)

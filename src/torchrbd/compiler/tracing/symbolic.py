@@ -1,9 +1,10 @@
 """A tensor whose elements are graph nodes.
 
-It wraps an int64 tensor of node numbers. PyTorch itself performs every view, index and
-concatenation on those; only arithmetic needs a rule.
+It wraps an int64 tensor of ids: node numbers, or places in memory. PyTorch itself performs every
+view, index and concatenation on those; only arithmetic needs a rule.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.compiler.graph import Graph
+from torchrbd.compiler.listing import Extent
+from torchrbd.compiler.tracing.memory import Memory, Window
 from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
 from torchrbd.errors import BackendError
@@ -32,6 +36,14 @@ class Recording:
     def __init__(self, record: Callable[..., Any], dtype: torch.dtype = torch.float64) -> None:
         self.graph, self.record, self.dtype = Graph(), record, dtype
         self.began_with_gradients, self.has_ended = torch.is_grad_enabled(), False
+        self.memory, self.writes = Memory(self.graph), list[bytes]()
+        self.exact_integers = 2 / torch.finfo(dtype).eps
+        """Integers are floats in a kernel, and those from here on may have been rounded."""
+        self.has_inexact_integers = False
+        """Whether some integer is NaN where rounding has made it meaningless."""
+        self.casts: set[int] = set()
+        """Integers that come straight from a real number, and so are exact at any size."""
+        self._shared: set[int] = set()
         self._aliases: dict[int, list[Nodes]] = {}
         """By address, the storages that stand for one memory, each with gradients of its own."""
 
@@ -50,9 +62,17 @@ class Recording:
         )
 
     def input(
-        self, argument: int, shape: Sequence[int], dtype: torch.dtype | None = None
+        self, argument: int, shape: Sequence[int], dtype: torch.dtype, is_shared: bool
     ) -> "Symbolic":
-        return self.wrap(np.reshape(self.graph.inputs(argument, tuple(shape)), shape), dtype)
+        """An argument that may turn out to be a table."""
+        array = self.graph.array(argument, Extent(math.prod(shape)))
+        self._shared |= {array} if is_shared else set()
+        return self.wrap(self.memory.view(array, shape), dtype)
+
+    def is_shared(self, window: Window) -> bool:
+        """Whether all samples read the same numbers there."""
+        op, array, *_ = self.graph.nodes[window.array]
+        return (array if op == "detach" else window.array) in self._shared
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -73,12 +93,16 @@ class Recording:
         """What stands for an ordinary tensor in this trace: here, its values as constants."""
         return tensor
 
+    def as_results(self, tensors: Sequence["Symbolic"]) -> Sequence["Symbolic"]:
+        """What a whole program or loop gives, in the present grad mode."""
+        return [*map(self.detached, tensors)] if self.stops_gradients() else tensors
+
     def detached(self, x: "Symbolic") -> "Symbolic":
         """As in PyTorch, it shares its values with `x`, also after either is written to."""
         with self.paused():
             own, copy = _storage_of(x.ids), _storage_of(x.ids).copy()
             ids = torch.from_numpy(copy).as_strided(x.shape, x.ids.stride(), x.ids.storage_offset())
-            ids.numpy()[...] = each(partial(self.graph.apply, "detach"), self.nodes(x))
+            ids.numpy()[...] = self.memory.detached(self.ids(x))
             group = self._aliases.setdefault(own.ctypes.data, [own])
             group.append(copy)
             self._aliases[copy.ctypes.data] = group
@@ -91,15 +115,31 @@ class Recording:
         others = [x for x in group if x.ctypes.data != own.ctypes.data]
         before = own.copy() if others or self.stops_gradients() else None
         target.ids.copy_(ids.clone())
+        self.writes.append(self.memory.places(ids.numpy()).tobytes())
         if before is not None:
-            changed, unseen = own != before, partial(with_gradient_of, self.graph)
+            changed = own != before
+
+            def unseen(*pair: Nodes) -> Nodes:
+                return each(partial(with_gradient_of, self.graph), *map(self.memory.nodes, pair))
+
             for storage in others:
-                storage[changed] = each(unseen, own[changed], storage[changed])
+                storage[changed] = unseen(own[changed], storage[changed])
             if self.stops_gradients():
-                own[changed] = each(unseen, own[changed], before[changed])
+                own[changed] = unseen(own[changed], before[changed])
 
     def nodes(self, value: Any) -> Nodes:
         """The nodes of a symbolic tensor; anything else becomes constants."""
+        return self.memory.nodes(self.ids(value))
+
+    def known_values(self, ids: Nodes) -> NDArray[np.float64] | None:
+        """The numbers, if all are constants."""
+        if ids.size and ids.max() >= len(self.graph.values):
+            return None
+        values = [self.graph.values[node] for node in ids.ravel().tolist()]
+        return None if None in values else np.array(values, float).reshape(ids.shape)
+
+    def ids(self, value: Any) -> Nodes:
+        """Like `nodes`, but what is in memory stays there."""
         if isinstance(value, Symbolic):
             if value.recording is not self:
                 raise Unsupported("one of its tensors was kept from an earlier trace")

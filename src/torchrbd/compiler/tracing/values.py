@@ -1,6 +1,7 @@
 """What the tracer's rules work on: arrays of graph nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,16 @@ class Unsupported(Exception):
     """A rule cannot express this use of its operation. The text says why."""
 
     operation = "an operation"
+
+
+@contextmanager
+def naming(operation: str) -> Iterator[None]:
+    """Blame `operation` for a refusal that names no other."""
+    try:
+        yield
+    except Unsupported as error:
+        vars(error).setdefault("operation", operation)
+        raise
 
 
 def each(function: Callable[..., int], *arrays: Nodes) -> Nodes:

@@ -1,0 +1,153 @@
+"""Trace a body once, and make a loop or an implicit derivative of it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from torchrbd.compiler.graph import ONE, ZERO, Graph
+from torchrbd.compiler.listing import Extent, Implicit, Length, Loop
+from torchrbd.compiler.tracing.memory import Window
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
+from torchrbd.compiler.tracing.values import Nodes, Unsupported
+from torchrbd.implicit import Function, implicit
+
+MAX_LENGTH = 2**24 - 2
+"""A float32 counts exactly up to here."""
+Tensors = Sequence[Tensor]
+
+
+def scan(
+    r: Recording,
+    body: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
+    carries: Tensors,
+    xs: Tensors,
+    length: int,
+    is_foreign: bool = False,
+) -> tuple[Tensors, Tensors]:
+    """The last carries and the stacked `ys`. A body that `is_foreign` is not trusted to be pure."""
+    g, memory = r.graph, r.memory
+    with r.paused():
+        initial, sequences = _flat(r, carries), [r.ids(x) for x in xs]
+    counter, *parameters = g.parameters(1 + len(initial))
+    ys: list[Tensor] = []
+
+    def outputs() -> list[list[int]]:
+        with r.paused():
+            given = _shaped(r, parameters, carries)
+            rows = [
+                r.wrap(_row(r, ids, counter), x.dtype) for ids, x in zip(sequences, xs, strict=True)
+            ]
+        nexts, ys[:] = body(given, rows)
+        with r.paused():
+            stacked = (
+                memory.terms(r.ids(y), Window(ZERO).moved(counter, y.numel(), None)) for y in ys
+            )
+            return [*([node] for node in _flat(r, nexts)), *stacked]
+
+    listing, captured = g.enclose(parameters, _traced(r, outputs, is_foreign), counter)
+    results = g.results(Loop(listing, Length(length), len(initial)), [*initial, *captured])
+    with r.paused():
+        stacked = [
+            memory.view(g.sum(Extent(length * y.numel()), [term]), (length, *y.shape), y.numel())
+            for y, term in zip(ys, results[len(initial) :], strict=True)
+        ]
+        wrapped = [r.wrap(ids, y.dtype) for ids, y in zip(stacked, ys, strict=True)]
+        return r.as_results(_shaped(r, results, carries)), r.as_results(wrapped)
+
+
+def while_loop(
+    r: Recording,
+    condition: Callable[[Tensors], Tensor],
+    body: Callable[[Tensors], Tensors],
+    values: Tensors,
+    max_iterations: int,
+) -> Tensors:
+    """The loop's first carry is the number of iterations that a sample is known to take."""
+    g = r.graph
+
+    def holds(tensors: Tensors) -> int:
+        flag = condition(tensors)
+        with r.paused():
+            return g.select(_flat(r, [flag])[0], ONE, ZERO)
+
+    with r.paused():
+        initial = _flat(r, values)
+    initial.insert(0, holds(values))
+    counter, *parameters = g.parameters(1 + len(initial))
+
+    def outputs() -> list[list[int]]:
+        with r.paused():
+            given = _shaped(r, parameters[1:], values)
+        count = g.add(g.add(counter, ONE), holds(nexts := body(given)))
+        with r.paused():
+            return [[node] for node in (count, *_flat(r, nexts))]
+
+    # Work that is hoisted would reach the gradients of samples that never enter the loop.
+    listing, captured = g.enclose(parameters, _traced(r, outputs, True), counter, hoist=False)
+    loop = Loop(listing, Length(max_iterations), len(initial), guarded=True)
+    with r.paused():
+        return r.as_results(_shaped(r, g.results(loop, [*initial, *captured])[1:], values))
+
+
+def _row(r: Recording, ids: Nodes, counter: int) -> Nodes:
+    """Evenly spaced constants, as from `arange`, are computed, so that they take no code."""
+    g = r.graph
+    if ids.ndim == 1 and len(ids) > 1 and (values := r.known_values(ids)) is not None:
+        first, step = values[0], values[1] - values[0]
+        if np.array_equal(values, first + step * np.arange(len(ids))):
+            return np.array(g.add(g.const(first), g.mul(counter, g.const(step))))
+    return r.memory.row(ids, counter)
+
+
+def _traced(r: Recording, body: Callable[[], list[list[int]]], twice: bool) -> list[list[int]]:
+    """Equal work gives equal nodes, so a second trace shows whether the body has a state."""
+    first, start = r.graph.parameter_count, len(r.writes)
+    outputs = body()
+    if twice:
+        r.graph.parameter_count, middle = first, len(r.writes)
+        if body() != outputs or r.writes[start:middle] != r.writes[middle:]:
+            raise Unsupported(
+                "its body changes something outside itself, such as a counter or a tensor; put "
+                "what changes into the carry"
+            )
+    return outputs
+
+
+def _flat(r: Recording, tensors: Tensors) -> list[int]:
+    return [node for x in tensors for node in r.nodes(r.adopt(x)).ravel().tolist()]
+
+
+def _shaped(r: Recording, nodes: Sequence[int], like: Tensors) -> list[Symbolic]:
+    supply = iter(nodes)
+    return [
+        r.wrap(np.fromiter(supply, np.int64, x.numel()).reshape(x.shape), x.dtype) for x in like
+    ]
+
+
+def solution(
+    g: Graph, y: Nodes, function: Callable[[Nodes], Nodes], solve: Callable[[Nodes], Nodes]
+) -> Nodes:
+    """`implicit`, on nodes."""
+    if not y.size:
+        return y
+    parameters = g.parameters(2 * y.size)
+    x_given, y_given = np.reshape(parameters, (2, *y.shape))
+    answer, value = (np.ravel(z).tolist() for z in (solve(y_given), function(x_given)))
+    body, captured = g.enclose(parameters, [value, answer])
+    solver, needed = g.enclose(parameters[y.size :], [answer])
+    (x,) = g.replay(solver, [[node] for node in (*y.ravel().tolist(), *needed)])
+    return np.reshape(g.results(Implicit(body), [*x, *y.ravel().tolist(), *captured]), y.shape)
+
+
+@implicit.register
+def _(y: Symbolic, function: Function, solve: Function) -> Tensor:
+    r = y.recording
+
+    def on_nodes(work: Function, nodes: Nodes) -> Nodes:
+        return r.nodes(work(r.wrap(nodes)))
+
+    return r.wrap(
+        solution(r.graph, r.nodes(y), partial(on_nodes, function), partial(on_nodes, solve))
+    )
