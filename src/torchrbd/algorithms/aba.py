@@ -51,7 +51,13 @@ def aba(data: KinematicsCache, qd: Tensor, tau: Tensor, wrenches: Wrenches | Non
     if not data.tree.size:
         return tau
     bias = body_forces(data, qd, None, wrenches)
-    return implicit(tau, lambda qdd: rnea(data, qd, qdd, wrenches), lambda y: solve(data, y, bias))
+
+    def inverse(qdd: Tensor) -> Tensor:
+        # Tying `qd` to `qdd` makes a kernel compute the bodies' velocities again. Keeping them
+        # through both solves would take more registers than a GPU has.
+        return rnea(data, torch.where(qdd.isnan(), qdd, qd), qdd, wrenches)
+
+    return implicit(tau, inverse, lambda y: solve(data, y, bias))
 
 
 def solve(

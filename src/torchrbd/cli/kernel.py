@@ -46,7 +46,8 @@ def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = 
     }.get(algorithm, ((),))
     program: Program = program_for(constants_of(model), algorithm.value, chosen, ())
     if backward and program.listing is not None:
-        program = program.derivative(("vjp", tuple(range(len(program.signature.shapes))), (0,)))
+        wanted = tuple(range(len(program.signature.shapes)))
+        program = (program.solved or program).derivative(("vjp", wanted, (0,)))
     if program.listing is None:
         raise BackendError(f"There is no kernel for {program.name}: {TOO_LARGE}.")
     return program

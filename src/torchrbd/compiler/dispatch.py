@@ -133,7 +133,7 @@ def _is_writable_directly(out: Tensor, tensors: Sequence[Tensor]) -> bool:
 
 
 class Fused(torch.autograd.Function):
-    """Only the inputs are saved: a derivative kernel recomputes what it needs."""
+    """A derivative kernel recomputes what it needs from the inputs, but for a solver's answer."""
 
     @staticmethod
     def forward(
@@ -147,7 +147,10 @@ class Fused(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.program, ctx.backend, tensors = inputs[0], inputs[1], inputs[3:]
         # What a rollout made in inference mode cannot be saved as it is.
-        ctx.save_for_backward(*[x.clone() if x.is_inference() else x for x in tensors])
+        saved = [x.clone() if x.is_inference() else x for x in tensors]
+        if (solved := ctx.program.solved) and _is_plain(output):
+            saved += [output[k].clone() for k in solved.kept]  # the caller may edit a result
+        ctx.save_for_backward(*saved)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
 
@@ -178,14 +181,23 @@ def _pull_back(
 ) -> list[Tensor | None]:
     inputs, wanted = ctx.saved_tensors, tuple(k for k, need in enumerate(needed) if need)
     given = {k: seed for k, seed in enumerate(seeds) if seed is not None}
-    gradients: list[Tensor | None] = [None] * len(inputs)
+    gradients: list[Tensor | None] = [None] * len(needed)
     if given and wanted:
-        shared = ctx.program.arrays and ctx.program.shared(inputs)
-        derivative = ctx.program.derivative(("vjp", wanted, tuple(given)), shared)
+        # Kept results have no autograd graph, so they serve first derivatives only.
+        if len(inputs) > len(needed) and not torch.is_grad_enabled() and _is_plain(inputs):
+            program = ctx.program.solved
+        else:
+            program, inputs = ctx.program, inputs[: len(needed)]
+        shared = program.arrays and program.shared(inputs)
+        derivative = program.derivative(("vjp", wanted, tuple(given)), shared)
         results = dispatch(derivative, [*inputs, *given.values()], ctx.backend)
-        for k, gradient in zip(wanted, results, strict=True):
-            gradients[k] = gradient.sum_to_size(inputs[k].shape)
+        for k, y in zip(wanted, results, strict=True):
+            gradients[k] = y if y.shape == (shape := inputs[k].shape) else y.sum_to_size(shape)
     return gradients
+
+
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    return is_concrete(tensors) and not is_transformed()
 
 
 def _mapped(

@@ -151,6 +151,32 @@ class Listing(NamedTuple):
             return self
         return Listing(*pruned(self.nodes, self.outputs, True), self.shapes, self.arrays)
 
+    def solutions(self) -> list[int]:
+        """The outputs that are the `x` of an `Implicit`."""
+
+        def is_solved(node: int) -> bool:
+            op, *rest = self.nodes[node]
+            return isinstance(op, Result) and isinstance(self.nodes[rest[0]][0], Implicit)
+
+        return [
+            k for k, output in enumerate(self.outputs) if output and all(map(is_solved, output))
+        ]
+
+    def given_solutions(self, first: int) -> "Listing":
+        """The same, but its `solutions` are further arguments, from `first` on, and not solved."""
+        given = [
+            (("input", argument, place), self.nodes[node])
+            for argument, k in enumerate(self.solutions(), first)
+            for place, node in enumerate(self.outputs[k])
+        ]
+        nodes, n = [leaf for leaf, _ in given], len(given)
+        nodes += [x if x[0] in LEAVES else (x[0], *(k + n for k in x[1:])) for x in self.nodes]
+        for leaf, (_, (result, parent)) in enumerate(given):
+            key = nodes[parent + n]
+            nodes[parent + n] = (*key[: 1 + result.number], leaf, *key[2 + result.number :])
+        outputs = [[node + n for node in output] for output in self.outputs]
+        return Listing(*pruned(nodes, outputs), self.shapes, self.arrays)
+
     def identity(self) -> tuple[str, dict[str, int]]:
         """A digest of all that decides the code, and by their `repr` the sizes that do not."""
         numbers: dict[str, int] = {}

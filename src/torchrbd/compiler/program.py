@@ -113,6 +113,11 @@ class Program(ABC):
     def array_results(self) -> Sequence[int]:
         return self.graph().array_results()
 
+    @lazy
+    def solved(self) -> "Solved | None":
+        """What a backward pass can differentiate instead, if some results are worth keeping."""
+        return Solved(self) if self.listing and self.listing.solutions() else None
+
     def shared(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
         """Those of the `arrays` that have no leading dimensions."""
         return tuple(k for k in self.arrays if tensors[k].dim() == len(self.signature.shapes[k]))
@@ -234,6 +239,29 @@ class Program(ABC):
 
 def _matrix(rows: Tensor) -> Values:
     return rows.reshape(len(rows), math.prod(rows.shape[1:])).numpy()
+
+
+class Solved(Program):
+    """A program that also takes the results that it `kept`, and so need not solve for them."""
+
+    def __init__(self, parent: Program) -> None:
+        self._parent, self.kept, given = parent, parent.graph().solutions(), parent.signature
+        shapes = [*given.shapes, *(parent.result_shapes[k] for k in self.kept)]
+        super().__init__(
+            parent.name, Signature([*given.names, *["a result"] * len(self.kept)], shapes)
+        )
+
+    def build(self) -> Listing:
+        return self._parent.graph().given_solutions(len(self._parent.signature.shapes))
+
+    def reference(self, *tensors: Tensor) -> Sequence[Tensor]:
+        return self._parent.reference(*tensors[: -len(self.kept)])
+
+    def examples(self) -> list[Tensor]:
+        return [
+            *self._parent.examples(),
+            *random_examples(self.signature.shapes[-len(self.kept) :]),
+        ]
 
 
 class _Derivative(Program):
