@@ -289,7 +289,7 @@ def test_past_the_size_limit_each_torchrbd_call_is_still_a_kernel(monkeypatch):
 
     q, v = torch.rand(2, 5, 1, dtype=torch.float64)
     expected = torch.autograd.grad(rollout(q.requires_grad_(), v).sum(), q)
-    monkeypatch.setattr(graph, "MAX_OPERATIONS", 500)
+    monkeypatch.setattr(graph, "MAX_FUSED_OPERATIONS", 500)
     monkeypatch.setattr(program, "_reported", set())
     launches = count_launches(monkeypatch)
     with pytest.warns(rbd.BackendWarning, match="rollout.*operations"):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from torchrbd.api.load import load
-from torchrbd.api.toolkit import TOO_LARGE, Model, Program, assembly_of, constants_of, program_for
+from torchrbd.api.toolkit import Model, Program, assembly_of, constants_of, program_for
 from torchrbd.cli import options
 from torchrbd.cli.options import Algorithm
 from torchrbd.errors import ArgumentError, BackendError
@@ -49,5 +49,5 @@ def program_of(model: Model, algorithm: Algorithm, frame: str, backward: bool = 
         wanted = tuple(range(len(program.signature.shapes)))
         program = (program.solved or program).derivative(("vjp", wanted, (0,)))
     if program.listing is None:
-        raise BackendError(f"There is no kernel for {program.name}: {TOO_LARGE}.")
+        raise BackendError(f"There is no kernel for {program.name}: {program.too_large}.")
     return program

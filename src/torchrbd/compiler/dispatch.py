@@ -16,7 +16,7 @@ from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.launch_cache import Launch
 from torchrbd.compiler.listing import Shape
-from torchrbd.compiler.program import TARGETS, TOO_LARGE, Program, report
+from torchrbd.compiler.program import TARGETS, Program, report
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
 from torchrbd.errors import ArgumentError, ArgumentTypeError, BackendError
@@ -52,6 +52,8 @@ def dispatch(
         return repeated
     concrete = is_concrete(tensors)
     if not concrete and (recording := active_recording()):
+        if any(map(torch_internals.is_batched, tensors)):  # a `vmap` inside a fused function
+            return _inlined_under_vmap(program, backend, tensors, out)
         results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)
         return results if out is None else _copied(results[0], out)
     batch = program.signature.check(tensors)
@@ -98,7 +100,7 @@ def has_kernels(name: str, device: torch.device, backend: str) -> bool:
 def can_fuse(program: Program, like: Tensor, backend: str) -> bool:
     """Whether a program is small enough, and its kernel is not known to fail."""
     failed = program.obstacles and program.obstacles.get((like.dtype, like.device))
-    reason = failed if program.listing else TOO_LARGE
+    reason = failed if program.listing else program.too_large
     if reason:
         report(program.name, reason, backend)
     return not reason
@@ -221,6 +223,15 @@ def _mapped(
         for x, dim, rank in zip(tensors, dims, ranks, strict=True)
     ]
     return dispatch(program, moved, backend)
+
+
+def _inlined_under_vmap(
+    program: Program, backend: str, tensors: Sequence[Tensor], out: Tensor | None
+) -> Sequence[Tensor]:
+    level = max(map(torch_internals.transform_level, tensors))
+    bare, dims = zip(*(torch_internals.unwrap_batched(x, level) for x in tensors), strict=True)
+    ys = [torch_internals.wrap_batched(y, 0, level) for y in _mapped(program, backend, bare, dims)]
+    return ys if out is None else _copied(ys[0], out)
 
 
 def _under_legacy_vmap(program: Program, backend: str, tensors: Sequence[Tensor]) -> list[Tensor]:

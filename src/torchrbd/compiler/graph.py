@@ -32,9 +32,11 @@ from torchrbd.compiler.listing import (
 )
 
 ZERO, ONE = 0, 1
-MAX_OPERATIONS = 150_000
-"""The largest graph that is compiled. It takes about 20 s."""
-_MAX_NODES = 4 * MAX_OPERATIONS
+MAX_OPERATIONS = 1_000_000
+"""The largest graph that is compiled. It takes minutes."""
+MAX_FUSED_OPERATIONS = 150_000
+"""A user's function gives up sooner, since each torchrbd call in it is then still a kernel."""
+_NODES_PER_OPERATION = 4
 _LAST_ENTRIES = 64
 
 NUMPY_OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -75,11 +77,12 @@ NUMPY_OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class GraphTooLarge(Exception):
-    """The work exceeds `MAX_OPERATIONS`."""
+    """The work exceeds the graph's limit."""
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, is_fused: bool = False) -> None:
+        self.limit = MAX_FUSED_OPERATIONS if is_fused else MAX_OPERATIONS
         self.nodes: list[Node] = []
         self.values: list[float | None] = []
         """Each node's value, if it is a constant."""
@@ -92,7 +95,7 @@ class Graph:
         node = self._known.get(key)
         if node is None:
             node = self._known[key] = len(self.nodes)
-            if node > _MAX_NODES:
+            if node > _NODES_PER_OPERATION * self.limit:
                 raise GraphTooLarge
             self.nodes.append(key)
             self.values.append(value)
@@ -294,7 +297,7 @@ class Graph:
     ) -> Listing:
         """Drop unused work and renumber."""
         listing = Listing(*pruned(self.nodes, outputs), list(shapes), tuple(sorted(arrays)))
-        if listing.operations() > MAX_OPERATIONS:
+        if listing.operations() > self.limit:
             raise GraphTooLarge
         return listing
 

@@ -35,8 +35,6 @@ Recipe = tuple[str, tuple[int, ...], tuple[int, ...]]
 _Place = tuple[torch.dtype, torch.device, tuple[int, ...]]
 """What a kernel is made for: a dtype, a device, and the arrays that all samples share."""
 
-TOO_LARGE = f"it needs more than {MAX_OPERATIONS:,} operations per sample"
-
 
 _reported: set[str] = set()
 
@@ -52,6 +50,8 @@ def report(name: str, reason: str, backend: str) -> None:
 
 class Program(ABC):
     """A function in two forms: a graph, which becomes its kernels, and plain PyTorch."""
+
+    too_large = f"it needs more than {MAX_OPERATIONS:,} operations per sample"
 
     def __init__(self, name: str, signature: Signature) -> None:
         self.name, self.signature = name, signature
@@ -174,11 +174,11 @@ class Program(ABC):
 
     def _compile(self, dtype: torch.dtype, device: torch.device, shared: tuple[int, ...]) -> Kernel:
         if (listing := self.listing) is None or (dtype, device) in self.obstacles:
-            raise Unavailable(self.obstacles.get((dtype, device), TOO_LARGE))
+            raise Unavailable(self.obstacles.get((dtype, device), self.too_large))
         tensors = (*shared, *(len(self.widths) + k for k in self.summed))
         try:
             with self.progress.of(
-                f"compiling {{}} for {device}, once: it has {len(listing.nodes):,} steps"
+                f"compiling {{}} for {device}, from {len(listing.nodes):,} nodes"
             ):
                 kernel = TARGETS[device.type](listing, self.widths, BITS[dtype], device, tensors)
                 if kernel.needs_check:

@@ -19,7 +19,7 @@ class Progress:
     @contextmanager
     def of(self, stage: str) -> Iterator[None]:
         """`stage` is a phrase with `{}` for the name, such as `"tracing {}"`."""
-        start, message = time.monotonic(), f"torchrbd is {stage.format(self._name)} ..."
+        start, message = time.monotonic(), f"torchrbd is {stage.format(self._name)}."
         timer = threading.Timer(max(QUIET_SECONDS - self._spent, 0.1), _log.warning, [message])
         with suppress(RuntimeError):  # no thread starts while the interpreter exits
             timer.start()

@@ -14,7 +14,7 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import call_on_sample, converter, per_environment_check
-from torchrbd.compiler.graph import GraphTooLarge
+from torchrbd.compiler.graph import MAX_FUSED_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
 from torchrbd.compiler.progress import Progress
@@ -31,15 +31,20 @@ from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
 class TracedProgram(Program):
     """Its inputs are the tensor arguments, then the captured tensors."""
 
+    too_large = (
+        f"it needs more than {MAX_FUSED_OPERATIONS:,} operations per sample; write its loops "
+        "with rbd.scan"
+    )
+
     def __init__(self, function: Callable[..., Any], name: str, arguments: Arguments) -> None:
         self._function, self._structure = function, arguments.structure
         objects = self._structure.objects()
         before, self.log = Captures(function, objects), CallLog()
         recording = ForeignRecording(arguments.like.dtype, per_environment_check(before))
-        undo = before.undo_later()
+        undo, progress = before.undo_later(), Progress(name)
         try:
             with (
-                Progress(name).of("tracing {}"),
+                progress.of("tracing {}"),
                 without_modes(),
                 torch.set_grad_enabled(recording.began_with_gradients),
             ):
@@ -68,6 +73,7 @@ class TracedProgram(Program):
         self._is_new, self._samples = True, list[Tensor]()
         self._question = recording.question
         super().__init__(name, signature)
+        self.progress = progress
 
     def inputs(self, arguments: Arguments, outside: list[Any]) -> list[Tensor]:
         """The program's inputs, from a call's arguments and the result of `captures.read`."""

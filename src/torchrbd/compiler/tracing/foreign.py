@@ -47,7 +47,7 @@ class ForeignRecording(Recording):
     """
 
     def __init__(self, dtype: torch.dtype, inspect: Callable[[Tensor], None]) -> None:
-        super().__init__(record, dtype)
+        super().__init__(record, dtype, is_fused=True)
         self.captured: list[Tensor] = []
         self.constants: list[Tensor] = []
         self.question: str | None = None

@@ -33,8 +33,10 @@ class Recording:
     `record(recording, operation, args, kwargs)` runs an ATen operation on its tensors.
     """
 
-    def __init__(self, record: Callable[..., Any], dtype: torch.dtype = torch.float64) -> None:
-        self.graph, self.record, self.dtype = Graph(), record, dtype
+    def __init__(
+        self, record: Callable[..., Any], dtype: torch.dtype = torch.float64, is_fused: bool = False
+    ) -> None:
+        self.graph, self.record, self.dtype = Graph(is_fused), record, dtype
         self.began_with_gradients, self.has_ended = torch.is_grad_enabled(), False
         self.memory, self.writes = Memory(self.graph), list[bytes]()
         self.exact_integers = 2 / torch.finfo(dtype).eps
