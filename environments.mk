@@ -3,7 +3,8 @@
 
 # The tests that kernels are right, for environments where the whole suite would say little more.
 KERNEL_TESTS := tests/compiler tests/algorithms/test_against_pinocchio.py \
-	tests/api/test_gradients.py tests/api/test_fuse_operations.py
+	tests/api/test_gradients.py tests/api/test_fuse_operations.py tests/api/test_loops.py \
+	tests/api/test_lookups.py
 
 # The oldest supported versions. PyPI has no CPU build of torch 2.7 for Linux, so it needs micromamba.
 # The manual's site is built only with the versions in constraints.txt.

@@ -373,13 +373,11 @@ def test_an_outer_vmap_is_not_taken_for_an_inner_one():
 
 
 def test_what_stays_refused():
-    model, norm = rbd.load("arm7"), nn.BatchNorm1d(2)
-    torch.vmap(torch.sin)(torch.ones(1))  # in torch 2.7, the first call imports Dynamo
+    norm = nn.BatchNorm1d(2)
     refused(lambda x: norm(x.view(2, 2)), "eval")
     refused(lambda x: functional.rrelu(x, training=True), "random")
     refused(lambda x: functional.dropout(x), "random")
     refused(lambda x: x.index_put((x > 0,), x[0], accumulate=True), "computed mask")
-    refused(lambda x: torch.vmap(lambda q: rbd.crba(model, q))(x[:, None].expand(4, 7)), "vmap")
     refused(lambda x: torch.vmap(torch.func.grad(torch.sin))(x), "not inside")
     refused(lambda x: torch.func.jvp(torch.sin, (x,), (x,)), "not inside")
 
@@ -402,3 +400,8 @@ print({"sympy", "torch._dynamo"} & sys.modules.keys())
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "set()\n", run.stderr
+
+
+def test_an_lstm_cell_on_both_backends(backend):
+    cell, x = nn.LSTMCell(3, 2), torch.randn(4, 3)
+    torch.testing.assert_close(rbd.fuse(lambda x: cell(x, cell(x)))(x), cell(x, cell(x)))

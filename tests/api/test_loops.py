@@ -7,11 +7,14 @@ import torch
 
 import torchrbd as rbd
 from torchrbd import robots
+from torchrbd.compiler import program
 from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.runtime import cpu
 
 from support.compare import assert_matches, random_state
 from support.counting import count_calls
-from support.differential import check, randn
+from support.differential import check, derivatives, randn, rollout_on_terrain
+from support.robots import ARM
 
 
 def plain_scan(body, carry, xs, length=None):
@@ -293,3 +296,41 @@ def test_a_body_with_side_effects_is_refused(function):
 def test_mistakes_are_named(backend, function, message):
     with pytest.raises(rbd.Error, match=message):
         rbd.fuse(function)(randn(2, 3))
+
+
+def test_torchrbd_and_loops_within_an_inner_vmap(backend):
+    model = rbd.load(ARM)
+
+    def one(q):
+        q = rbd.scan(lambda c, _: (c + 0.1 * rbd.gravity_torque(model, c), None), q, None, 2)[0]
+        return rbd.while_loop(lambda y: y.norm() > 1, lambda y: y / 2, q, 3)
+
+    def plain(qs):
+        return torch.stack([one(q) for q in qs])
+
+    check(torch.vmap(one), 2 * randn(3, 2, 2), reference=plain)
+
+
+def test_the_first_use_check_accepts_loops_and_tables(monkeypatch):
+    monkeypatch.setattr(cpu, "is_tested", lambda target: False)
+    function, inputs = rollout_on_terrain(9)
+    with rbd.backend("fused"):
+        got = derivatives(function, inputs)
+    with rbd.backend("torch"):
+        torch.testing.assert_close(got, derivatives(function, inputs))
+
+
+def test_a_backward_pass_that_is_too_large_runs_in_pytorch(monkeypatch):
+    function, inputs = rollout_on_terrain(3)
+    with rbd.backend("torch"):
+        expected = derivatives(function, inputs)
+    monkeypatch.setattr(program._Derivative, "listing", None)
+    monkeypatch.setattr(program, "_reported", set())
+    with rbd.backend("auto"), pytest.warns(rbd.BackendWarning, match="backward pass"):
+        torch.testing.assert_close(derivatives(function, inputs), expected)
+
+
+def test_under_torch_compile():
+    function, inputs = rollout_on_terrain(3)
+    compiled = torch.compile(lambda *xs: function(*xs), backend="aot_eager")
+    torch.testing.assert_close(derivatives(compiled, inputs), derivatives(function, inputs))

@@ -12,6 +12,7 @@ from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import simd_module
+from torchrbd.compiler.program import TARGETS, LaunchCache, Program
 from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.compare import assert_matches, random_state
@@ -65,6 +66,42 @@ def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, wi
             )
             kernel.launch(count, rows_of(x, y))
             assert torch.equal(y, 2 * x.flip(1))
+
+
+@every_width
+@every_dtype
+def test_no_index_reaches_outside_its_table(vector_bits, dtype, monkeypatch):
+    def kernel(listing, widths, bits, _, shared):
+        return CpuKernel(listing, widths, bits, vector_bits, shared)
+
+    def fenced_results(self, like, batch):
+        shapes = [s if k in self.summed else batch + s for k, s in enumerate(self.result_shapes)]
+        return [fenced(1, math.prod(s), dtype, at_end).view(s) for s in shapes]
+
+    monkeypatch.setitem(TARGETS, "cpu", kernel)
+    monkeypatch.setattr(Program, "allocate", fenced_results)
+    monkeypatch.setattr(LaunchCache, "remember", lambda *_: None)
+    wild = [math.nan, math.inf, -math.inf, 1e30, -1e30, 2.0**31, -(2.0**31), 2.0**32, 20, -21, 19]
+    x = torch.tensor(wild, dtype=dtype)
+    last = torch.tensor([0, 0, 0, 0, 0, 1, 0, 1, 1, 0, 1], dtype=torch.bool)
+
+    @rbd.fuse(in_dims=(0, None, 0))
+    def look_up(x, shared, own):
+        points = x.expand(1, 1, 1, 2)
+        height = torch.nn.functional.grid_sample(
+            shared.view(1, 1, 4, 5), points, align_corners=True
+        )
+        return shared[x.long()] + own[x.long()] + (2 * own)[x.long()], height
+
+    for at_end in (False, True):
+        shared = fenced(1, 20, dtype, at_end)[0].normal_().requires_grad_()
+        own = fenced(len(x), 20, dtype, at_end).normal_().requires_grad_()
+        with rbd.backend("fused"):
+            found, height = look_up(x, shared, own)
+            by_shared, by_own = torch.autograd.grad(found.sum() + height.sum(), (shared, own))
+        assert_matches(found, shared[19 * last] + 3 * own[range(len(x)), 19 * last], 1e-6)
+        assert by_shared.tolist() == [7, *[0] * 18, 4]
+        assert torch.equal(by_own[:, -1], 3.0 * last.to(dtype))
 
 
 @every_width

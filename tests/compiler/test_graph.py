@@ -29,7 +29,7 @@ def test_unused_work_is_dropped():
 
 
 def test_tracing_stops_early_when_a_graph_is_far_too_large(monkeypatch):
-    monkeypatch.setattr(graph, "_MAX_NODES", 100)
+    monkeypatch.setattr(graph, "MAX_OPERATIONS", 25)
     with pytest.raises(GraphTooLarge):
         listing_of(lambda x: torch.outer(x, x)[0, :1], 20)
 

@@ -13,6 +13,7 @@ from torchrbd import sim
 
 from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
+from support.differential import rollout_on_terrain
 from support.gpu import GPU, IS_REAL, on_the_cpu, on_the_gpu, unseen
 from support.robots import ARM, BRANCHED, GEARED, PAPER_ROBOTS, ROOT, chain_urdf, paper_robot
 
@@ -205,6 +206,18 @@ def test_sim_step(model):
     q, v, tau = random_state(model, 40)
     q[:, 2] = 0
     assert_as_on_the_cpu(rollout, q, v, tau, torch.rand(40, dtype=torch.float64), tolerance=1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-11)])
+def test_loops_and_tables(dtype, tolerance):
+    function, inputs = rollout_on_terrain(45)
+    assert_as_on_the_cpu(function, *(x.to(dtype) for x in inputs), tolerance=tolerance)
+
+
+def test_no_index_reaches_outside_its_table():
+    x = torch.tensor([math.nan, math.inf, -math.inf, 1e30, 2.0**31, -(2.0**31), 2.0**32, 128, -129])
+    look_up = rbd.fuse(lambda x, table: (table[x.long()],), (0, None))
+    assert_as_on_the_cpu(lambda table: look_up(x.to(table), table), torch.rand(128).double())
 
 
 @pytest.mark.skipif(IS_REAL and torch.cuda.device_count() < 2, reason="needs two GPUs")

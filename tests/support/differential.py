@@ -64,3 +64,23 @@ def check(function, *inputs, in_dims=0, captured=(), order=1, forward=False, ref
         expected = forward and tangents(eager, inputs)
     if forward:
         torch.testing.assert_close(tangents(fused, inputs), expected, **limits)
+
+
+def rollout_on_terrain(count):
+    """A fused function with every kind of loop and array, and its inputs."""
+
+    def function(x, pushes, heights, weights):
+        def step(x, push):
+            points = x[:2].sin().view(1, 1, 1, 2)
+            height = torch.nn.functional.grid_sample(
+                heights[None, None], points, align_corners=True
+            )
+            x = (weights @ x).tanh() + push + height.sum()
+            x = rbd.while_loop(lambda y: y.norm() > 2, lambda y: 0.8 * y, x, 5)
+            return x, x[x.argmax()]
+
+        last, peaks = rbd.scan(step, x, pushes)
+        return last, peaks, peaks.mean()
+
+    inputs = [randn(count, 23), randn(count, 5, 1), randn(6, 7), 0.2 * randn(23, 23)]
+    return rbd.fuse(function, (0, 0, None, None)), inputs

@@ -112,9 +112,10 @@ def _while_any(
         return [torch.where(flag[(..., *[None] * (x.dim() - flag.dim()))], x, y) for x, y in pairs]
 
     given, active = last, None
+    is_traced = not torch.compiler.is_dynamo_compiling() and active_recording() is not None
     for _ in range(most):
         active = holds(last) if active is None else active & holds(last)
-        if not _any_sample(active):
+        if not (is_traced or _any_sample(active)):
             break
         # A sample that is done repeats its last step, whose gradient is known to be finite.
         given = where(active, last, [x.detach() for x in given])

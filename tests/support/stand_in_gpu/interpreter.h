@@ -121,7 +121,10 @@ inline u64 whole_result(const Instruction& i, u64 x, u64 y, u64 z, bool& carry) 
 }
 
 inline u64 convert(u64 x, Type from, Type to) {
-  if (from.kind == Kind::f && to.kind != Kind::f) throw Fault{715, "no such conversion"};
+  if (from.kind == Kind::f && to.kind != Kind::f) {
+    if (!(std::fabs(real(x, from)) < 0x1p31)) throw Fault{715, "an index that was not clamped"};
+    return cut(s64(real(x, from)), to.bits);
+  }
   if (from.kind == Kind::f) return rounded(real(x, from), to);
   return to.kind == Kind::f ? rounded(whole(x, from), to) : cut(whole(x, from), to.bits);
 }

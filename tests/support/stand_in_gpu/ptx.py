@@ -27,6 +27,7 @@ _VARIANTS = {
     ("mul", "hi"): "mul_hi",
     ("cvt", "rni"): "rint",
     ("cvt", "rmi"): "floor",
+    ("cvt", "rzi"): "cvt",
 }
 _CARRIES = {(f"{n}{c}", "cc"): (f"{n}_carry", len(c)) for n in ("add", "sub") for c in ("", "c")}
 _WORD = ("u", 64)
@@ -101,6 +102,13 @@ class _Decoder:
         name, *options = key = tuple(word for word in words if not _TYPE.fullmatch(word))
         if name in ("ld", "st"):
             self.access(name, options, types[0], rest)
+        elif key == ("atom", "global", "add"):  # threads run one at a time
+            old, *_, term = operands
+            place = re.search(r"\[.*\]", rest)[0]
+            self.access("ld", options, types[0], f"%before, {place}")
+            self.emit("add", types[0], "%after", "%before", term)
+            self.access("st", options, types[0], f"{place}, %after")
+            self.emit("mov", types[0], old, "%before")
         elif name == "call":
             result, function, argument = operands
             self.emit("mov", _WORD, f"{function}_param_0", argument)

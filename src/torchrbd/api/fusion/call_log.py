@@ -34,6 +34,7 @@ class CallLog:
         self.modules: set[types.ModuleType] = set()
         self.exposed: list[Any] = []
         self.exposes_all = self.asks_for_modes = False
+        self._importing: types.FrameType | None = None
 
     @contextmanager
     def logging(self) -> Iterator[None]:
@@ -58,7 +59,12 @@ class CallLog:
             outer.asks_for_modes |= self.asks_for_modes
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if event == "call":
+        if self._importing:  # what a module runs as it loads, the function does not run again
+            if event == "return" and frame is self._importing:
+                self._importing = None
+        elif event == "call" and frame.f_code.co_name == "_find_and_load":
+            self._importing = frame
+        elif event == "call":
             # `dataclasses.replace` and `asdict` read the user's attributes by computed names.
             is_theirs = not is_library(frame.f_globals) or frame.f_globals is vars(dataclasses)
             if is_theirs and frame.f_code not in self.ran:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from torchrbd import torch_internals
 from torchrbd.api.fusion.arguments import Structure
@@ -54,6 +55,8 @@ def call_on_sample(
             args = (*args[:kept], *rest)
             if func in (*_FACTORIES, torch.tensor, torch.arange, torch.linspace):
                 kwargs = {"device": anchor.device} | kwargs
+        if func is torch.lstm_cell:  # vmap has a rule for its parts, but not for the whole
+            return _lstm_cell(*args)
         result = _with_clamped_indices(func, args, kwargs)
         # vmap lets a sample's values be written only into a tensor that is mapped too.
         if func in _FACTORIES and result.is_floating_point() and result.device == anchor.device:
@@ -63,6 +66,13 @@ def call_on_sample(
     args, kwargs = structure.rebuild(sample)
     with Intercepting(run):
         return function(*args, **kwargs)
+
+
+def _lstm_cell(x: Tensor, state: Sequence[Tensor], *weights: Tensor) -> tuple[Tensor, Tensor]:
+    gates = functional.linear(x, *weights[::2]) + functional.linear(state[0], *weights[1::2])
+    admit, forget, new, emit = gates.chunk(4, -1)
+    cell = forget.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
+    return emit.sigmoid() * cell.tanh(), cell
 
 
 def _with_clamped_indices(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -146,8 +146,14 @@ def _(y: Symbolic, function: Function, solve: Function) -> Tensor:
     r = y.recording
 
     def on_nodes(work: Function, nodes: Nodes) -> Nodes:
-        return r.nodes(work(r.wrap(nodes)))
+        with r.paused():
+            given = r.wrap(nodes)
+        result = work(given)
+        with r.paused():
+            return r.nodes(result)
 
-    return r.wrap(
-        solution(r.graph, r.nodes(y), partial(on_nodes, function), partial(on_nodes, solve))
-    )
+    with r.paused():
+        nodes = r.nodes(y)
+    x = solution(r.graph, nodes, partial(on_nodes, function), partial(on_nodes, solve))
+    with r.paused():
+        return r.as_results([r.wrap(x)])[0]
