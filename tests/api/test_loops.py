@@ -127,6 +127,21 @@ def test_another_length_needs_no_new_code(name, monkeypatch):
     assert not compilations
 
 
+def test_nor_does_arithmetic_on_the_steps_before_a_scan(monkeypatch):
+    def function(x, plan, noise):
+        inputs = (plan + noise).clamp(-1, 1)
+        return rbd.scan(lambda c, u: (c.cos() + u, None), x, inputs)[0], noise.square().sum()
+
+    compilations = count_calls(monkeypatch, llvm, "object_code")
+    for length in (5, 31):
+        compilations.clear()
+        with rbd.backend("fused"):
+            check(
+                function, randn(4, 2), randn(length, 2), randn(4, length, 2), in_dims=(0, None, 0)
+            )
+    assert not compilations
+
+
 def test_many_lengths_bring_no_warning():
     countdown = rbd.fuse(
         lambda x, n: rbd.scan(lambda c, t: (c + t, None), x, torch.arange(n))[0], (0, None)

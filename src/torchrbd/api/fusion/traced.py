@@ -49,6 +49,12 @@ class TracedProgram(Program):
                 torch.set_grad_enabled(recording.began_with_gradients),
             ):
                 self._listing: Listing | None = self._trace(recording)
+                # Only now is it known which arguments have a row for each step of a scan.
+                unrolled = {x[1] for x in recording.graph.nodes if x[0] == "input"}
+                if sequences := recording.sequences & unrolled:
+                    recording = ForeignRecording(recording.dtype, per_environment_check(before))
+                    recording.sequences = sequences
+                    self._listing = self._trace(recording)
         except GraphTooLarge:
             self._listing = None
         finally:
@@ -144,7 +150,7 @@ class TracedProgram(Program):
             for y, dtype in zip(results, self._casts, strict=True)
         ]
         self._exact_integers = recording.exact_integers
-        return finish(recording, results, recording.shapes)
+        return finish(recording, results)
 
     def build(self) -> Listing:
         if self._listing is None:

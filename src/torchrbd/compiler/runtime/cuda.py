@@ -18,6 +18,7 @@ from torchrbd.compiler.listing import Listing
 from torchrbd.compiler.runtime.cache import cached
 from torchrbd.errors import BackendError, OutOfDeviceMemory, Unavailable
 
+MAX_GPU_OPERATIONS = 150_000  # the time that the driver takes to assemble grows faster than this
 _MAX_TENSORS = 255  # a kernel's parameters take at most 4 kB
 
 
@@ -114,6 +115,8 @@ class CudaKernel:
     def __init__(
         self, listing: Listing, widths: Sequence[int], bits: int, device: torch.device
     ) -> None:
+        if listing.operations() > MAX_GPU_OPERATIONS:
+            raise Unavailable(f"it needs more than {MAX_GPU_OPERATIONS:,} operations per sample")
         digest, sizes = listing.identity()
         arrays = kernel_scope(listing, len(widths)).scratch if listing.has_sums() else []
         self._scratch, self._device = bits // 8 * sum(x.size for x in arrays), device

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchrbd import torch_internals
-from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.tracing.aten import name_of, record
 from torchrbd.compiler.tracing.layers import NOT_ALWAYS_RANDOM
 from torchrbd.compiler.tracing.lookups import get_item
@@ -53,16 +52,13 @@ class ForeignRecording(Recording):
         self.question: str | None = None
         """The refusal for a call that wants gradients, if the trace was told that none does."""
         self._inspect = inspect
-        self.shapes: list[Shape] = []
-        """Those of all inputs."""
         self._began_in_transform = torch_internals.is_in_transform()
         self._outside: list[tuple[Symbolic, Tensor]] = []
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
 
     def next_input(self, shape: Sequence[int], dtype: torch.dtype, is_shared: bool) -> Symbolic:
         with self.paused():
-            self.shapes.append(tuple(shape))
-            return self._watched(self.input(len(self.shapes) - 1, shape, dtype, is_shared))
+            return self._watched(self.input(shape, dtype, is_shared))
 
     def _watched(self, x: Symbolic) -> Symbolic:
         self._outside.append((x, x.ids.clone()))

@@ -30,6 +30,8 @@ def scan(
     g, memory = r.graph, r.memory
     with r.paused():
         initial, sequences = _flat(r, carries), [r.ids(x) for x in xs]
+        for ids in sequences if is_foreign else ():
+            r.sequences |= {k for k in _sources(r, ids) if r.shapes[k][:1] == (length,)}
     counter, *parameters = g.parameters(1 + len(initial))
     ys: list[Tensor] = []
 
@@ -89,6 +91,13 @@ def while_loop(
     loop = Loop(listing, Length(max_iterations), len(initial), guarded=True)
     with r.paused():
         return r.as_results(_shaped(r, g.results(loop, [*initial, *captured])[1:], values))
+
+
+def _sources(r: Recording, ids: Nodes) -> set[int]:
+    """The arguments on which the last row of `ids` depends."""
+    g, row = r.graph, np.asarray(ids[-1])
+    nodes = [window.array] if (window := r.memory.window_of(row)) else r.memory.nodes(row).flat
+    return {g.nodes[x][1] for x in g.live(nodes) if g.nodes[x][0] in ("input", "array")}
 
 
 def _row(r: Recording, ids: Nodes, counter: int) -> Nodes:

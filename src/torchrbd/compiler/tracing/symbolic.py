@@ -18,7 +18,7 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.compiler.graph import Graph
-from torchrbd.compiler.listing import Extent
+from torchrbd.compiler.listing import Extent, Shape
 from torchrbd.compiler.tracing.memory import Memory, Window
 from torchrbd.compiler.tracing.reductions import with_gradient_of
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
@@ -45,6 +45,10 @@ class Recording:
         """Whether some integer is NaN where rounding has made it meaningless."""
         self.casts: set[int] = set()
         """Integers that come straight from a real number, and so are exact at any size."""
+        self.sequences: set[int] = set()
+        """The arguments from which the `xs` of a scan come, row by row."""
+        self.shapes: list[Shape] = []
+        """Those of all arguments."""
         self._shared: set[int] = set()
         self._aliases: dict[int, list[Nodes]] = {}
         """By address, the storages that stand for one memory, each with gradients of its own."""
@@ -63,13 +67,13 @@ class Recording:
             self, ids, self.dtype if dtype is None or dtype.is_floating_point else dtype
         )
 
-    def input(
-        self, argument: int, shape: Sequence[int], dtype: torch.dtype, is_shared: bool
-    ) -> "Symbolic":
-        """An argument that may turn out to be a table."""
-        array = self.graph.array(argument, Extent(math.prod(shape)))
+    def input(self, shape: Sequence[int], dtype: torch.dtype, is_shared: bool) -> "Symbolic":
+        """The next argument, which may turn out to be a table."""
+        array = self.graph.array(len(self.shapes), Extent(math.prod(shape)))
+        row = math.prod(shape[1:]) if len(self.shapes) in self.sequences else 0
+        self.shapes.append(tuple(shape))
         self._shared |= {array} if is_shared else set()
-        return self.wrap(self.memory.view(array, shape), dtype)
+        return self.wrap(self.memory.view(array, shape, row), dtype)
 
     def is_shared(self, window: Window) -> bool:
         """Whether all samples read the same numbers there."""

@@ -31,8 +31,8 @@ def trace(function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape]) ->
     return isolated(work)
 
 
-def finish(r: Recording, results: Sequence[Tensor], inputs: Sequence[Shape] = ()) -> Listing:
-    """Any of the `inputs` that is large, or that is looked up in, stays in memory as a whole."""
+def finish(r: Recording, results: Sequence[Tensor]) -> Listing:
+    """An argument that is large, or that is looked up in, stays in memory as a whole."""
     outputs = [
         r.nodes(y).ravel().tolist() if long_axis(r, y) is None else [r.memory.new_array(r.ids(y))]
         for y in results
@@ -43,11 +43,11 @@ def finish(r: Recording, results: Sequence[Tensor], inputs: Sequence[Shape] = ()
             "A value from inside a loop's body is used outside it. Return it in the carry, or as y."
         )
     arrays = {node[1] for node in listing.nodes if node[0] == "array"}
-    arrays |= {k for k, shape in enumerate(inputs) if math.prod(shape) > LARGE}
+    arrays |= {k for k, shape in enumerate(r.shapes) if math.prod(shape) > LARGE}
     if not arrays:
         return listing
     g = Graph()
-    return g.finish(g.replay(listing, g.arguments(inputs, arrays)), listing.shapes, arrays)
+    return g.finish(g.replay(listing, g.arguments(r.shapes, arrays)), listing.shapes, arrays)
 
 
 def inline(
