@@ -75,6 +75,7 @@ nav:
       - Gradients: gradients.md
       - Parameters: randomisation.md
       - Your own kernels: fuse.md
+      - Rollouts and optimal control: rollouts.md
       - Identification: identification.md
       - Simulation: simulation.md
       - Training: training.md

@@ -90,7 +90,7 @@ def draw(file, path, targets):
         Circle(OBSTACLE[1:].tolist(), CLEARANCE, color="C3", alpha=0.3, label="obstacle")
     )
     front.set(xlabel="y (m)", ylabel="z (m)", aspect="equal")
-    front.legend(loc="center")
+    front.legend(loc="upper left")
     errors.semilogy(DT * torch.arange(len(path)), 1e3 * (path - targets).norm(dim=-1))
     errors.set(xlabel="time (s)", ylabel="distance from the target (mm)")
     figure.savefig(file)

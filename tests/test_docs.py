@@ -102,6 +102,10 @@ def test_the_stated_sizes_are_those_of_the_code():
     most_bytes = {k: importlib.import_module(f"torchrbd.{m}").MAX_BYTES for k, m in modules.items()}
     expected = {
         "operations per sample": constant("MAX_OPERATIONS"),
+        "the same in a GPU": constant("MAX_GPU_OPERATIONS"),
+        "the same in a fused": constant("MAX_FUSED_OPERATIONS"),
+        "steps of a": constant("MAX_LENGTH"),
+        "entries of a tensor": constant("MAX_ENTRIES"),
         "tensors in one GPU kernel": constant("_MAX_TENSORS"),
         "unknowns of a solve": constant("MAX_SOLVE"),
         "values searched": constant("MAX_VALUES"),

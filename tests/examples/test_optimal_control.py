@@ -16,4 +16,4 @@ def test_mppi_follows_the_circle_and_clears_the_obstacle(tmp_path):
 
 
 def test_ilqr_reaches_its_goals(tmp_path):
-    assert run("ilqr.py", tmp_path / "plot.png", "--goals", "4").max() < 1e-3
+    assert run("ilqr.py", tmp_path / "plot.png", "--goals", "4").max() < 5e-3

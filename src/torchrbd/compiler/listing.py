@@ -169,7 +169,7 @@ class Listing(NamedTuple):
             for argument, k in enumerate(self.solutions(), first)
             for place, node in enumerate(self.outputs[k])
         ]
-        nodes, n = [leaf for leaf, _ in given], len(given)
+        nodes, n = list[Node](leaf for leaf, _ in given), len(given)
         nodes += [x if x[0] in LEAVES else (x[0], *(k + n for k in x[1:])) for x in self.nodes]
         for leaf, (_, (result, parent)) in enumerate(given):
             key = nodes[parent + n]

@@ -177,9 +177,7 @@ class Program(ABC):
             raise Unavailable(self.obstacles.get((dtype, device), self.too_large))
         tensors = (*shared, *(len(self.widths) + k for k in self.summed))
         try:
-            with self.progress.of(
-                f"compiling {{}} for {device}, from {len(listing.nodes):,} nodes"
-            ):
+            with self.progress.of(f"compiling {{}} for {device}, and will keep the result"):
                 kernel = TARGETS[device.type](listing, self.widths, BITS[dtype], device, tensors)
                 if kernel.needs_check:
                     isolated(lambda: self._verify(kernel, dtype, device, shared))

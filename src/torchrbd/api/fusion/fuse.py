@@ -141,7 +141,7 @@ class _Fusion:
         if known_kernels < len(self._kernels) == _TRACES_BEFORE_WARNING:
             message = (
                 f"{self._name} is compiled again and again, because {cause} keeps changing. "
-                "Pass what changes as a float tensor."
+                "Pass what changes as a tensor argument."
             )
             warn(message, BackendWarning)
         recent = list(self._traces.items())[1 - _TRACES_KEPT :]

@@ -50,8 +50,8 @@ class TracedProgram(Program):
             ):
                 self._listing: Listing | None = self._trace(recording)
                 # Only now is it known which arguments have a row for each step of a scan.
-                unrolled = {x[1] for x in recording.graph.nodes if x[0] == "input"}
-                if sequences := recording.sequences & unrolled:
+                if recording.has_unrolled_a_sequence():
+                    sequences = recording.sequences
                     recording = ForeignRecording(recording.dtype, per_environment_check(before))
                     recording.sequences = sequences
                     self._listing = self._trace(recording)

@@ -95,14 +95,14 @@ def _related_first(reads: _Reads, order: Sequence[int], results: Sequence[int]) 
         for operand in reads[task]:
             is_needed[row[operand]] |= is_needed[row[task]]
     work, is_left = is_needed.sum(0, dtype=float), np.ones(len(order), bool)
-    k, recent = np.argmax(results), np.zeros(len(results))
+    k, recent = int(np.argmax(results)), np.zeros(len(results))
     for _ in results:
         yield results[k]
         done = is_needed[is_left & is_needed[:, k]].sum(0)
         is_left &= ~is_needed[:, k]
         work, recent = work - done, done + _FADING * recent
         work[k] = np.inf
-        k = np.argmin(work / (recent + 1))
+        k = int(np.argmin(work / (recent + 1)))
 
 
 def _depth_first(reads: _Reads, roots: Sequence[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """Trace code that is not ours, which may create tensors, capture them, or do the unsupported."""
 
+import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from torchrbd.compiler.tracing.lookups import get_item
 from torchrbd.compiler.tracing.memory import LARGE
 from torchrbd.compiler.tracing.scatter import assign, is_computed
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-from torchrbd.compiler.tracing.values import Unsupported
+from torchrbd.compiler.tracing.values import Unsupported, unprofiled
 from torchrbd.errors import TraceError
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
@@ -96,6 +97,15 @@ class ForeignRecording(Recording):
     def fold(self, tensor: Tensor) -> None:
         """Take an outside tensor for a constant. The caller answers for its never changing."""
         self._stand_ins[id(tensor)] = (tensor, self._watched(self.constant(tensor)))
+
+    def has_unrolled_a_sequence(self) -> bool:
+        """Whether it has taken apart some of the `sequences`, beyond their first and last rows."""
+        rows = (
+            (place // math.prod(self.shapes[k][1:]), self.shapes[k][0])
+            for _, k, place in (x for x in self.graph.nodes if x[0] == "input")
+            if k in self.sequences
+        )
+        return any(0 < row < length - 1 for row, length in rows)
 
     def constant(self, tensor: Tensor) -> Symbolic:
         return self.wrap(self.nodes(tensor.cpu()), tensor.dtype)
@@ -189,7 +199,7 @@ def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[st
         and name_of(func)[0].rstrip("_") not in NOT_ALWAYS_RANDOM
     ):
         raise Unsupported("it is random; draw the numbers outside and pass them in")
-    with torch_internals.without_torch_function():
+    with torch_internals.without_torch_function(), unprofiled():
         if func is torch.ops.aten.lift_fresh.default:
             return recording.constant(args[0])
         if not any(isinstance(x, Tensor) for x in torch_internals.tree_leaves((args, kwargs))):

@@ -96,7 +96,8 @@ def while_loop(
 def _sources(r: Recording, ids: Nodes) -> set[int]:
     """The arguments on which the last row of `ids` depends."""
     g, row = r.graph, np.asarray(ids[-1])
-    nodes = [window.array] if (window := r.memory.window_of(row)) else r.memory.nodes(row).flat
+    window = r.memory.window_of(row)
+    nodes = [window.array] if window else r.memory.nodes(row).ravel().tolist()
     return {g.nodes[x][1] for x in g.live(nodes) if g.nodes[x][0] in ("input", "array")}
 
 

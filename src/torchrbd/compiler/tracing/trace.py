@@ -15,7 +15,7 @@ from torchrbd.compiler.tracing.long_axes import long_axis
 from torchrbd.compiler.tracing.loops import scan
 from torchrbd.compiler.tracing.memory import LARGE
 from torchrbd.compiler.tracing.symbolic import Recording
-from torchrbd.compiler.tracing.values import Nodes
+from torchrbd.compiler.tracing.values import Nodes, unprofiled
 from torchrbd.errors import TraceError
 from torchrbd.isolation import isolated
 
@@ -54,7 +54,7 @@ def inline(
     r: Recording, listing: Listing, signature: Signature, tensors: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """Replay a listing within another trace, for each sample of its arguments."""
-    with r.paused():
+    with r.paused(), unprofiled():
         symbolic = [r.adopt(x) for x in tensors]
         batch = signature.check(symbolic)
         spread = [

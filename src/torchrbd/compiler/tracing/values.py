@@ -1,5 +1,6 @@
 """What the tracer's rules work on: arrays of graph nodes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,17 @@ def naming(operation: str) -> Iterator[None]:
     except Unsupported as error:
         vars(error).setdefault("operation", operation)
         raise
+
+
+@contextmanager
+def unprofiled() -> Iterator[None]:
+    """`fuse` watches every call for the user's code, which triples the time of our own."""
+    watcher = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(watcher)
 
 
 def each(function: Callable[..., int], *arrays: Nodes) -> Nodes:
