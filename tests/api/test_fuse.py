@@ -331,7 +331,7 @@ def test_what_cannot_be_fused_is_named(function, words):
         ((torch.ones(3), torch.ones(3)), (0,), "in_dims"),
         ((torch.ones(3), torch.tensor(1.0)), 0, "argument 1 has shape"),
         ((torch.ones(3), torch.ones(3).double()), 0, "argument 1 has dtype"),
-        ((torch.ones(3), torch.arange(3)), 0, "argument 1 has dtype"),
+        ((torch.ones(3), 1j * torch.ones(3)), 0, "argument 1 has dtype"),
     ],
 )
 def test_bad_arguments(arguments, in_dims, words):

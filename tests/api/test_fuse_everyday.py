@@ -270,7 +270,7 @@ def test_losses_distances_and_distributions():
 
 
 def test_a_distribution_still_checks_what_is_constant():
-    function = rbd.fuse(lambda x: distributions.Normal(x, -1.0).log_prob(x))
+    function = rbd.fuse(lambda x: distributions.Normal(x, -1.0, validate_args=True).log_prob(x))
     with rbd.backend("fused"), pytest.raises(ValueError, match="scale"):
         function(torch.ones(2, 3))
 

@@ -162,13 +162,14 @@ def test_without_gradients_autograd_is_not_involved(monkeypatch):
     assert len(applied) == 1
 
 
-def test_only_inputs_are_saved_and_only_wanted_gradients_computed(monkeypatch):
+def test_only_inputs_and_solutions_are_saved_and_only_wanted_gradients_computed(monkeypatch):
     model, saved = rbd.load(ARM), []
     q, v, tau = random_state(model, 3)
     v.requires_grad_()
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         a = rbd.aba(model, q, v, tau)
-    assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in (q, v, tau)]
+    assert [x.data_ptr() for x in saved[:-1]] == [x.data_ptr() for x in (q, v, tau)]
+    assert torch.equal(saved[-1], a)
     runs = count_calls(monkeypatch, Program, "run")
     a.sum().backward()
     assert [run[0].graph().shapes for run in runs] == [[(model.nv,)]]

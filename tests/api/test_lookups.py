@@ -156,3 +156,8 @@ def test_an_edit_of_a_table_is_seen_at_the_next_call(backend):
     for _ in range(2):
         assert_matches(lookup(j, torch.ones(5)), table[j])
         table.uniform_()
+
+
+def test_a_real_index_is_refused():
+    with rbd.backend("fused"), pytest.raises(IndexError, match="must be an integer"):
+        rbd.fuse(lambda x: x.gather(0, x))(randn(2, 3))

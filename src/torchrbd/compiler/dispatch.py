@@ -52,7 +52,7 @@ def dispatch(
         return repeated
     concrete = is_concrete(tensors)
     if not concrete and (recording := active_recording()):
-        if any(map(torch_internals.is_batched, tensors)):  # a `vmap` inside a fused function
+        if torch_internals.is_only_in_vmap() and any(map(torch_internals.is_batched, tensors)):
             return _inlined_under_vmap(program, backend, tensors, out)
         results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)
         return results if out is None else _copied(results[0], out)

@@ -27,4 +27,6 @@ class Progress:
             yield
         finally:
             timer.cancel()
+            if timer.is_alive():
+                timer.join()
             self._spent += time.monotonic() - start

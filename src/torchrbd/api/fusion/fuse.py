@@ -16,6 +16,7 @@ from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import converter, vmapped
 from torchrbd.api.fusion.traced import TracedProgram
 from torchrbd.compiler.dispatch import can_fuse, dispatch, has_kernels
+from torchrbd.compiler.listing import Listing
 from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,7 +99,7 @@ class _Fusion:
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._traces: dict[Hashable, list[TracedProgram]] = {}
-        self._kernels: set[object] = set()
+        self._trace_count = 0
 
     def run(self, arguments: Arguments) -> Any:
         chosen = current_backend()
@@ -108,8 +109,9 @@ class _Fusion:
         traced.log.pass_on()
         if not can_fuse(traced, arguments.like, chosen):
             return self._unfused(arguments)
+        real = None if arguments.has_real else traced.real_dtype(outside)
         results = dispatch(traced, traced.inputs(arguments, outside), chosen)
-        return traced.results(results, None if arguments.has_real else traced.real_dtype(outside))
+        return traced.results.around(results, real)
 
     def _unfused(self, arguments: Arguments) -> Any:
         """Under `torch.vmap`. Each torchrbd call in it is a kernel of its own, where it can be."""
@@ -132,13 +134,12 @@ class _Fusion:
             cause = outside.replace("__self__", "self")
 
         traced = TracedProgram(self._function, self._name, arguments)
-        known_kernels = len(self._kernels)
-        if known_kernels < _TRACES_BEFORE_WARNING:
-            # Only a new length of a loop needs no new kernel.
-            self._kernels.add(
-                traced.listing.identity()[0] if traced.listing else len(self._kernels)
-            )
-        if known_kernels < len(self._kernels) == _TRACES_BEFORE_WARNING:
+        is_another_length = traced.listing and any(
+            _differ_in_sizes(traced.listing, other.listing)
+            for other, *_ in list(self._traces.values())[-_TRACES_PER_STRUCTURE:]
+        )
+        self._trace_count += not is_another_length
+        if self._trace_count == _TRACES_BEFORE_WARNING and not is_another_length:
             message = (
                 f"{self._name} is compiled again and again, because {cause} keeps changing. "
                 "Pass what changes as a tensor argument."
@@ -149,3 +150,11 @@ class _Fusion:
         if isinstance(outside := traced.captures.read(), str):
             raise TraceError(f"{outside} changed while {self._name} was being traced.")
         return traced, outside
+
+
+def _differ_in_sizes(first: Listing, second: Listing | None) -> bool:
+    """Whether two traces share their kernel, as those of a scan at two lengths do."""
+    if second is None or not first.has_sums():
+        return False
+    (code, sizes), (other_code, other_sizes) = first.identity(), second.identity()
+    return code == other_code and sizes != other_sizes

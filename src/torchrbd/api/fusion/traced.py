@@ -14,6 +14,7 @@ from torchrbd.api.fusion.arguments import Arguments
 from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import call_on_sample, converter, per_environment_check
+from torchrbd.api.fusion.results import Results
 from torchrbd.compiler.graph import MAX_FUSED_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, random_examples
@@ -23,7 +24,7 @@ from torchrbd.compiler.tracing.foreign import ForeignRecording
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
-from torchrbd.errors import ArgumentError, TraceError
+from torchrbd.errors import TraceError
 from torchrbd.isolation import without_modes
 from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
 
@@ -100,31 +101,11 @@ class TracedProgram(Program):
             )
         return tensors
 
-    def results(self, tensors: Sequence[Tensor], real: torch.dtype | None = None) -> Any:
-        """The function's results. `real` is their dtype, if it is not the kernel's."""
-        leaves = list(tensors)
-        for k, dtype in enumerate(self._casts):
-            if dtype := dtype or real:
-                leaves[k] = (
-                    self._integers(leaves[k], dtype) if self._may_round[k] else leaves[k].to(dtype)
-                )
-        return torch_internals.tree_unflatten(leaves, self._result_tree)
-
     def real_dtype(self, outside: list[Any]) -> torch.dtype:
         """What PyTorch would give where no argument is real."""
         dtypes = [outside[place].dtype for place in self._places]
         real = [dtype for dtype in dtypes if dtype.is_floating_point]
         return reduce(torch.promote_types, real) if real else torch.get_default_dtype()
-
-    def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        # What NaN was cast to is no rounding error.
-        is_exact = (y.abs() < self._exact_integers) | (y == -(2.0**63))
-        if y.is_cpu and is_concrete([y]) and not is_transformed() and not is_exact.all():
-            raise ArgumentError(
-                f"An integer in {self.name} reached {self._exact_integers:,.0f}, beyond which a "
-                f"kernel of {y.dtype} rounds it. Keep it smaller, or pass float64 arguments."
-            )
-        return y.to(dtype).masked_fill(~is_exact, torch.iinfo(dtype).min)
 
     def _trace(self, recording: ForeignRecording) -> Listing:
         args, kwargs = self._structure.rebuild(
@@ -134,23 +115,9 @@ class TracedProgram(Program):
         for constant in self._structure.model_constants():
             recording.fold(constant)
         with recording.tracing(), self.log.logging():
-            leaves, self._result_tree = torch_internals.tree_flatten(
-                self._function(*args, **kwargs)
-            )
-        if not leaves or not all(isinstance(y, Tensor) for y in leaves):
-            kinds = ", ".join(type(y).__name__ for y in leaves) or "nothing"
-            raise TraceError(
-                f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
-            )
-        self._casts = [None if y.is_floating_point() else y.dtype for y in leaves]
-        results = [recording.adopt(y) for y in leaves]
-        self._may_round = [
-            dtype in (torch.int32, torch.int64)
-            and not recording.casts.issuperset(recording.ids(y).flat)
-            for y, dtype in zip(results, self._casts, strict=True)
-        ]
-        self._exact_integers = recording.exact_integers
-        return finish(recording, results)
+            returned = self._function(*args, **kwargs)
+        self.results = Results(recording, returned)
+        return finish(recording, list(map(recording.adopt, torch_internals.tree_leaves(returned))))
 
     def build(self) -> Listing:
         if self._listing is None:
@@ -163,24 +130,17 @@ class TracedProgram(Program):
             raise TraceError(
                 f"{outside} changed between a fused function's call and its backward pass."
             )
-        batch = signature.check(tensors)
-        count, convert = (
-            len(self._structure.inputs),
-            converter(self.captures, self._structure, tensors[0]),
-        )
+        batch, count = signature.check(tensors), len(self._structure.inputs)
+        convert = converter(self.captures, self._structure, tensors[0])
         dtypes = [given.dtype for given in self._structure.inputs]
-        dtypes += [
-            None if outside[k].is_floating_point() else outside[k].dtype for k in self._places
-        ]
+        for x in map(outside.__getitem__, self._places):
+            dtypes.append(None if x.is_floating_point() else x.dtype)
         rows, dims = [], list[int | None]()
         for x, shape, dtype in zip(tensors, signature.shapes, dtypes, strict=True):
             # A table that is not mapped gets one gradient, and not one for each sample.
             dims.append(None if batch and x.dim() == len(shape) else 0)
-            x = (
-                x
-                if dims[-1] is None
-                else x.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
-            )
+            if dims[-1] is not None:
+                x = x.expand((*batch, *shape)).reshape(math.prod(batch), *shape)
             rows.append(x.to(dtype or x.dtype))
 
         def one_sample(*sample: Tensor) -> Any:

@@ -5,6 +5,7 @@ A local array has a vector for each entry. A tensor has a row for each lane, or 
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.loops import offsets
@@ -46,7 +47,7 @@ class Memory:
 
     def __init__(self, b: Block, frame: Frame, slots: str = "%slots") -> None:
         self._b, self._frame, self._slots = b, frame, slots
-        self._starts: dict[Hashable, list[str]] = {}
+        self._starts: dict[Hashable, tuple[str, bool]] = {}
 
     def address(self, slot: int, word: int = 0) -> str:
         offset = slot * self._frame.slot_bytes + 8 * word
@@ -58,8 +59,8 @@ class Memory:
     def set(self, slot: int, value: str) -> None:
         self._b.do(f"store {self._b.real} {value}, ptr {self.address(slot)}")
 
-    def word(self, key: Hashable, lane: int = 0) -> str:
-        return self._b.let(f"load i64, ptr {self.address(self._frame.slot_of(key), lane)}")
+    def word(self, key: Hashable) -> str:
+        return self._b.let(f"load i64, ptr {self.address(self._frame.slot_of(key))}")
 
     def set_word(self, key: Hashable, value: str, lane: int = 0) -> None:
         self._b.do(f"store i64 {value}, ptr {self.address(self._frame.slot_of(key), lane)}")
@@ -74,57 +75,83 @@ class Memory:
         b.let(f"call ptr @memset(ptr {start}, i32 0, i64 {size})")
 
     def load(self, array: Array, access: Access, indices: Sequence[str | Scope]) -> str:
-        b, places = self._b, self._places(array, access, indices)
-        if len(places) == 1 and array.is_local:
-            return b.let(f"load {b.real}, ptr {places[0]}")
-        numbers = [b.let(f"load {b.scalar}, ptr {place}, align 1") for place in places]
-        if len(places) == 1:
-            return b.splat(numbers[0], b.scalar)
-        vector = "poison"
-        for lane, number in enumerate(numbers):
-            vector = b.let(f"insertelement {b.real} {vector}, {b.scalar} {number}, i32 {lane}")
-        return vector
+        b, (place, is_common) = self._b, self._place(array, access, indices)
+        if not is_common:
+            b.needs[_lane_by_lane(b.bits, b.lanes, "gather")] = None
+            return b.let(f"call {b.real} @gather({place})")
+        if array.is_local:
+            return b.let(f"load {b.real}, {place}")
+        return b.splat(b.let(f"load {b.scalar}, {place}, align 1"), b.scalar)
 
     def add(self, array: Array, access: Access, indices: Sequence[str | Scope], value: str) -> None:
-        """Lanes take turns, so several may add to one entry."""
-        b, places = self._b, self._places(array, access, indices)
-        if len(places) > 1:
-            kind, terms = b.scalar, b.lanes_of(value, b.scalar)
+        b, (place, is_common) = self._b, self._place(array, access, indices)
+        if not is_common:
+            b.needs[_lane_by_lane(b.bits, b.lanes, "scatter")] = None
+            b.do(f"call void @scatter({place}, {b.real} {value})")
         else:
-            kind, terms = (b.real, [value]) if array.is_local else (b.scalar, [_total(b, value)])
-        for place, term in zip(places, terms, strict=True):
-            before = b.let(f"load {kind}, ptr {place}")
-            b.do(f"store {kind} {b.let(f'fadd {kind} {before}, {term}')}, ptr {place}")
+            _add(b, place, *((b.real, value) if array.is_local else (b.scalar, _total(b, value))))
 
-    def _places(self, array: Array, access: Access, indices: Sequence[str | Scope]) -> list[str]:
-        """A pointer for each lane, or one for all."""
-        scale = self._frame.slot_bytes if array.is_local else self._frame.bits // 8
-        moving, fixed = (
-            (access.offset, 0) if isinstance(access.offset, Size) else (0, access.offset)
+    def _place(
+        self, array: Array, access: Access, indices: Sequence[str | Scope]
+    ) -> tuple[str, bool]:
+        """A pointer, if all lanes have it in common. Else each lane's address, and an offset."""
+        b, offset = self._b, access.offset
+        scale = self._frame.slot_bytes if array.is_local else b.bits // 8
+        access, fixed = (
+            (access, 0) if isinstance(offset, Size) else (replace(access, offset=0), offset)
         )
-        key = (array, repr((moving, access.strides, access.bounds)), *indices)
-        if key not in self._starts:
-            self._starts[key] = self._find(array, replace(access, offset=moving), indices, scale)
-        step = f"i64 {fixed * scale}"
-        return [self._b.let(f"getelementptr i8, ptr {x}, {step}") for x in self._starts[key]]
+        if (key := (array, repr(access), *indices)) not in self._starts:
+            self._starts[key] = self._start(array, access, indices, scale)
+        start, is_common = self._starts[key]
+        if is_common:
+            return f"ptr {b.let(f'getelementptr i8, ptr {start}, i64 {fixed * scale}')}", True
+        return f"{b.per_lane('i64')} {start}, i64 {fixed * scale}", False
 
-    def _find(
+    def _start(
         self, array: Array, access: Access, indices: Sequence[str | Scope], scale: int
-    ) -> list[str]:
-        b, frame = self._b, self._frame
+    ) -> tuple[str, bool]:
+        b, frame, words = self._b, self._frame, self._b.per_lane("i64")
         common, own = offsets(b, access, indices, self.size, self.word)
         common = b.let(f"mul i64 {common}, {scale}")
         if frame.has_rows(array):
-            starts = [b.let(f"add i64 {self.word(array, k)}, {common}") for k in range(b.lanes)]
+            rows = b.let(f"load {words}, ptr {self.address(frame.slot_of(array))}, align 8")
+            starts = b.let(f"add {words} {rows}, {b.splat(common, 'i64')}")
         else:
-            starts = [b.let(f"add i64 {self.word(array)}, {common}")]
+            start = b.let(f"add i64 {self.word(array)}, {common}")
+            if not own:
+                return b.let(f"inttoptr i64 {start} to ptr"), True
+            lanes = (f"i64 {k * b.bits // 8 * array.is_local}" for k in range(b.lanes))
+            starts = b.let(f"add {words} {b.splat(start, 'i64')}, <{', '.join(lanes)}>")
         if own:
-            lane_bytes = b.bits // 8 * array.is_local
-            steps = [b.let(f"sext i32 {x} to i64") for x in b.lanes_of(own, "i32")]
-            steps = [b.let(f"mul i64 {x}, {scale}") for x in steps]
-            steps = [b.let(f"add i64 {x}, {k * lane_bytes}") for k, x in enumerate(steps)]
-            starts = [b.let(f"add i64 {starts[k % len(starts)]}, {x}") for k, x in enumerate(steps)]
-        return [b.let(f"inttoptr i64 {start} to ptr") for start in starts]
+            steps = b.let(f"sext {b.per_lane('i32')} {own} to {words}")
+            steps = b.let(f"mul {words} {steps}, splat (i64 {scale})")
+            starts = b.let(f"add {words} {starts}, {steps}")
+        return starts, False
+
+
+@cache
+def _lane_by_lane(bits: int, lanes: int, name: str) -> str:
+    """`gather` or `scatter`. Inlined, they would take most of the time to compile.
+
+    Lanes take turns, so several may add to one entry.
+    """
+    b, vector = Block(bits, lanes), "poison"
+    for lane, start in enumerate(b.lanes_of("%starts", "i64")):
+        place = f"ptr {b.let(f'inttoptr i64 {start} to ptr')}"
+        place = f"ptr {b.let(f'getelementptr i8, {place}, i64 %offset')}"
+        if name == "gather":
+            number = b.let(f"load {b.scalar}, {place}, align 1")
+            vector = b.let(f"insertelement {b.real} {vector}, {b.scalar} {number}, i32 {lane}")
+        else:
+            _add(b, place, b.scalar, b.let(f"extractelement {b.real} %value, i32 {lane}"))
+    kind, given = (b.real, "") if name == "gather" else ("void", f", {b.real} %value")
+    b.do(f"ret {kind} {vector}" if name == "gather" else "ret void")
+    return b.define(f"internal {kind} @{name}({b.per_lane('i64')} %starts, i64 %offset{given}) #0")
+
+
+def _add(b: Block, place: str, kind: str, term: str) -> None:
+    before = b.let(f"load {kind}, {place}")
+    b.do(f"store {kind} {b.let(f'fadd {kind} {before}, {term}')}, {place}")
 
 
 def _total(b: Block, value: str) -> str:

@@ -125,10 +125,10 @@ def _in_memory(
         elif (result := products.looped(r, name, args, kwargs)) is None:
             run = lambda *others: _functional(r, name, func, others, kwargs)  # noqa: E731
             result = long_axes.looped(r, name, func, args, kwargs, run)
-            if result is not None and torch.Tag.pointwise in func.tags:
-                with r.paused():
-                    result = _laid_out_like(r.wrap(r.ids(result), result.dtype), args)
-    return result
+    if result is None:
+        return None
+    packed = r.wrap(r.ids(result), result.dtype)
+    return _laid_out_like(packed, args, kwargs) if long_axes.is_pointwise(name, func) else packed
 
 
 def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbolic:

@@ -183,7 +183,8 @@ def _is_computed_index(recording: ForeignRecording, x: Any) -> bool:
     if not isinstance(x, Tensor) or x.dtype not in (torch.int32, torch.int64):
         return False
     with recording.paused():
-        return torch_internals.is_batched(x) or is_computed(recording, x)
+        is_mapped = torch_internals.is_only_in_vmap() and torch_internals.is_batched(x)
+        return is_mapped or is_computed(recording, x)
 
 
 def _note_question(recording: ForeignRecording, name: str) -> None:

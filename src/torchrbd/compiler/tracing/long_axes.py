@@ -35,14 +35,20 @@ def long_axis(r: Recording, x: Any) -> int | None:
     return r.memory.long_axis(r.ids(x)) if isinstance(x, Symbolic) else None
 
 
+def is_pointwise(name: str, func: Any) -> bool:
+    return name == "_to_copy" or (
+        torch.Tag.pointwise in func.tags and name not in ("clone", "frexp")
+    )
+
+
 def looped(
     r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any], run: Run
 ) -> Tensor | None:
     """An operation as a loop, or None if it is better unrolled. `run(*args)` performs it."""
     if name == "cat":
         return _joined(r, *args)
-    if torch.Tag.pointwise in func.tags or name == "_to_copy":
-        for x in args if name not in ("clone", "frexp") else ():
+    if is_pointwise(name, func):
+        for x in args:
             if (axis := long_axis(r, x)) is not None:
                 return _pointwise(r, args, axis - x.dim(), x.shape[axis], run)
     is_reduction = name in _REDUCTIONS or (name in ("max", "min") and len(args) == 1)
@@ -50,6 +56,8 @@ def looped(
         names = (argument.name for argument in torch_internals.schema_of(func).arguments)
         given = dict(zip(names, args, strict=False)) | kwargs
         dim = [dim] if isinstance(dim := given.get("dim"), int) else dim
+        if dim == [] and name in ("any", "all"):  # these take that for no axis at all
+            return None
         dims = [k % args[0].dim() for k in dim or range(args[0].dim())]
         keeps = given.get("keepdim") or name in _KEEP_THE_SHAPE
         return _reduction(r, name, args[0], axis, dims, keeps, lambda x: run(x, *args[1:]))
@@ -83,9 +91,8 @@ def _reduction(
     rows, name = x.movedim(axis, 0), {"max": "amax", "min": "amin"}.get(name, name)
     if axis not in dims:
         place = axis if keeps else axis - sum(k < axis for k in dims)
-        return mapped(r, lambda row: run(row.unsqueeze(axis)).squeeze(place), [rows]).movedim(
-            0, place
-        )
+        results = mapped(r, lambda row: run(row.unsqueeze(axis)).squeeze(place), [rows])
+        return results.movedim(0, place)
 
     def folded(start: float, combine: Run, of_row: Run) -> Tensor:
         like = of_row(rows[0].unsqueeze(axis))

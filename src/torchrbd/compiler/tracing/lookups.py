@@ -173,8 +173,10 @@ _BY_VALUE: dict[str, Rule] = {
 
 def rule_for(r: Recording, name: str, args: Sequence[Any]) -> Rule | None:
     """None also where the indices are known, so that PyTorch itself can move the entries."""
-    if name in ("index", "index_select", "gather"):
-        indices = args[1] if name == "index" else args[2:3]
-        if not any(is_computed(r, x) and x.dtype != torch.bool for x in indices):
-            return None
-    return _BY_INDEX.get(name) or _BY_VALUE.get(name)
+    if name not in _BY_INDEX:
+        return _BY_VALUE.get(name)
+    indices = [x for x in (args[1] if name == "index" else args[1:3]) if isinstance(x, Tensor)]
+    if any(x.is_floating_point() for x in indices):
+        raise IndexError("an index must be an integer; convert it with .long()")
+    is_known = not any(is_computed(r, x) and x.dtype != torch.bool for x in indices)
+    return None if is_known and name in ("index", "index_select", "gather") else _BY_INDEX[name]

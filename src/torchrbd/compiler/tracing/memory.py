@@ -199,14 +199,12 @@ def _steps(ids: Nodes, axes: Sequence[int]) -> list[Nodes] | None:
         steps.insert(0, step := np.asarray(ids[unit] - first))
         if (np.abs(step) >= np.where(first > _PLACE, MAX_ENTRIES, 1)).any():
             return None
-        expected = expected + np.arange(size).reshape(-1, *[1] * np.ndim(expected)) * _collapsed(
-            step
-        )
+        counts = np.arange(size).reshape(-1, *[1] * np.ndim(expected))
+        expected = expected + counts * _collapsed(step)
     return steps if np.array_equal(ids, expected) else None
 
 
 def _collapsed(values: Nodes) -> Nodes:
     """One number, if all are equal."""
-    return (
-        np.asarray(values.flat[0]) if values.size and (values == values.flat[0]).all() else values
-    )
+    is_uniform = values.size and (values == values.flat[0]).all()
+    return np.asarray(values.flat[0]) if is_uniform else values

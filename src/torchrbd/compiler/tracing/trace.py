@@ -71,7 +71,7 @@ def _replayed(
             rest = batch[:axis] + batch[axis + 1 :]
             xs = [x.movedim(axis, 0) for x in tensors]
             _, ys = scan(r, lambda _, x: ((), _replayed(r, listing, x, rest)), (), xs, batch[axis])  # noqa: B023
-            return [y.movedim(0, axis) for y in ys]
+            return [y.movedim(0, axis).contiguous() for y in ys]
 
     memory, every, in_memory = r.memory, [r.ids(x) for x in tensors], listing.array_results()
 

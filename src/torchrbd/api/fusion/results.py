@@ -1,0 +1,50 @@
+"""The results of a fused function, from a kernel's real tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrbd import torch_internals
+from torchrbd.compiler.tracing.symbolic import Recording
+from torchrbd.errors import ArgumentError, TraceError
+from torchrbd.torch_modes import is_concrete, is_transformed
+
+
+class Results:
+    """The structure and the dtypes of what a trace `returned`."""
+
+    def __init__(self, recording: Recording, returned: Any) -> None:
+        leaves, self._tree = torch_internals.tree_flatten(returned)
+        if not leaves or not all(isinstance(y, Tensor) for y in leaves):
+            kinds = ", ".join(type(y).__name__ for y in leaves) or "nothing"
+            raise TraceError(
+                f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
+            )
+        self._dtypes = [None if y.is_floating_point() else y.dtype for y in leaves]
+        self._limit = recording.exact_integers
+        self._may_round = [
+            y.dtype in (torch.int32, torch.int64)
+            and not recording.casts.issuperset(recording.ids(recording.adopt(y)).flat)
+            for y in leaves
+        ]
+
+    def around(self, tensors: Sequence[Tensor], real: torch.dtype | None = None) -> Any:
+        """`real` is the dtype of the real results, if it is not the kernel's."""
+        leaves = list(tensors)
+        for k, dtype in enumerate(self._dtypes):
+            if dtype and self._may_round[k]:
+                leaves[k] = self._integers(leaves[k], dtype)
+            elif dtype or real:
+                leaves[k] = leaves[k].to(dtype or real)
+        return torch_internals.tree_unflatten(leaves, self._tree)
+
+    def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        is_exact = (y.abs() < self._limit) | (y == -(2.0**63))  # which a NaN was cast to
+        if y.is_cpu and is_concrete([y]) and not is_transformed() and not is_exact.all():
+            raise ArgumentError(
+                f"An integer result is undefined, or comes from one of {self._limit:,.0f} or more, "
+                f"which a kernel of {y.dtype} rounds. Keep it smaller, or pass float64 arguments."
+            )
+        return y.to(dtype).masked_fill(~is_exact, torch.iinfo(dtype).min)
