@@ -275,6 +275,22 @@ def counts_in_python(x):
     return rbd.scan(lambda c, _: (c + next(steps), None), x, None, 3)[0]
 
 
+def counts_for_later(x):
+    count = 0
+
+    def body(carry, _):
+        nonlocal count
+        count += 1
+        return carry * 2, None
+
+    return rbd.scan(body, x, None, 4)[0] / count
+
+
+def counts_in_a_list(x):
+    seen = []
+    return rbd.while_loop(lambda c: c < 9, lambda c: seen.append(1) or c + 1, x) / len(seen)
+
+
 def counts_in_a_tensor(x):
     count = torch.zeros(())
     return rbd.scan(lambda c, _: (c * 2, count.add_(1)[None][:0]), x, None, 3)[0] + count
@@ -286,7 +302,10 @@ def keeps_a_value(x):
     return kept[-1]
 
 
-@pytest.mark.parametrize("function", [counts_in_python, counts_in_a_tensor, keeps_a_value])
+@pytest.mark.parametrize(
+    "function",
+    [counts_in_python, counts_for_later, counts_in_a_list, counts_in_a_tensor, keeps_a_value],
+)
 def test_a_body_with_side_effects_is_refused(function):
     with rbd.backend("fused"), pytest.raises(rbd.TraceError, match="carry"):
         rbd.fuse(function)(randn(2))

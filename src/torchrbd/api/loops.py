@@ -1,7 +1,11 @@
 """`scan` and `while_loop`: real loops inside `fuse`, and Python loops outside it."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -11,7 +15,7 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.compiler.tracing import loops
 from torchrbd.compiler.tracing.symbolic import Recording, active_recording
-from torchrbd.compiler.tracing.values import naming
+from torchrbd.compiler.tracing.values import Unsupported, naming
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Tensors = Sequence[Tensor]
@@ -49,7 +53,7 @@ def scan(
         )
         last, ys = carries.tensors, [y.new_empty(0, *y.shape) for y in ys]
     elif r := _recording():
-        with naming("scan"):
+        with naming("scan"), _keeping_its_variables(body):
             last, ys = loops.scan(
                 r, step, _adopted(r, carries), _adopted(r, sequences), length, True
             )
@@ -97,11 +101,37 @@ def while_loop(
         return values.successor(body(values.around(given, is_numpy)), given)
 
     if r := _recording():
-        with naming("while_loop"):
+        with naming("while_loop"), _keeping_its_variables(body):
             last = loops.while_loop(r, holds, step, _adopted(r, values), max_iterations)
     else:
         last = _while_any(holds, step, values.tensors, max_iterations)
     return values.around(last, is_numpy)
+
+
+@contextmanager
+def _keeping_its_variables(body: Callable[..., Any]) -> Iterator[None]:
+    """Refuse a body that counts in a variable of the fused function, since it runs only twice."""
+    frames = takewhile(
+        lambda f: f.f_code.co_name != "_trace", (f for f, _ in walk_stack(currentframe()))
+    )
+    local = {name for frame in frames for name in frame.f_code.co_cellvars}
+    names = body.__code__.co_freevars if hasattr(body, "__code__") else ()
+    cells = dict(zip(names, getattr(body, "__closure__", None) or (), strict=True))
+
+    def state(name: str) -> object:
+        try:
+            value = cells[name].cell_contents
+        except ValueError:  # not assigned yet
+            return None
+        items = list(value.values()) if isinstance(value, dict) else value
+        items = items if isinstance(items, list) else [items]
+        return [repr(x) if isinstance(x, int | float) else None for x in items]
+
+    before = {name: state(name) for name in local & cells.keys()}
+    yield
+    for name in before:
+        if state(name) != before[name]:
+            raise Unsupported(f"its body changes {name}; put what changes into the carry, or y")
 
 
 def _while_any(
@@ -189,7 +219,7 @@ class _Packed:
         if all(isinstance(x, tuple | list) for x in (value, like)) and len(like) == len(value):
             return list(map(self._ordered, value, like))
         if any(isinstance(x, dict | tuple | list) for x in (value, like)):
-            raise self._change("structure")
+            raise self._change("structure (a scan's body returns (carry, y))")
         return value
 
     def _change(self, what: str) -> ArgumentError:
@@ -228,6 +258,8 @@ def _copies(tensors: Tensors) -> Tensors:
 
 
 def _count(name: str, value: Any) -> int:
+    if isinstance(value, Tensor):
+        raise ArgumentTypeError(f"{name} must be an int. To stop by a tensor, use a condition.")
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise ArgumentTypeError(f"{name} must be an int, not {type(value).__name__}.")
     if not 0 <= value <= loops.MAX_LENGTH:
