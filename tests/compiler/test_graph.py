@@ -3,6 +3,9 @@ import random
 import pytest
 import torch
 
+import torchrbd as rbd
+from torchrbd.cli.kernel import program_of
+from torchrbd.cli.options import Algorithm
 from torchrbd.compiler import graph
 from torchrbd.compiler.codegen import simd, simd_arithmetic
 from torchrbd.compiler.codegen.selection import select_instructions
@@ -11,6 +14,7 @@ from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.compare import assert_matches
 from support.kernels import listing_of, run_kernel
+from support.robots import chain_urdf
 
 
 def test_constants_fold_and_equal_expressions_merge():
@@ -77,3 +81,8 @@ def test_random_expressions_survive_fusing_scheduling_and_splitting(seed, monkey
     listing = listing_of(function, 5)
     assert simd.simd_module(listing, [5], 64, 128).count("define internal void @part") > 3
     assert_matches(run_kernel(CpuKernel(listing, [5], 64), listing, x), function(x), 1e-10)
+
+
+def test_the_mass_matrix_of_a_hundred_joints_is_within_the_limit():
+    program = program_of(rbd.load(chain_urdf(100)), Algorithm.crba, "")
+    assert program.graph().operations() > graph.MAX_FUSED_OPERATIONS

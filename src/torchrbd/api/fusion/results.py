@@ -19,8 +19,9 @@ class Results:
         leaves, self._tree = torch_internals.tree_flatten(returned)
         if not leaves or not all(isinstance(y, Tensor) for y in leaves):
             kinds = ", ".join(type(y).__name__ for y in leaves if not isinstance(y, Tensor))
+            kinds = kinds or "nothing"
             raise TraceError(
-                f"A fused function returns tensors, or tuples or dicts of them, not {kinds or 'nothing'}."
+                f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
             )
         self._dtypes = [None if y.is_floating_point() else y.dtype for y in leaves]
         self._limit = recording.exact_integers
