@@ -24,6 +24,11 @@ def is_transformed() -> bool:
     return torch_internals.may_be_in_forward_mode() or torch_internals.may_be_in_transform()
 
 
+def is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors are concrete, and no transform is watching either."""
+    return is_concrete(tensors) and not is_transformed()
+
+
 def is_watched() -> bool:
     """Whether a dispatch mode, a tracer or a transform is active, whatever the tensors."""
     return bool(

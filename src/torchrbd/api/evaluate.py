@@ -15,7 +15,7 @@ from torchrbd.api.operation_program import program_for
 from torchrbd.compiler.dispatch import dispatch, repeat
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 from torchrbd.model.model import Model
-from torchrbd.torch_modes import is_concrete, is_transformed
+from torchrbd.torch_modes import is_plain
 
 Array = TypeVar("Array", Tensor, NDArray[Any])
 
@@ -61,7 +61,7 @@ def evaluate(
 
     if is_eager:
         program, reference = program_for(model._constants, name, options, (*replaced,)), None
-        if type(model) is Snapshot and is_concrete(tensors) and not is_transformed():
+        if type(model) is Snapshot and is_plain(tensors):
             reference = partial(program.reference, shared=model.data)
         results = dispatch(program, tensors, backend, target, reference)
     else:

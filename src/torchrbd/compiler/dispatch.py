@@ -20,7 +20,7 @@ from torchrbd.compiler.program import TARGETS, Program, report
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
 from torchrbd.errors import ArgumentError, ArgumentTypeError, BackendError
-from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
+from torchrbd.torch_modes import is_concrete, is_plain, is_tracked, is_transformed
 
 _PROGRAMS: dict[str, Program] = {}
 """Programs that a traced graph has named. The graph may run at any later time, so they stay."""
@@ -150,7 +150,7 @@ class Fused(torch.autograd.Function):
         ctx.program, ctx.backend, tensors = inputs[0], inputs[1], inputs[3:]
         # What a rollout made in inference mode cannot be saved as it is.
         saved = [x.clone() if x.is_inference() else x for x in tensors]
-        if (solved := ctx.program.solved) and _is_plain(output):
+        if (solved := ctx.program.solved) and is_plain(output):
             saved += [output[k].clone() for k in solved.kept]  # the caller may edit a result
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*tensors)
@@ -186,7 +186,7 @@ def _pull_back(
     gradients: list[Tensor | None] = [None] * len(needed)
     if given and wanted:
         # Kept results have no autograd graph, so they serve first derivatives only.
-        if len(inputs) > len(needed) and not torch.is_grad_enabled() and _is_plain(inputs):
+        if len(inputs) > len(needed) and not torch.is_grad_enabled() and is_plain(inputs):
             program = ctx.program.solved
         else:
             program, inputs = ctx.program, inputs[: len(needed)]
@@ -196,10 +196,6 @@ def _pull_back(
         for k, y in zip(wanted, results, strict=True):
             gradients[k] = y if y.shape == (shape := inputs[k].shape) else y.sum_to_size(shape)
     return gradients
-
-
-def _is_plain(tensors: Sequence[Tensor]) -> bool:
-    return is_concrete(tensors) and not is_transformed()
 
 
 def _mapped(

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.compiler.tracing.symbolic import Recording
 from torchrbd.errors import ArgumentError, TraceError
-from torchrbd.torch_modes import is_concrete, is_transformed
+from torchrbd.torch_modes import is_plain
 
 
 class Results:
@@ -43,7 +43,7 @@ class Results:
 
     def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
         is_exact = (y.abs() < self._limit) | (y == -(2.0**63))  # which a NaN was cast to
-        if y.is_cpu and is_concrete([y]) and not is_transformed() and not is_exact.all():
+        if y.is_cpu and is_plain([y]) and not is_exact.all():
             raise ArgumentError(
                 f"An integer result is undefined, or comes from one of {self._limit:,.0f} or more, "
                 f"which a kernel of {y.dtype} rounds. Keep it smaller, or pass float64 arguments."

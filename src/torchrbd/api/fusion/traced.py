@@ -26,7 +26,7 @@ from torchrbd.compiler.tracing.trace import finish
 from torchrbd.compiler.verification import SAMPLES
 from torchrbd.errors import TraceError
 from torchrbd.isolation import without_modes
-from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
+from torchrbd.torch_modes import is_plain, is_tracked
 
 
 class TracedProgram(Program):
@@ -160,7 +160,7 @@ class TracedProgram(Program):
 
     def _remember(self, tensors: Sequence[Tensor]) -> None:
         """Keep a few real samples: only the caller knows which inputs make sense."""
-        if is_concrete(tensors) and not is_transformed() and all(x.numel() for x in tensors):
+        if is_plain(tensors) and all(x.numel() for x in tensors):
             self._samples = list(map(_first_rows, tensors, self.signature.shapes))
 
     def examples(self) -> list[Tensor]:

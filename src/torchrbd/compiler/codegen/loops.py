@@ -5,7 +5,7 @@ from functools import reduce
 
 from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.scope import Scope
-from torchrbd.compiler.listing import Access, Loop
+from torchrbd.compiler.listing import Access, Loop, Size
 
 _BEYOND_ANY_BOUND = 2.0**30
 
@@ -67,6 +67,11 @@ def run_loop(
 
     may_stop = loop.guarded and not loop.reverse
     return repeat(b, length, step, initial, any_takes_part if may_stop else None)
+
+
+def size_of(sizes: list[str], size: int) -> str:
+    """A constant, or the kernel's parameter for one of the `sizes` of `Listing.identity`."""
+    return f"%size{sizes.index(repr(size))}" if isinstance(size, Size) else str(size)
 
 
 def as_real(b: Block, counter: str) -> str:

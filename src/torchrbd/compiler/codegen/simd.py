@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 from torchrbd.compiler.codegen import transposes
 from torchrbd.compiler.codegen.ir import Block, table_of
-from torchrbd.compiler.codegen.loops import repeat
+from torchrbd.compiler.codegen.loops import repeat, size_of
 from torchrbd.compiler.codegen.scope import Array, kernel_scope
 from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
 from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
-from torchrbd.compiler.listing import Listing, Size
+from torchrbd.compiler.listing import Listing
 
 HEADER_WORDS = 3
 _GROUP = 4
@@ -157,15 +157,12 @@ class _Module:
         for k in range(len(self._sizes)):
             b.do(f"%size{k} = {word(HEADER_WORDS + 2 * tensors + k)}")
 
-    def _size(self, size: int) -> str:
-        return f"%size{self._sizes.index(repr(size))}" if isinstance(size, Size) else str(size)
-
     def _lay_out(self, b: Block) -> tuple[dict[tuple[Array, int], str], str]:
         """After the frames come each block's local arrays, and this thread's own totals."""
         starts, end = {}, str(self._group * self._block_bytes)
         for array in (*self._scope.scratch, *self._totals):
             entry = self._frame.slot_bytes if array.is_local else self._bits // 8
-            size = b.let(f"mul i64 {self._size(array.size)}, {entry}")
+            size = b.let(f"mul i64 {size_of(self._sizes, array.size)}, {entry}")
             for block in range(self._group if array.is_local else 1):
                 starts[array, block], end = end, b.let(f"add i64 {end}, {size}")
         return starts, end
@@ -176,7 +173,7 @@ class _Module:
         b.do(f"%scratch = call ptr @llvm.ptrmask.p0.i64(ptr {padded}, i64 -64)")
         places = {x: b.let(f"getelementptr i8, ptr %scratch, i64 {k}") for x, k in starts.items()}
         for array in self._totals:
-            size = b.let(f"mul i64 {self._size(array.size)}, {self._bits // 8}")
+            size = b.let(f"mul i64 {size_of(self._sizes, array.size)}, {self._bits // 8}")
             b.let(f"call ptr @memset(ptr {places[array, 0]}, i32 0, i64 {size})")
         for block in range(self._group):
             slots = b.let(f"getelementptr i8, ptr %scratch, i64 {block * self._block_bytes}")
@@ -223,7 +220,7 @@ class _Module:
             b.do(f"br label %{name}_done")
             b.label(f"{name}_done")
 
-        repeat(b, self._size(array.size), entry)
+        repeat(b, size_of(self._sizes, array.size), entry)
 
     def _for_each_block(self, b: Block, n: int, stage: _Stage) -> None:
         before, k = b.current, stage.tensor

@@ -4,11 +4,12 @@ A warp's local arrays lie together in global memory, with each entry's 32 number
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from torchrbd.compiler.codegen import tiles
 from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.loops import as_real, offsets, repeat, run_loop
+from torchrbd.compiler.codegen.loops import as_real, offsets, repeat, run_loop, size_of
 from torchrbd.compiler.codegen.schedule import schedule
 from torchrbd.compiler.codegen.scope import Array, Scope
 from torchrbd.compiler.codegen.selection import Code, Instruction
@@ -22,7 +23,6 @@ from torchrbd.compiler.listing import (
     Loop,
     Put,
     Result,
-    Size,
 )
 
 _ANGLES_PER_TEST = 64
@@ -31,7 +31,7 @@ _ANGLES_PER_TEST = 64
 
 class Thread:
     def __init__(self, b: Block, scratch: Sequence[Array], sizes: list[str]) -> None:
-        self._b, self._sizes = b, sizes
+        self._b, self._size = b, partial(size_of, sizes)
         self._counters: dict[Scope, str] = {}
         self._starts, self._total = dict[Array, str](), "0"
         for array in scratch:
@@ -87,9 +87,6 @@ class Thread:
 
         initial = operands[: loop.carries]
         return run_loop(self._b, loop, self._size(loop.length), initial, iteration)
-
-    def _size(self, size: int) -> str:
-        return f"%size{self._sizes.index(repr(size))}" if isinstance(size, Size) else str(size)
 
     def _place(self, array: Array, access: Access, indices: Sequence[str | Scope]) -> str:
         b = self._b

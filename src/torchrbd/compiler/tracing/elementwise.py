@@ -12,7 +12,7 @@ from torchrbd.compiler.tracing.values import Rule
 _LARGEST_UNROLLED_POWER = 32
 
 
-def _primitive(op: str) -> Rule:
+def primitive(op: str) -> Rule:
     return lambda g, *operands: g.apply(op, *operands)
 
 
@@ -131,7 +131,7 @@ ARITHMETIC: dict[str, Rule] = {
     "relu": lambda g, a: g.select(g.apply("le", a, ZERO), ZERO, a),
     "where": Graph.select,
     "masked_fill": lambda g, a, mask, value: g.select(mask, value, a),
-    **{op: _primitive(op) for op in ("abs", "floor", "round")},
+    **{op: primitive(op) for op in ("abs", "floor", "round")},
 }
 """Operations whose result has the kind of their operands: boolean, integer or real."""
 
@@ -153,8 +153,8 @@ REAL: dict[str, Rule] = {
     "softplus": _softplus,
     "elu": _elu,
     "leaky_relu": _leaky_relu,
-    **{op: _primitive(op) for op in ("sqrt", "sin", "cos", "asin", "acos", "atan2", "tanh")},
-    **{op: _primitive(op) for op in ("exp", "expm1", "log", "log1p")},
+    **{op: primitive(op) for op in ("sqrt", "sin", "cos", "asin", "acos", "atan2", "tanh")},
+    **{op: primitive(op) for op in ("exp", "expm1", "log", "log1p")},
 }
 
 LOGICAL: dict[str, Rule] = {
@@ -167,7 +167,7 @@ LOGICAL: dict[str, Rule] = {
     "logical_and": lambda g, a, b: g.select(a, truth(g, b), ZERO),
     "logical_or": lambda g, a, b: g.select(a, ONE, truth(g, b)),
     "logical_xor": lambda g, a, b: g.select(a, negation(g, b), truth(g, b)),
-    **{op: _primitive(op) for op in ("lt", "le", "eq")},
+    **{op: primitive(op) for op in ("lt", "le", "eq")},
 }
 
 ON_BOOLEANS = {"add": "logical_or"} | {

@@ -5,7 +5,7 @@ from functools import reduce
 
 from torchrbd.compiler.derivatives import sign
 from torchrbd.compiler.graph import ONE, ZERO, Graph
-from torchrbd.compiler.tracing.elementwise import ARITHMETIC, REAL, is_number, less
+from torchrbd.compiler.tracing.elementwise import ARITHMETIC, REAL, is_number, less, primitive
 from torchrbd.compiler.tracing.values import Rule
 
 
@@ -62,10 +62,6 @@ def _logit(g: Graph, x: int, eps: int | None = None) -> int:
     return g.sub(g.apply("log", x), g.apply("log", g.sub(ONE, x)))
 
 
-def _primitive(op: str) -> Rule:
-    return lambda g, *operands: g.apply(op, *operands)
-
-
 SPECIAL: dict[str, Rule] = {
     "gelu": _gelu,
     "celu": lambda g, x, alpha=ONE: REAL["elu"](g, x, alpha, ONE, g.div(ONE, alpha)),
@@ -79,7 +75,7 @@ SPECIAL: dict[str, Rule] = {
     "xlogy": _xlogy,
     "logit": _logit,
     "exp2": lambda g, x: g.apply("pow", g.const(2), x),
-    **{op: _primitive(op) for op in ("erf", "erfc", "hypot")},
-    **{op: _primitive(op) for op in ("sinh", "cosh", "asinh", "acosh", "atanh")},
+    **{op: primitive(op) for op in ("erf", "erfc", "hypot")},
+    **{op: primitive(op) for op in ("sinh", "cosh", "asinh", "acosh", "atanh")},
 }
 """Their results are real."""
