@@ -12,7 +12,7 @@ from torchrbd import robots
 from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, warn
 from torchrbd.io import markup, xacro
 from torchrbd.io.mjcf import robot as mjcf
-from torchrbd.io.mjcf.compiler import compile_document, compiled_model
+from torchrbd.io.mjcf.compiler import compile_document, compiled_model, is_mujoco_object
 from torchrbd.io.source import Document, RobotSource, fetch
 from torchrbd.io.urdf import robot as urdf
 from torchrbd.model.description import Description, Link
@@ -38,17 +38,12 @@ def read(
     """Read a robot from any source that `load` takes, with those of its options that a format
     has a say in. Whatever is doubtful or not modelled goes into one `ModelWarning`.
     """
-    if xacro_args is not None and not isinstance(xacro_args, Mapping):
-        raise ArgumentTypeError(
-            f"xacro_args maps names to values, such as {{'hand': True}}, not {xacro_args!r}."
-        )
+    check_xacro_args(source, xacro_args)
     notes: list[str] = []
     if (compiled := compiled_model(source)) is not None:
         label = f"the {type(source).__name__}"
-        if xacro_args is not None:
-            raise ArgumentError(f"xacro_args needs a file or text to expand, not {label}.")
     else:
-        document = _document(source, xacro_args, notes)
+        document = document_of(source, xacro_args, notes)
         label = document.label
         if markup.top_tag(document.text) == "mujoco":
             compiled = compile_document(document)
@@ -58,16 +53,31 @@ def read(
     if compiled is not None:
         options = (convention or "mujoco", bool(mimic), bool(floating_base))
         description = mjcf.read(compiled, label, *options, notes)
-    if notes := _about_inertias(description.links) + notes:
-        more = f" And {len(notes) - _MOST_NOTES} more." if len(notes) > _MOST_NOTES else ""
-        warn(f"{label}: {' '.join(notes[:_MOST_NOTES])}{more}", ModelWarning)
+    warn_once(label, _about_inertias(description.links) + notes)
 
     if floating_base is None and isinstance(source, str) and source in robots.FLOATING:
         floating_base = True
     return description if floating_base is None else with_base(description, floating_base)
 
 
-def _document(
+def warn_once(label: str, notes: Sequence[str]) -> None:
+    """One `ModelWarning` for all the notes on a file, if there are any."""
+    if notes:
+        more = f" And {len(notes) - _MOST_NOTES} more." if len(notes) > _MOST_NOTES else ""
+        warn(f"{label}: {' '.join(notes[:_MOST_NOTES])}{more}", ModelWarning)
+
+
+def check_xacro_args(source: RobotSource, xacro_args: object) -> None:
+    if xacro_args is not None and not isinstance(xacro_args, Mapping):
+        raise ArgumentTypeError(
+            f"xacro_args maps names to values, such as {{'hand': True}}, not {xacro_args!r}."
+        )
+    if xacro_args is not None and is_mujoco_object(source):
+        kind = type(source).__name__
+        raise ArgumentError(f"xacro_args needs a file or text to expand, not the {kind}.")
+
+
+def document_of(
     source: RobotSource, arguments: Mapping[str, Any] | None, notes: list[str]
 ) -> Document:
     """The source's text, expanded if it is named as xacro or has `arguments`."""

@@ -1,7 +1,7 @@
 """From text, a file or one of MuJoCo's objects to an `MjModel`, and its names and flags."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -19,11 +19,16 @@ _STAND_IN_RADII = (0.1, 10.0)
 _SHAPED_BY_GEOMS = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "body_pos", "body_quat")
 
 
-def compiled_model(source: object) -> Any:
-    """`source` as an `MjModel` if it is one or an `MjSpec`, and otherwise None."""
+def is_mujoco_object(source: object) -> bool:
     mujoco = sys.modules.get("mujoco")
-    if mujoco is None or not isinstance(source, mujoco.MjModel | mujoco.MjSpec):
+    return mujoco is not None and isinstance(source, mujoco.MjModel | mujoco.MjSpec)
+
+
+def compiled_model(source: Any) -> Any:
+    """`source` as an `MjModel` if it is one or an `MjSpec`, and otherwise None."""
+    if not is_mujoco_object(source):
         return None
+    mujoco = sys.modules["mujoco"]
     if isinstance(source, mujoco.MjModel):
         return source
     # Compiling changes a spec: it can fuse bodies and discard geoms.
@@ -33,13 +38,17 @@ def compiled_model(source: object) -> Any:
 def compile_document(document: Document) -> Any:
     """Compile MJCF text. Includes and assets are found beside its file, if it has one."""
     mujoco = require("mujoco", "mujoco", f"{document.label}: reading MJCF")
+    hint = "" if document.path else " Text has no folder of its own, so pass the file's path."
+    return _compile(mujoco, partial(parse_document, mujoco, document), document.label, hint)
+
+
+def parse_document(mujoco: Any, document: Document) -> Any:
+    """MJCF text as an `MjSpec`."""
     text = markup.without_asides(document.text).encode(errors="replace")
     if document.path is None:
-        parse = partial(mujoco.MjSpec.from_string, text.decode())
-        hint = " Text has no folder of its own, so pass the file's path."
-        return _compile(mujoco, parse, document.label, hint)
+        return mujoco.MjSpec.from_string(text.decode())
     name = str(document.path.absolute().with_name(_STAND_IN_NAME))
-    return _compile(mujoco, lambda: mujoco.MjSpec.from_file(name, {name: text}), document.label, "")
+    return mujoco.MjSpec.from_file(name, {name: text})
 
 
 def _compile(mujoco: Any, parse: Callable[[], Any], label: str, hint: str) -> Any:
@@ -60,23 +69,25 @@ def _without_assets(mujoco: Any, parse: Callable[[], Any]) -> Any:
     then large spheres in the meshes' places, and see whether MuJoCo's result changes.
     """
     try:
-        small, large = (_with_spheres(mujoco, parse(), r).compile() for r in _STAND_IN_RADII)
+        small, large = (with_spheres(mujoco, parse(), r).compile() for r in _STAND_IN_RADII)
     except (ValueError, AttributeError, mujoco.FatalError):
         return None
     same = all(np.array_equal(getattr(small, x), getattr(large, x)) for x in _SHAPED_BY_GEOMS)
     return small if same else None
 
 
-def _with_spheres(mujoco: Any, spec: Any, radius: float) -> Any:
+def with_spheres(mujoco: Any, spec: Any, radius: float, kept: Collection[str] = ()) -> Any:
+    """`spec` without assets, but for the `kept` meshes. Spheres take the places of the others."""
     for geom in spec.geoms:
-        if geom.meshname or geom.hfieldname:
+        if geom.hfieldname or (geom.meshname and geom.meshname not in kept):
             geom.type, geom.size = mujoco.mjtGeom.mjGEOM_SPHERE, [radius, 0, 0]
             geom.meshname = geom.hfieldname = ""
     for material in spec.materials:
         material.textures = [""] * len(material.textures)
     # In older MuJoCos, an element deletes itself.
     delete = getattr(spec, "delete", lambda asset: asset.delete())
-    for asset in (*spec.skins, *spec.meshes, *spec.hfields, *spec.textures):
+    meshes = [mesh for mesh in spec.meshes if mesh.name not in kept]
+    for asset in (*spec.skins, *meshes, *spec.hfields, *spec.textures):
         delete(asset)
     return spec
 
