@@ -17,13 +17,16 @@ class Binding(NamedTuple):
 
     `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
     raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
-    and shape of the first argument, `data.q`, where it is not `q (nq,)`.
+    and shape of the first argument, `data.q`, where it is not `q (nq,)`. `counts` repeats the
+    last option, if that holds numbers of rows which one kernel serves whatever they are. Each is
+    at least 1, and is the first size of the arguments that it belongs to.
     """
 
     arguments: dict[str, Shape]
     compute: Callable[..., Tensor | SparseResult | Sequence[Tensor]]
     check: Check | None = None
     first: tuple[str, Shape] | None = None
+    counts: tuple[int, ...] = ()
 
 
 Binder = Callable[..., Binding]

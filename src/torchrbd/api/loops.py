@@ -16,6 +16,7 @@ from torchrbd import torch_internals
 from torchrbd.compiler.tracing import loops
 from torchrbd.compiler.tracing.symbolic import Recording, active_recording
 from torchrbd.compiler.tracing.values import Unsupported, naming
+from torchrbd.control import any_sample
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Tensors = Sequence[Tensor]
@@ -102,7 +103,7 @@ def while_loop(
 
     if r := _recording():
         with naming("while_loop"), _keeping_its_variables(body):
-            last = loops.while_loop(r, holds, step, _adopted(r, values), max_iterations)
+            last = loops.while_loop(r, holds, step, _adopted(r, values), max_iterations, True)
     else:
         last = _while_any(holds, step, values.tensors, max_iterations)
     return values.around(last, is_numpy)
@@ -145,31 +146,12 @@ def _while_any(
     is_traced = not torch.compiler.is_dynamo_compiling() and active_recording() is not None
     for _ in range(most):
         active = holds(last) if active is None else active & holds(last)
-        if not (is_traced or _any_sample(active)):
+        if not (is_traced or any_sample(active)):
             break
         # A sample that is done repeats its last step, whose gradient is known to be finite.
         given = where(active, last, [x.detach() for x in given])
         last = where(active, step(_copies(given)), last)
     return last
-
-
-class _AnySample(torch.autograd.Function):
-    """`any`, over the dimensions that `vmap` hides too."""
-
-    @staticmethod
-    def forward(flags: Tensor) -> Tensor:
-        return flags.any()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, flags: Tensor) -> tuple[Tensor, None]:
-        return _any_sample(flags), None
-
-
-_any_sample: Callable[[Tensor], Tensor] = _AnySample.apply
 
 
 class _Packed:

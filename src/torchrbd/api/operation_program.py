@@ -14,6 +14,7 @@ from torchrbd.algorithms.aba import joint_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.api.binding import BINDERS
+from torchrbd.compiler.counts import template_counts
 from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
@@ -54,6 +55,10 @@ class OperationProgram(Program):
         ]
         super().__init__(name, Signature([first, *self._binding.arguments, *replaced], shapes))
         self._identity = (_SOURCE, torch.__version__, constants.key, name, options, replaced)
+        counts = self._binding.counts
+        if counts != (primes := template_counts(len(counts))):
+            template = program_for(constants, name, (*options[:-1], primes), replaced)
+            self.template = template, dict(zip(primes, counts, strict=True))
 
     def build(self) -> Listing:
         return cached_listing(self._identity, self._trace)

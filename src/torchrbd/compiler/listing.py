@@ -28,8 +28,11 @@ COUNTER = -1
 class Size(int):
     """An integer that a kernel gets at launch, so that another value needs no other code."""
 
+    in_template = 0
+    """The value that it replaced, if any. Sizes that differed there stay apart."""
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {int(self)}>"
+        return f"<{type(self).__name__} {int(self)} {self.in_template}>"
 
 
 # Equal sizes share a parameter of the kernel. The kinds keep them from being equal by chance.
@@ -49,7 +52,7 @@ class Offset(Size):
     """The place of an entry."""
 
 
-_SIZE = re.compile(r"<\w+ -?\d+>")
+_SIZE = re.compile(r"<\w+ -?\d+ \d+>")
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Loop:
     carries: int
     reverse: bool = False
     guarded: bool = False
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it is a branch: its body runs once, or not at all."""
+        return self.guarded and not isinstance(self.length, Size) and self.length == 1
 
 
 @dataclass(frozen=True)
@@ -190,7 +198,7 @@ class Listing(NamedTuple):
 
 def shortened(sizes: dict[str, int], longest: int) -> dict[str, int]:
     """The sizes of `Listing.identity`, with no `Length` above `longest`."""
-    return {k: min(n, longest) if k == repr(Length(n)) else n for k, n in sizes.items()}
+    return {k: min(n, longest) if k.startswith("<Length ") else n for k, n in sizes.items()}
 
 
 def is_term(node: Node) -> bool:

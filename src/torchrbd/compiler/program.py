@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import simd_module
 from torchrbd.compiler.codegen.simt import ptx_target, simt_module
+from torchrbd.compiler.counts import with_counts
 from torchrbd.compiler.evaluation import Values
 from torchrbd.compiler.forward_mode import jvp
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge
@@ -61,6 +62,8 @@ class Program(ABC):
         """Why no kernel could be built, for each dtype and device where that is so."""
         self.summed: tuple[int, ...] = ()
         """The results that are summed over the batch, such as the gradient of a shared table."""
+        self.template: tuple[Program, dict[int, int]] | None = None
+        """A program whose graph this one's is, with other counts in place of its primes."""
         self.launches, self.progress = LaunchCache(), Progress(name)
         self._kernels: dict[_Place, Kernel] = {}
         self._derivatives: dict[tuple[Recipe, tuple[int, ...]], Program] = {}
@@ -84,6 +87,8 @@ class Program(ABC):
     def listing(self) -> Listing | None:
         """The graph, or None if it is too large."""
         try:
+            if self.template:
+                return with_counts(self.template[0].graph(), self.template[1])
             with self.progress.of("tracing {}"):
                 return self.build()
         except GraphTooLarge:
@@ -116,7 +121,8 @@ class Program(ABC):
     @lazy
     def solved(self) -> "Solved | None":
         """What a backward pass can differentiate instead, if some results are worth keeping."""
-        return Solved(self) if self.listing and self.listing.solutions() else None
+        has_solutions = not self.template and self.listing and self.listing.solutions()
+        return Solved(self) if has_solutions else None
 
     def shared(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
         """Those of the `arrays` that have no leading dimensions."""
@@ -272,6 +278,8 @@ class _Derivative(Program):
         name = f"the {'backward pass' if mode == 'vjp' else 'forward derivative'} of {parent.name}"
         super().__init__(name, Signature(names, [*shapes, *self._seeds]))
         self.root, self._shared = parent.root, shared
+        if parent.template:
+            self.template = parent.template[0].derivative(recipe, shared), parent.template[1]
         if mode == "vjp":
             self.result_shapes, seeded, in_memory = chosen, outputs, parent.array_results
             self.summed = tuple(n for n, k in enumerate(inputs) if k in shared)

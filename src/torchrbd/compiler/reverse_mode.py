@@ -102,14 +102,16 @@ class _Cotangents:
         if not arrays and not any(seeds):
             return
         # It carries the guard, and a cotangent for each operand.
-        carried = [results[0] if loop.guarded else ZERO, *seeds, *[ZERO] * (m - n)]
+        count = operands[0] if loop.is_conditional else results[0]
+        carried = [count if loop.guarded else ZERO, *seeds, *[ZERO] * (m - n)]
         saved = g.sum(Extent(loop.length * n), results[-1:])
         outer = [*carried, *operands, saved, *(x for _, x in arrays)]
 
         h = Graph()
         guard, *inner, counter = h.arguments_like(g, outer)
         cotangents, inputs, (saved, *array_seeds) = inner[:m], inner[m : 2 * m], inner[2 * m :]
-        inputs[:n] = (h.load(saved, _saved_at(k, n), counter) for k in range(n))
+        if not loop.is_conditional:
+            inputs[:n] = (h.load(saved, _saved_at(k, n), counter) for k in range(n))
         outputs = h.replay(_saving_carries(loop.body), [[x] for x in (*inputs, counter)])
         wanted = [k for k in range(m) if k < n or operands[k] in self._varying]
         pairs = [(y, x) for (k, _), x in zip(arrays, array_seeds, strict=True) for y in outputs[k]]
@@ -126,7 +128,8 @@ class _Cotangents:
             h.add(found.scalars[x], ZERO if k < n else cotangents[k]) for k, x in enumerate(inputs)
         ]
         body = h.finish([[guard], *([x] for x in totals), *(found.parts[x] for x in inputs)])
-        backward = replace(loop, body=body, carries=1 + m, reverse=not loop.reverse)
+        reverse = not (loop.reverse or loop.is_conditional)
+        backward = replace(loop, body=body, carries=1 + m, reverse=reverse)
         _, *pulled = g.results(backward, outer)
         for k in wanted:
             if found.parts[inputs[k]]:

@@ -1,6 +1,7 @@
 """Loops and computed indices in IR, the same for every target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 from torchrbd.compiler.codegen.ir import Block
@@ -62,11 +63,25 @@ def run_loop(
         return [b.select(active, new, old) for new, old in pairs]
 
     def any_takes_part(counter: str, carries: list[str]) -> str:
-        flags = b.let(f"bitcast {b.flag} {takes_part(counter, carries)} to i{b.lanes}")
-        return b.let(f"icmp ne i{b.lanes} {flags}, 0")
+        return any_lane(b, takes_part(counter, carries))
 
     may_stop = loop.guarded and not loop.reverse
     return repeat(b, length, step, initial, any_takes_part if may_stop else None)
+
+
+def any_lane(b: Block, flags: str) -> str:
+    return b.let(f"icmp ne i{b.lanes} {b.let(f'bitcast {b.flag} {flags} to i{b.lanes}')}, 0")
+
+
+@contextmanager
+def only_if(b: Block, flag: str) -> Iterator[None]:
+    """What is written meanwhile runs only if one `flag` is set. Its values stay within it."""
+    name = f"branch{len(b.lines)}"
+    b.do(f"br i1 {flag}, label %{name}, label %{name}_done")
+    b.label(name)
+    yield
+    b.do(f"br label %{name}_done")
+    b.label(f"{name}_done")
 
 
 def size_of(sizes: list[str], size: int) -> str:

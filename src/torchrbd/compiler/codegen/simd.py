@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from torchrbd.compiler.codegen import transposes
 from torchrbd.compiler.codegen.ir import Block, table_of
-from torchrbd.compiler.codegen.loops import repeat, size_of
+from torchrbd.compiler.codegen.loops import only_if, repeat, size_of
 from torchrbd.compiler.codegen.scope import Array, kernel_scope
 from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
 from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
@@ -212,13 +212,9 @@ class _Module:
                 b.let(f"getelementptr {b.scalar}, ptr {x}, i64 {number}")
                 for x in (start, f"%base{array.number}")
             )
-            value, name = b.let(f"load {b.scalar}, ptr {own}"), f"total{array.number}"
-            is_there = b.let(f"fcmp une {b.scalar} {value}, 0.0")
-            b.do(f"br i1 {is_there}, label %{name}, label %{name}_done")
-            b.label(name)
-            b.let(f"atomicrmw fadd ptr {shared}, {b.scalar} {value} monotonic")
-            b.do(f"br label %{name}_done")
-            b.label(f"{name}_done")
+            value = b.let(f"load {b.scalar}, ptr {own}")
+            with only_if(b, b.let(f"fcmp une {b.scalar} {value}, 0.0")):
+                b.let(f"atomicrmw fadd ptr {shared}, {b.scalar} {value} monotonic")
 
         repeat(b, size_of(self._sizes, array.size), entry)
 

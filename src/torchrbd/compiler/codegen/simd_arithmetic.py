@@ -3,12 +3,12 @@
 Short parts keep the compile time linear. A loop calls the parts of its body.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from torchrbd.compiler.codegen import trigonometry
 from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block, for_each_entry, table_of
-from torchrbd.compiler.codegen.loops import as_real, run_loop
+from torchrbd.compiler.codegen.loops import any_lane, as_real, only_if, run_loop
 from torchrbd.compiler.codegen.schedule import schedule
 from torchrbd.compiler.codegen.scope import Scope
 from torchrbd.compiler.codegen.selection import node_of
@@ -24,16 +24,24 @@ class Parts:
     """The functions in `names` take the `inputs` from their slots, and fill those of `results`.
 
     Results that are `constants` get no slot. A loop's body has a `name`, and keeps its inputs for
-    the next iteration. Within a guarded loop, the slot `mask` is zero in lanes that rest.
+    the next iteration. Within a guarded loop, the slot `mask` is zero in lanes that rest. Some
+    arguments are `given` in slots that they have already.
     """
 
-    def __init__(self, scope: Scope, frame: Frame, name: str = "", mask: Hashable = None) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        frame: Frame,
+        name: str = "",
+        mask: Hashable = None,
+        given: Mapping[int, int] = {},
+    ) -> None:
         self._scope, self._code, self._frame = scope, scope.code, frame
         self._name, self._mask = name, mask
         self.definitions: dict[str, None] = {}
         self.names: list[str] = []
         self._free_slots: list[int] = []
-        self.inputs = {node: frame.take() for node in scope.code.inputs}
+        self.inputs = {x: given.get(k) or frame.take() for x, (k, _) in scope.code.inputs.items()}
         self._slots, self._kept = dict(self.inputs), self.inputs if name else {}
         self._carries: dict[int, list[int]] = {}
 
@@ -155,12 +163,22 @@ class Parts:
     def _loop(self, node: int, loop: Loop, body: Body, memory: Memory) -> None:
         b, frame, scope = body.block, self._frame, self._scope.bodies[node]
         mask = (MASK, scope) if loop.guarded else self._mask
-        inner = Parts(scope, frame, f"{self._name}loop{node}_", mask)
-        self.definitions |= inner.definitions
         operands = self._code.instructions[node].operands
+        fixed = dict(list(enumerate(operands))[loop.carries :])
+        given = {k: self._slots[x] for k, x in fixed.items() if x in self._slots}
+        inner = Parts(scope, frame, f"{self._name}loop{node}_", mask, given)
+        self.definitions |= inner.definitions
         slots = {scope.code.inputs[x][0]: slot for x, slot in inner.inputs.items()}
-        for k in slots.keys() & range(loop.carries, len(operands)):
-            memory.set(slots[k], body.value(operands[k]))
+
+        def pass_operands() -> None:
+            known = dict(body.names)
+            for k in sorted(slots.keys() & fixed.keys() - given.keys()):
+                memory.set(slots[k], body.value(fixed[k]))
+            body.names = known  # what a branch loads is not there after it
+
+        def keep(carries: list[str]) -> None:
+            for slot, value in zip(self._carries[node], carries, strict=True):
+                memory.set(slot, value)
 
         def iteration(counter: str, carries: list[str], active: str | None) -> list[str]:
             memory.set_word(scope, counter)
@@ -182,9 +200,16 @@ class Parts:
 
         initial = [body.value(x) for x in operands[: loop.carries]]
         self._carries[node] = [frame.take() for _ in initial]
-        final = run_loop(b, loop, memory.size(loop.length), initial, iteration)
-        for slot, value in zip(self._carries[node], final, strict=True):
-            memory.set(slot, value)
+        if not loop.is_conditional:
+            pass_operands()
+            keep(run_loop(b, loop, memory.size(loop.length), initial, iteration))
+            return
+        keep(initial)
+        active = b.compare("olt", b.const(0.0), initial[0])
+        with only_if(b, any_lane(b, active)):
+            pass_operands()
+            pairs = zip(iteration("0", initial, active), initial, strict=True)
+            keep([b.select(active, new, old) for new, old in pairs])
 
     def _define(self, name: str, b: Block) -> None:
         self.definitions |= b.needs

@@ -65,6 +65,7 @@ def while_loop(
     body: Callable[[Tensors], Tensors],
     values: Tensors,
     max_iterations: int,
+    is_foreign: bool = False,
 ) -> Tensors:
     """The loop's first carry is the number of iterations that a sample is known to take."""
     g = r.graph
@@ -87,10 +88,27 @@ def while_loop(
             return [[node] for node in (count, *_flat(r, nexts))]
 
     # Work that is hoisted would reach the gradients of samples that never enter the loop.
-    listing, captured = g.enclose(parameters, _traced(r, outputs, True), counter, hoist=False)
+    listing, captured = g.enclose(parameters, _traced(r, outputs, is_foreign), counter, hoist=False)
     loop = Loop(listing, Length(max_iterations), len(initial), guarded=True)
     with r.paused():
         return r.as_results(_shaped(r, g.results(loop, [*initial, *captured])[1:], values))
+
+
+def conditional(
+    r: Recording, flag: Tensor, body: Callable[[Tensors], Tensors], values: Tensors
+) -> Tensors:
+    """A guarded loop of one iteration, which a sample takes if its `flag` is positive."""
+    g = r.graph
+    with r.paused():
+        initial = _flat(r, [flag, *values])
+        counter, *parameters = g.parameters(1 + len(initial))
+        given = _shaped(r, parameters[1:], values)
+    nexts = body(given)
+    with r.paused():
+        outputs = [[node] for node in (parameters[0], *_flat(r, nexts))]
+        listing, captured = g.enclose(parameters, outputs, counter, hoist=False)
+        results = g.results(Loop(listing, 1, len(initial), guarded=True), [*initial, *captured])
+        return r.as_results(_shaped(r, results[1:], values))
 
 
 def _sources(r: Recording, ids: Nodes) -> set[int]:

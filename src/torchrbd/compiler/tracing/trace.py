@@ -10,6 +10,7 @@ from torch import Tensor
 from torchrbd.compiler.graph import Graph
 from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing import control_flow  # noqa: F401 (it registers itself)
 from torchrbd.compiler.tracing.aten import record
 from torchrbd.compiler.tracing.long_axes import long_axis
 from torchrbd.compiler.tracing.loops import scan
