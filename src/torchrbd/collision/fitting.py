@@ -135,9 +135,7 @@ def _pieces(outlines: Sequence[Outline], budget: int) -> list[list[Piece]]:
         from torchrbd.collision.covering import Covering
         from torchrbd.collision.solid import convex_hull
 
-        area = sum(
-            min(areas(x).sum(), convex_hull(x.reshape(-1, 3)).area) for x in meshes.values()
-        )
+        area = sum(min(areas(x).sum(), convex_hull(x.reshape(-1, 3)).area) for x in meshes.values())
         # About 1.5 times the excess to expect. A narrower gap costs more to keep than to fill.
         probe = 0.2 * math.sqrt(area / max(budget, len(meshes)))
         for k, triangles in meshes.items():

@@ -1,0 +1,98 @@
+"""Which parts of a robot are worth testing against each other."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from torchrbd.api.backend import backend
+from torchrbd.api.kinematics import forward_kinematics
+from torchrbd.api.toolkit import WORLD, Model, constants_of, without_replaced
+from torchrbd.collision.shapes import Shapes
+
+Pair = tuple[str, str]
+
+_SAMPLES = 500
+_ALWAYS = 0.95
+_OFTEN = 0.5
+_MOST_SHOWN = 6
+
+
+def ancestors(model: Model, frame: str) -> Iterator[int]:
+    """The rigid body that carries a frame, then each one above it, and last the world."""
+    constants = constants_of(model)
+    body = constants.body_of(frame)
+    while body != WORLD:
+        yield body
+        body = constants.bodies[body].parent
+    yield WORLD
+
+
+def moving_pairs(model: Model, links: Collection[str], *, adjacent: bool) -> list[Pair]:
+    """The pairs of `links` that move against each other, with or without the `adjacent` ones.
+
+    Two links are adjacent if one hangs from the other with none of `links` moving in between.
+    """
+    chains = {link: list(ancestors(model, link)) for link in links}
+    occupied = {chain[0] for chain in chains.values()}
+    skipped = {
+        link: [x for x in chain if x in occupied][: 1 if adjacent else 2]
+        for link, chain in chains.items()
+    }
+    order = list(links)
+    return [
+        (first, second)
+        for k, first in enumerate(order)
+        for second in order[k + 1 :]
+        if chains[first][0] not in skipped[second] and chains[second][0] not in skipped[first]
+    ]
+
+
+def separable(
+    model: Model, shapes: Shapes, pairs: Sequence[Pair], notes: list[str], *, expected: bool = False
+) -> list[Pair]:
+    """`pairs` less those that nearly always overlap, since they would leave nothing free.
+
+    `notes` gets the pairs that are dropped, unless that is `expected` and their spheres are
+    exact, and those that are kept although they mostly overlap.
+    """
+    if not pairs:
+        return []
+    shares = dict(
+        zip(pairs, (_gaps(model, shapes, pairs) < 0).double().mean(0).tolist(), strict=True)
+    )
+    fitted = {pair for pair in pairs if not shapes.coverage.keys().isdisjoint(pair)}
+    if dropped := [x for x in pairs if shares[x] >= _ALWAYS and (x in fitted or not expected)]:
+        notes.append(
+            f"The spheres of {_listed(dropped)} overlap in nearly every configuration, so these "
+            "pairs are not tested."
+        )
+    if often := [x for x in pairs if _OFTEN < shares[x] < _ALWAYS]:
+        notes.append(
+            f"The spheres of {_listed(often)} overlap in most configurations, and are tested. If "
+            "the real parts do not, use more spheres or leave these pairs out."
+        )
+    return [pair for pair in pairs if shares[pair] < _ALWAYS]
+
+
+def _gaps(model: Model, shapes: Shapes, pairs: Sequence[Pair]) -> Tensor:
+    """The distances `(samples, pairs)` in seeded random configurations."""
+    model = without_replaced(model)
+    with torch.device("cpu"), backend("torch"):
+        q = model.sample(_SAMPLES, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        poses, radii = forward_kinematics(model, q, shapes.links), shapes.radii
+        centers = (poses[..., :3, :3] @ shapes.centers[..., None])[..., 0] + poses[..., :3, 3]
+        rows: dict[str, list[int]] = {}
+        for row, part in enumerate(shapes.parts):
+            rows.setdefault(part, []).append(row)
+        spheres = {part: (centers[:, own], radii[own]) for part, own in rows.items()}
+        gaps = []
+        for first, second in pairs:
+            (a, r), (b, s) = spheres[first], spheres[second]
+            gaps.append((torch.cdist(a, b) - r[:, None] - s).amin((1, 2)))
+        return torch.stack(gaps, 1)
+
+
+def _listed(pairs: Sequence[Pair]) -> str:
+    shown = ", ".join(f"{first!r} and {second!r}" for first, second in pairs[:_MOST_SHOWN])
+    return shown + (f", and {len(pairs) - _MOST_SHOWN} more pairs" * (len(pairs) > _MOST_SHOWN))
