@@ -62,12 +62,11 @@ class Covering:
 
     def finish(self) -> tuple[Floats, Floats]:
         """Centres, and radii with which every point of every triangle is in a sphere."""
-        centers, excess = self.centers, self.excess
+        centers = self.centers
         for _ in range(2):
             missed = self._radii(centers)[1]
             self._dense = np.concatenate([self._dense, missed])
-            self._note_hardest(centers)
-            centers, excess = self._refined(centers, (0.02, 0.008))
+            centers, _ = self._refined(centers, (0.02, 0.008))
         radii = self._radii(centers)[0]
         return centers[radii > 0], radii[radii > 0]
 
@@ -79,7 +78,7 @@ class Covering:
         return costs
 
     def _powers(self, centers: Floats) -> Floats:
-        return (self._costs(centers, self._points).clip(0) / self._solid.size) ** _POWER
+        return np.power(self._costs(centers, self._points).clip(0) / self._solid.size, _POWER)
 
     def _added(self, centers: Floats, count: int, shuffle: bool = False) -> Floats:
         least, chosen = self._powers(centers).min(0), []

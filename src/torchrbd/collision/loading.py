@@ -1,7 +1,7 @@
 """From a robot's file to its spheres and pairs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ def load(
     srdf: RobotSource | None = None,
     package_dirs: Folders = (),
     *,
+    ignore: Iterable[Iterable[str]] = (),
     max_spheres: int = 100,
     tolerance: float = TOLERANCE,
     xacro_args: Mapping[str, Any] | None = None,
@@ -44,6 +45,7 @@ def load(
             own filters apply, and a URDF's adjacent links are skipped. So is any pair whose
             spheres overlap in 95% of random configurations.
         package_dirs: Further folders in which to look for meshes.
+        ignore: Further pairs of links to skip.
         max_spheres: The budget for the whole robot, with the file's own spheres.
         tolerance: How far in m a surface may lie outside the fitted spheres.
         xacro_args: As for `torchrbd.load`.
@@ -70,15 +72,17 @@ def load(
     links = [link for link, fit in fits.items() for _ in fit.spheres]
     spheres = np.concatenate([fit.spheres for fit in fits.values()])
     coverage = {link: fit.coverage for link, fit in fits.items() if fit.coverage}
-    unpaired = Shapes(links, spheres[:, :3], spheres[:, 3], coverage=coverage)
+    # This checks the ignored pairs, and orders them as the others are.
+    ignored = Shapes(links, spheres[:, :3], spheres[:, 3], ignore, coverage=coverage)
 
     filtered = rules is not None or geometry.pairs is not None
-    pairs = moving_pairs(model, fits, adjacent=filtered)
+    skipped = set(ignored.pairs)
+    pairs = [x for x in moving_pairs(model, fits, adjacent=filtered) if x not in skipped]
     if rules is not None:
         pairs = [pair for pair in pairs if rules.allow(*pair)]
     elif geometry.pairs is not None:
         pairs = [pair for pair in pairs if not geometry.pairs.isdisjoint([pair, pair[::-1]])]
-    pairs = separable(model, unpaired, pairs, notes, expected=not filtered)
+    pairs = separable(model, ignored, pairs, notes, expected=not filtered)
     warn_once(label, notes)
     return Shapes(links, spheres[:, :3], spheres[:, 3], pairs, coverage=coverage)
 

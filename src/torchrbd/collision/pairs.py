@@ -54,32 +54,41 @@ def separable(
     """`pairs` less those that nearly always overlap, since they would leave nothing free.
 
     `notes` gets the pairs that are dropped, unless that is `expected` and their spheres are
-    exact, and those that are kept although they mostly overlap.
+    exact, and those that are kept although they may overlap by the fit's excess alone.
     """
     if not pairs:
         return []
-    shares = dict(
-        zip(pairs, (_gaps(model, shapes, pairs) < 0).double().mean(0).tolist(), strict=True)
-    )
-    fitted = {pair for pair in pairs if not shapes.coverage.keys().isdisjoint(pair)}
-    if dropped := [x for x in pairs if shares[x] >= _ALWAYS and (x in fitted or not expected)]:
+    gaps = _gaps(model, shapes, pairs)
+    shares = (gaps[1:] < 0).double().mean(0).tolist()
+    kept, dropped, doubtful = [], [], []
+    for pair, share, at_rest in zip(pairs, shares, gaps[0].tolist(), strict=True):
+        bulge = sum(shapes.coverage[x].excess for x in pair if x in shapes.coverage)
+        if share < _ALWAYS:
+            kept.append(pair)
+            if share > _OFTEN or -bulge < at_rest < 0:
+                doubtful.append(pair)
+        elif bulge or not expected:
+            dropped.append(pair)
+    if dropped:
         notes.append(
-            f"The spheres of {_listed(dropped)} overlap in nearly every configuration, so these "
-            "pairs are not tested."
+            "These pairs are not tested, since their spheres overlap in nearly every "
+            f"configuration: {_listed(dropped)}."
         )
-    if often := [x for x in pairs if _OFTEN < shares[x] < _ALWAYS]:
+    if doubtful:
         notes.append(
-            f"The spheres of {_listed(often)} overlap in most configurations, and are tested. If "
-            "the real parts do not, use more spheres or leave these pairs out."
+            "These pairs are tested, but their spheres overlap in most configurations or slightly "
+            f"in the neutral one: {_listed(doubtful)}. If the real parts do not, use more spheres "
+            "or pass the pairs in `ignore`."
         )
-    return [pair for pair in pairs if shares[pair] < _ALWAYS]
+    return kept
 
 
 def _gaps(model: Model, shapes: Shapes, pairs: Sequence[Pair]) -> Tensor:
-    """The distances `(samples, pairs)` in seeded random configurations."""
+    """The distances `(samples, pairs)` in the neutral configuration, then in seeded random ones."""
     model = without_replaced(model)
     with torch.device("cpu"), backend("torch"):
         q = model.sample(_SAMPLES, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        q = torch.cat([model.neutral(1, dtype=torch.float64), q])
         poses, radii = forward_kinematics(model, q, shapes.links), shapes.radii
         centers = (poses[..., :3, :3] @ shapes.centers[..., None])[..., 0] + poses[..., :3, 3]
         rows: dict[str, list[int]] = {}
@@ -94,5 +103,5 @@ def _gaps(model: Model, shapes: Shapes, pairs: Sequence[Pair]) -> Tensor:
 
 
 def _listed(pairs: Sequence[Pair]) -> str:
-    shown = ", ".join(f"{first!r} and {second!r}" for first, second in pairs[:_MOST_SHOWN])
-    return shown + (f", and {len(pairs) - _MOST_SHOWN} more pairs" * (len(pairs) > _MOST_SHOWN))
+    shown = ", ".join(map(repr, pairs[:_MOST_SHOWN]))
+    return shown + (f" and {len(pairs) - _MOST_SHOWN} more" * (len(pairs) > _MOST_SHOWN))
