@@ -82,7 +82,7 @@ def load(
         pairs = [pair for pair in pairs if rules.allow(*pair)]
     elif geometry.pairs is not None:
         pairs = [pair for pair in pairs if not geometry.pairs.isdisjoint([pair, pair[::-1]])]
-    pairs = separable(model, ignored, pairs, notes, expected=not filtered)
+    pairs = separable(model, ignored, pairs, notes, option="ignore", expected=not filtered)
     warn_once(label, notes)
     return Shapes(links, spheres[:, :3], spheres[:, 3], pairs, coverage=coverage)
 

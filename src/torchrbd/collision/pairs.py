@@ -49,7 +49,13 @@ def moving_pairs(model: Model, links: Collection[str], *, adjacent: bool) -> lis
 
 
 def separable(
-    model: Model, shapes: Shapes, pairs: Sequence[Pair], notes: list[str], *, expected: bool = False
+    model: Model,
+    shapes: Shapes,
+    pairs: Sequence[Pair],
+    notes: list[str],
+    *,
+    option: str,
+    expected: bool = False,
 ) -> list[Pair]:
     """`pairs` less those that nearly always overlap, since they would leave nothing free.
 
@@ -59,16 +65,14 @@ def separable(
     if not pairs:
         return []
     gaps = _gaps(model, shapes, pairs)
-    shares = (gaps[1:] < 0).double().mean(0).tolist()
-    kept, dropped, doubtful = [], [], []
-    for pair, share, at_rest in zip(pairs, shares, gaps[0].tolist(), strict=True):
-        bulge = sum(shapes.coverage[x].excess for x in pair if x in shapes.coverage)
-        if share < _ALWAYS:
-            kept.append(pair)
-            if share > _OFTEN or -bulge < at_rest < 0:
-                doubtful.append(pair)
-        elif bulge or not expected:
-            dropped.append(pair)
+    share = dict(zip(pairs, (gaps[1:] < 0).double().mean(0).tolist(), strict=True))
+    neutral = dict(zip(pairs, gaps[0].tolist(), strict=True))
+    excess = {part: coverage.excess for part, coverage in shapes.coverage.items()}
+    bulge = {pair: sum(excess.get(part, 0.0) for part in pair) for pair in pairs}
+    kept = [x for x in pairs if share[x] < _ALWAYS]
+    dropped = [x for x in pairs if share[x] >= _ALWAYS and (bulge[x] or not expected)]
+    may_be_free = all(neutral[x] >= -bulge[x] for x in kept)
+    doubtful = [x for x in kept if share[x] > _OFTEN or (may_be_free and neutral[x] < 0)]
     if dropped:
         notes.append(
             "These pairs are not tested, since their spheres overlap in nearly every "
@@ -78,7 +82,7 @@ def separable(
         notes.append(
             "These pairs are tested, but their spheres overlap in most configurations or slightly "
             f"in the neutral one: {_listed(doubtful)}. If the real parts do not, use more spheres "
-            "or pass the pairs in `ignore`."
+            f"or name them in `{option}`."
         )
     return kept
 
