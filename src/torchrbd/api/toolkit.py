@@ -22,7 +22,6 @@ from torchrbd.api.frames import Frames, frame_option, select_frames
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import Program, assembly_of
-from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
