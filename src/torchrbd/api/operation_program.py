@@ -104,7 +104,7 @@ class OperationProgram(Program):
             results = self._compute([x[..., None] for x in tensors], tables)
             return [(y if isinstance(y, Tensor) else y.dense(tables))[..., 0] for y in results]
 
-        return trace(one_sample, self.signature.shapes)
+        return trace(one_sample, self.signature.shapes, bool(self._binding.counts))
 
     def examples(self) -> list[Tensor]:
         values = (torch.from_numpy(self._constants.parameters[name]) for name in self._replaced)

@@ -1,5 +1,33 @@
 """Batched, differentiable distances between a robot, itself and its surroundings."""
 
+from torchrbd.collision.obstacles import Boxes, Capsules, Cylinders, Grid, HeightField, Spheres
+from torchrbd.collision.queries import (
+    distance,
+    is_free,
+    is_motion_free,
+    penalty,
+    self_distance,
+    sphere_centers,
+    sphere_distances,
+)
 from torchrbd.collision.shapes import Coverage, Shapes
+from torchrbd.collision.world import World
 
-__all__ = ["Coverage", "Shapes"]
+__all__ = [
+    "Boxes",
+    "Capsules",
+    "Coverage",
+    "Cylinders",
+    "Grid",
+    "HeightField",
+    "Shapes",
+    "Spheres",
+    "World",
+    "distance",
+    "is_free",
+    "is_motion_free",
+    "penalty",
+    "self_distance",
+    "sphere_centers",
+    "sphere_distances",
+]

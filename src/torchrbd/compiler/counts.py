@@ -37,6 +37,8 @@ def with_counts(template: Listing, counts: Mapping[int, int]) -> Listing:
 
     def changed(op: Any) -> Any:
         if isinstance(op, Access):
+            if op.offset >= _FIRST_PRIME - 1:  # with fewer rows, it would lie outside the array
+                raise AssertionError("an algorithm has taken its counted rows apart")
             return replace(op, bounds=tuple(map(sized, op.bounds)))
         if isinstance(op, Loop):
             op = replace(op, length=sized(op.length))

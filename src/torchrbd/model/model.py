@@ -161,11 +161,15 @@ class Model:
         return self._exposed.show(name, self._replaced)
 
 
-class ScalarParameters:
-    """An immutable object whose `_replaced` tensors are scalars, or one scalar per environment."""
+class Parameters:
+    """An immutable object whose `_replaced` tensors are shared, or differ per environment."""
 
     __slots__ = ()  # torch.compile in 2.7 cannot read an inherited slot
     _replaced: dict[str, Tensor]
+
+    def _rank(self, name: str) -> int:
+        """How many dimensions a tensor has for one environment."""
+        return 0
 
 
 CONSTANTS_BY_KEY: weakref.WeakValueDictionary[str, ModelConstants] = weakref.WeakValueDictionary()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.toolkit import ScalarParameters, as_tensor
+from torchrbd.api.toolkit import Parameters, as_tensor
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Scalar = float | Tensor | NDArray[Any]
@@ -19,7 +19,7 @@ Scalar = float | Tensor | NDArray[Any]
 MATERIAL = ("friction", "stiffness", "damping")
 
 
-class Ground(ScalarParameters):
+class Ground(Parameters):
     """The plane z = 0, touched by spheres that are centred on a robot's frames.
 
     `spheres` maps frame names to radii in m. `friction` is Coulomb's coefficient. `stiffness` in

@@ -22,7 +22,7 @@ from torchrbd.api.fusion.call_log import CallLog
 from torchrbd.api.fusion.reachable import CACHED, MISSING, Part, Ran, Read, Reads, is_scalar
 from torchrbd.compiler.tracing.symbolic import Symbolic
 from torchrbd.errors import TraceError
-from torchrbd.model.model import Model, ScalarParameters
+from torchrbd.model.model import Model, Parameters
 
 MAX_VALUES = 20_000
 Holds = Callable[[Any, list[Any]], bool]
@@ -71,8 +71,8 @@ class Captures:
     def __contains__(self, value: object) -> bool:
         return id(value) in self._places or id(value) in self._items
 
-    def models(self) -> list[Model | ScalarParameters]:
-        return [value for value in self._values if isinstance(value, Model | ScalarParameters)]
+    def models(self) -> list[Model | Parameters]:
+        return [value for value in self._values if isinstance(value, Model | Parameters)]
 
     def holds_traced_values(self) -> bool:
         """A cache may keep one, since it serves this trace. Any later use of it raises."""

@@ -131,7 +131,8 @@ def per_environment_check(captures: Captures) -> Callable[[Tensor], None]:
         id(x): (type(model).__name__.lower(), name)
         for model in captures.models()
         for name, x in model._replaced.items()
-        if x.dim() > (len(model._constants.shapes[name]) if isinstance(model, Model) else 0)
+        if x.dim()
+        > (len(model._constants.shapes[name]) if isinstance(model, Model) else model._rank(name))
     }
 
     def check(x: Tensor) -> None:

@@ -24,7 +24,7 @@ from torchrbd.api.fusion import bytecode
 from torchrbd.api.fusion.bytecode import ATTRIBUTE, UNKNOWN, names_read, steps_of
 from torchrbd.api.fusion.call_log import REFLECTIVE, CallLog
 from torchrbd.api.fusion.libraries import is_library_code, is_python_code
-from torchrbd.model.model import Model, ScalarParameters
+from torchrbd.model.model import Model, Parameters
 
 _SCALARS = (bool, int, float, complex, str, bytes, range, slice, frozenset, np.generic)
 MISSING = object()
@@ -91,7 +91,7 @@ class Reads:
             yield Part("", lambda proxy: proxy.__repr__.__self__)
         elif isinstance(value, weakref.ref):
             yield Part("", lambda reference: reference())
-        elif isinstance(value, Model | ScalarParameters):
+        elif isinstance(value, Model | Parameters):
             yield Part("", operator.attrgetter("_replaced"))
             for name in value._exposed.tensors if isinstance(value, Model) else ():
                 if name in self.keys or self._is_exposed(value):

@@ -21,12 +21,22 @@ from torchrbd.errors import TraceError
 from torchrbd.isolation import isolated
 
 
-def trace(function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape]) -> Listing:
-    """The graph of a function of one sample, whose inputs have `shapes`."""
+def trace(
+    function: Callable[..., Sequence[Tensor]], shapes: Sequence[Shape], has_tables: bool = False
+) -> Listing:
+    """The graph of a function of one sample, whose inputs have `shapes`.
+
+    If it `has_tables`, those inputs that are large stay in memory.
+    """
 
     def work() -> Listing:
         r = Recording(record)
-        inputs = [r.wrap(np.reshape(r.graph.inputs(*x), x[1])) for x in enumerate(shapes)]
+        inputs = [
+            r.input(shape, r.dtype, False)
+            if has_tables
+            else r.wrap(np.reshape(r.graph.inputs(k, shape), shape))
+            for k, shape in enumerate(shapes)
+        ]
         return finish(r, function(*inputs))
 
     return isolated(work)

@@ -1,0 +1,124 @@
+"""How shapes and a world become the options and the inputs of a kernel."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.collision.hierarchy import Hierarchy
+from torchrbd.algorithms.collision.queries import Obstacles
+from torchrbd.api import toolkit
+from torchrbd.api.toolkit import Binding, Model, ModelConstants, Shape
+from torchrbd.collision.obstacles import Obstacle
+from torchrbd.collision.shapes import Fields, Shapes
+from torchrbd.collision.world import World
+from torchrbd.errors import ArgumentTypeError
+
+_POSE, _ALONG_Z = (4, 4), {"pose": (4, 4), "radius": (), "length": ()}
+_ROWS: dict[str, dict[str, Shape]] = {
+    "Spheres": {"center": (3,), "radius": ()},
+    "Boxes": {"pose": _POSE, "size": (3,)},
+    "Capsules": _ALONG_Z,
+    "Cylinders": _ALONG_Z,
+}
+"""The shape of each solid's row in its tensors."""
+_TABLES = {"HeightField": ("heights", 2), "Grid": ("distances", 3)}
+
+
+def query(
+    name: str, model: Model, shapes: Shapes, world: World | Obstacle | None, **given: Any
+) -> Tensor:
+    """Run an operation that `register` made. The first of the `given` is a configuration."""
+    if not isinstance(shapes, Shapes):
+        raise ArgumentTypeError(
+            f"shapes must come from collision.load, and cannot be a {type(shapes).__name__}."
+        )
+    inputs = {
+        key: x if isinstance(x, float) else toolkit.as_tensor(key, x) for key, x in given.items()
+    }
+    first, like = next(iter(inputs.items()))
+    assert isinstance(like, Tensor)
+    kinds, counts, tensors = _unpacked(world, like)
+    for key, x in inputs.items():
+        if isinstance(x, float):
+            inputs[key] = toolkit.scalar_input(x, first, like)
+        elif key not in ("q", "q0", "q1"):
+            inputs[key] = x.to(like.device, like.dtype)
+    return toolkit.evaluate(name, model, (shapes._text, kinds, counts), inputs | tensors)
+
+
+def _unpacked(
+    world: World | Obstacle | None, like: Tensor
+) -> tuple[tuple[str, ...], tuple[int, ...], dict[str, Tensor]]:
+    if world is None:
+        return (), (), {}
+    if not isinstance(world, World):
+        if not isinstance(world, Obstacle):
+            raise ArgumentTypeError(
+                f"world must be a collision.World, not a {type(world).__name__}."
+            )
+        world = World(world)
+    kinds, counts, inputs = list[str](), list[int](), dict[str, Tensor]()
+    supply, dtype, device = iter(world._replaced.items()), like.dtype, like.device
+    for kind in world._kinds:
+        kinds.append(name := kind.__name__)
+        count = 0
+        for _ in range(1 + len(_ROWS[name]) if name in _ROWS else 4):
+            key, x = next(supply)
+            shape = world._shapes[key]
+            if x.dtype is not dtype or x.device != device:
+                x = x.to(device, dtype)
+            if name in _ROWS:
+                count = shape[0] or 1
+                if not shape[0]:  # a kernel reads at least one row, and zeros are switched off
+                    x = x.new_zeros(*x.shape[: x.dim() - len(shape)], 1, *shape[1:])
+            elif not count:
+                count, inputs[key] = math.prod(shape), x.flatten(-len(shape))
+                key, x = f"{key}.shape", torch.stack([like.new_full((), size) for size in shape])
+            inputs[key] = x
+        counts.append(count)
+    return tuple(kinds), tuple(counts), inputs
+
+
+def register(name: str, compute: Callable[..., Tensor], *others: str, first: str = "q") -> str:
+    """An operation `compute(data, hierarchy, world, *others)`.
+
+    The `others` are one number for a sample, but for `q1`, which is a configuration.
+    """
+
+    def binder(
+        constants: ModelConstants, shapes: str, kinds: tuple[str, ...], counts: tuple[int, ...]
+    ) -> Binding:
+        hierarchy = _hierarchy(tuple(map(constants.frame_id, Fields.of(shapes).links)), shapes)
+        arguments: dict[str, Shape] = {x: (constants.nq,) if x == "q1" else () for x in others}
+        groups = [_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)]
+        for k, group in enumerate(groups):
+            arguments |= {f"obstacles[{k}].{key}": shape for key, shape in group.items()}
+
+        def run(data: Any, *tensors: Tensor) -> Tensor:
+            supply, world = iter(tensors[len(others) :]), list[Obstacles]()
+            for kind, group in zip(kinds, groups, strict=True):
+                *values, enabled = (next(supply) for _ in group)
+                world.append(Obstacles(kind, enabled, values))
+            return compute(data, hierarchy, world, *tensors[: len(others)])
+
+        return Binding(arguments, run, first=(first, (constants.nq,)), counts=counts)
+
+    binder.__name__ = name
+    return toolkit.operation(binder)
+
+
+def _arguments(kind: str, count: int) -> dict[str, Shape]:
+    if kind in _ROWS:
+        return {key: (count, *shape) for key, shape in (_ROWS[kind] | {"enabled": ()}).items()}
+    name, axes = _TABLES[kind]
+    return {name: (count,), "shape": (axes,), "spacing": (axes,), "pose": _POSE, "enabled": ()}
+
+
+@lru_cache(maxsize=8)
+def _hierarchy(frames: Sequence[int], shapes: str) -> Hierarchy:
+    _, centers, radii, pairs, parts = Fields.of(shapes)
+    return Hierarchy(frames, centers, radii, parts, pairs)
