@@ -1,8 +1,7 @@
 """How shapes and a world become the options and the inputs of a kernel."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -92,7 +91,9 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
     def binder(
         constants: ModelConstants, shapes: str, kinds: tuple[str, ...], counts: tuple[int, ...]
     ) -> Binding:
-        hierarchy = _hierarchy(tuple(map(constants.frame_id, Fields.of(shapes).links)), shapes)
+        if (Hierarchy, shapes) not in constants.cache:
+            constants.cache[Hierarchy, shapes] = Hierarchy(constants, *Fields.of(shapes))
+        hierarchy = constants.cache[Hierarchy, shapes]
         arguments: dict[str, Shape] = {x: (constants.nq,) if x == "q1" else () for x in others}
         groups = [_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)]
         for k, group in enumerate(groups):
@@ -116,9 +117,3 @@ def _arguments(kind: str, count: int) -> dict[str, Shape]:
         return {key: (count, *shape) for key, shape in (_ROWS[kind] | {"enabled": ()}).items()}
     name, axes = _TABLES[kind]
     return {name: (count,), "shape": (axes,), "spacing": (axes,), "pose": _POSE, "enabled": ()}
-
-
-@lru_cache(maxsize=8)
-def _hierarchy(frames: Sequence[int], shapes: str) -> Hierarchy:
-    _, centers, radii, pairs, parts = Fields.of(shapes)
-    return Hierarchy(frames, centers, radii, parts, pairs)

@@ -1,58 +1,78 @@
 """Bounding-sphere hierarchies: which tests one cheaper test can rule out. All of it is constant."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrbd.model.tree import Index, index
+from torchrbd.model.constants import ModelConstants
+from torchrbd.model.tree import WORLD, Index, index
 
 Floats = NDArray[np.float64]
 
 # Fewer tests than these are quicker to make than to rule out in two halves.
 _SPHERES_PER_LEAF, _PAIRS_PER_LEAF = 6, 32
 _FEWEST_PAIRS_WORTH_A_BOUND = 4
+_PARTS_PER_GROUP = 3
 _STEPS_TO_THE_CENTER = 200
 
 
 class Node(NamedTuple):
     """Some `tests`, a row each: a sphere to hold against an obstacle, or a pair of spheres.
 
-    `bound` is one more such test, of bounding spheres, which comes out no further apart than any of
-    them. The `children`, if any, share the tests among them.
+    `bound`, if any, is one more such test, of bounding spheres, which comes out no further apart
+    than any of them. The `children`, if any, share the tests among them.
     """
 
     tests: Index
-    bound: Index | None = None
+    bound: tuple[int, ...] = ()
     children: Sequence["Node"] = ()
 
 
 class Hierarchy:
-    """The robot's `count` spheres, followed by bounding spheres. Each is fixed to a frame."""
+    """A table of spheres, and two trees of tests on it: `spheres` and `pairs`.
+
+    The robot's own `count` spheres come first, and then bounding spheres, each fixed to a frame.
+    Last come those of the `groups`, which enclose rows on several bodies, and so change with `q`.
+    """
 
     def __init__(
         self,
-        frames: Sequence[int],
+        constants: ModelConstants,
+        links: Sequence[str],
         centers: Sequence[Sequence[float]],
         radii: Sequence[float],
-        parts: Sequence[str],
         pairs: Sequence[Sequence[str]],
+        parts: Sequence[str],
     ) -> None:
-        self.count, self.frames = len(frames), list(frames)
+        self.count, self.frames = len(links), list(map(constants.frame_id, links))
         self.centers, self.radii = np.array(centers), np.array(radii)
         members = {part: index(k for k, x in enumerate(parts) if x == part) for part in parts}
         trees = {part: self._tree(spheres) for part, spheres in members.items()}
-        self.spheres = _root([_pruned(tree) for tree in trees.values()], 1)
-        self.pairs = _root([self._paired(trees[a], trees[b]) for a, b in pairs], 2)
+
+        groups = _neighbours(
+            constants, dict(zip(parts, map(constants.body_of, links), strict=True))
+        )
+        self.groups = [index(trees[part].bound[0] for part in group) for group in groups]
+        row = {part: k for k, group in enumerate(groups, len(self.frames)) for part in group}
+        alone, together = (defaultdict[tuple[int, ...], list[Node]](list) for _ in range(2))
+        for part, tree in trees.items():
+            alone[row[part],].append(_pruned(tree))
+        for a, b in pairs:
+            together[min(row[a], row[b]), max(row[a], row[b])].append(
+                self._paired(trees[a], trees[b])
+            )
+        self.spheres, self.pairs = _root(alone, 1), _root(together, 2)
 
     def _tree(self, spheres: Index) -> Node:
         """Halved again and again, across the direction in which the spheres spread most."""
         if len(spheres) == 1:
-            return Node(spheres[:, None], spheres[:, None])
+            return Node(spheres[:, None], (int(spheres[0]),))
         centers = self.centers[spheres]
         center, radius = _enclosing(centers, self.radii[spheres])
-        bound = np.array([[len(self.frames)]])
+        bound = (len(self.frames),)
         self.frames.append(self.frames[spheres[0]])
         self.centers, self.radii = np.vstack([self.centers, center]), np.append(self.radii, radius)
         spread = centers - centers.mean(0)
@@ -60,11 +80,10 @@ class Hierarchy:
         return Node(spheres[:, None], bound, list(map(self._tree, np.array_split(order, 2))))
 
     def _paired(self, a: Node, b: Node) -> Node:
-        assert a.bound is not None and b.bound is not None
         tests = np.array([(i, j) for i in a.tests[:, 0] for j in b.tests[:, 0]])
-        bound = np.hstack([a.bound, b.bound])
+        bound = a.bound + b.bound
         if len(tests) <= _PAIRS_PER_LEAF:
-            return Node(tests, bound if len(tests) >= _FEWEST_PAIRS_WORTH_A_BOUND else None)
+            return Node(tests, bound if len(tests) >= _FEWEST_PAIRS_WORTH_A_BOUND else ())
         if not a.children or (b.children and self.radii[b.bound] > self.radii[a.bound]):
             a, b = b, a
         return Node(tests, bound, [self._paired(half, b) for half in a.children])
@@ -72,13 +91,30 @@ class Hierarchy:
 
 def _pruned(node: Node) -> Node:
     if len(node.tests) <= _SPHERES_PER_LEAF:
-        return Node(node.tests, node.bound if len(node.tests) > 1 else None)
+        return Node(node.tests, node.bound if len(node.tests) > 1 else ())
     return node._replace(children=list(map(_pruned, node.children)))
 
 
-def _root(children: Sequence[Node], width: int) -> Node:
-    none = np.zeros((0, width), np.int64)
-    return Node(np.concatenate([none, *(x.tests for x in children)]), None, children)
+def _root(groups: Mapping[tuple[int, ...], list[Node]], width: int) -> Node:
+    def above(children: list[Node], bound: tuple[int, ...] = ()) -> Node:
+        tests = np.concatenate([np.zeros((0, width), np.int64), *(x.tests for x in children)])
+        is_useful = len(children) >= _PARTS_PER_GROUP and len(set(bound)) == width
+        return Node(tests, bound if is_useful else (), children)
+
+    return above([above(children, bound) for bound, children in groups.items()])
+
+
+def _neighbours(constants: ModelConstants, bodies: Mapping[str, int]) -> list[list[str]]:
+    """The parts in groups of a few that follow each other in the tree, from its tips inwards."""
+    groups, waiting = [], defaultdict(list)
+    for part, body in bodies.items():
+        waiting[body].append(part)
+    for body in reversed(range(len(constants.bodies))):
+        if len(waiting[body]) >= _PARTS_PER_GROUP:
+            groups.append(waiting[body])
+        else:
+            waiting[constants.bodies[body].parent] += waiting[body]
+    return [group for group in (*groups, waiting[WORLD]) if group]
 
 
 def _enclosing(centers: Floats, radii: Floats) -> tuple[Floats, float]:

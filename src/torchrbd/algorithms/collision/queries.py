@@ -7,15 +7,22 @@ derivatives cost almost nothing.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrbd.algorithms.collision.fields import FIELDS, Field, least, look_up
 from torchrbd.algorithms.collision.hierarchy import Hierarchy, Node
-from torchrbd.algorithms.collision.primitives import SOLIDS, Separation, Solid, positive_part
+from torchrbd.algorithms.collision.primitives import (
+    SOLIDS,
+    Separation,
+    Solid,
+    larger,
+    positive_part,
+)
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.control import Tensors, control_for
@@ -60,6 +67,8 @@ class PlacedSpheres:
         turned = apply(take(rotation), self._tables.constant(hierarchy.centers))
         self.centers = take((base - base[0]) + offset) + turned
         self._zero = self._tables.zeros()
+        for rows in hierarchy.groups if self._control.can_skip else ():
+            self._enclose(rows)
         # Any NaN or infinity in a pose reaches its frame's first column, or its origin.
         probe = data.q.sum(0) + rotation[:, 0, 0].sum(0) + offset.sum((0, 1)) + base.sum((0, 1))
         self._is_finite = probe.abs() < math.inf
@@ -142,6 +151,16 @@ class PlacedSpheres:
         (total,) = self._walk(within(own_margin), self._between, self._tree.pairs, [total])
         return self._unless_nan(total)
 
+    def _enclose(self, rows: Index) -> None:
+        """Add a sphere around some others."""
+        centers, radii = (self._tables.take(x, rows) for x in (self.centers, self.radii))
+        apart = centers - (center := centers.mean(0, keepdim=True))
+        radius = reduce(larger, dot(apart, apart).sqrt() + radii)
+        self.centers, self.radii = (
+            join([self.centers, center], 0),
+            join([self.radii, radius[None]], 0),
+        )
+
     def _walk(self, query: Query, measure: Measure, node: Node, values: Tensors) -> Tensors:
         def descend(values: Tensors) -> Tensors:
             if not (node.children and self._control.can_skip):
@@ -152,9 +171,10 @@ class PlacedSpheres:
 
         if not len(node.tests):
             return values
-        if node.bound is None:
+        if not node.bound:
             return descend(values)
-        return self._control.when(query.matters(values, measure(node.bound)), descend, values)
+        flag = query.matters(values, measure(np.array([node.bound])))
+        return self._control.when(flag, descend, values)
 
     def _against_solid(self, query: Query, kind: str, values: Tensors, row: Tensors) -> Tensors:
         def walk(values: Tensors) -> Tensors:
@@ -213,8 +233,8 @@ class PlacedSpheres:
 
     def _between(self, tests: Index) -> Separation:
         first, second = (self._tables.take(self.centers, column) for column in tests.T)
-        apart = first - second
-        return Separation(dot(apart, apart), self._tables.constant(self._tree.radii[tests].sum(1)))
+        apart, (radius, other) = first - second, (self._tables.take(self.radii, x) for x in tests.T)
+        return Separation(dot(apart, apart), radius + other)
 
     def _look_up(self, spheres: Tensor) -> tuple[Tensor, Tensor]:
         count = self._tree.count

@@ -76,7 +76,8 @@ def _functional(
 ) -> Any:
     if name == "detach":
         return r.detached(args[0])
-    if r.memory.is_used and (result := _in_memory(r, name, func, args, kwargs)) is not None:
+    may_loop = r.memory.is_used or name == "index_select"  # which makes the first table, if need be
+    if may_loop and (result := _in_memory(r, name, func, args, kwargs)) is not None:
         return result
     if (result := composites.expand(r, name, func, args, kwargs)) is not NotImplemented:
         return result
