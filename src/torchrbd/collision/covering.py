@@ -63,10 +63,9 @@ class Covering:
     def finish(self) -> tuple[Floats, Floats]:
         """Centres, and radii with which every point of every triangle is in a sphere."""
         centers = self.centers
-        for _ in range(2):
-            missed = self._radii(centers)[1]
-            self._dense = np.concatenate([self._dense, missed])
-            centers, _ = self._refined(centers, (0.02, 0.008))
+        for share in (0.03, 0.02, 0.01, 0.01):
+            self._dense = np.concatenate([self._dense, self._radii(centers)[1]])
+            centers, _ = self._refined(centers, (share, share / 2))
         radii = self._radii(centers)[0]
         return centers[radii > 0], radii[radii > 0]
 
@@ -92,10 +91,17 @@ class Covering:
 
     def _note_hardest(self, centers: Floats) -> float:
         """The excess on the dense samples. The worst of them join the points that are optimised."""
-        costs = self._costs(centers, self._dense).min(0)
-        worst = np.argsort(-costs)[: 100 + 30 * len(centers)]
-        worst = worst[thin(self._dense[worst], 20 + 8 * len(centers))]
-        self._hardest = np.concatenate([self._dense[worst], self._hardest[: 4 * len(worst)]])
+        every = self._costs(centers, self._dense)
+        costs = every.min(0)
+        worst = np.flatnonzero(costs >= costs.max() - 0.4 * abs(costs.max()))
+        worst = worst[np.argsort(-costs[worst])]
+        # Take the worst of each sphere in each of 26 directions.
+        owners = every[:, worst].argmin(0)
+        offsets = self._dense[worst] - centers[owners]
+        sectors = np.rint(offsets / (np.abs(offsets).max(1, keepdims=True) + 1e-300)) @ [1, 3, 9]
+        first = np.unique(27 * owners + sectors, return_index=True)[1]
+        worst = worst[np.sort(first)[: 20 + 10 * len(centers)]]
+        self._hardest = np.concatenate([self._dense[worst], self._hardest])[: 80 + 30 * len(centers)]
         return max(float(costs.max()), 1e-6 * self._solid.size)
 
     def _refined(self, centers: Floats, softness: tuple[float, ...]) -> tuple[Floats, float]:
@@ -106,7 +112,7 @@ class Covering:
             result = minimize(
                 self._smooth_excess,
                 centers.ravel() / excess,
-                (points, excess, share * excess),
+                (points, self._solid.planes_near(centers), excess, share * excess),
                 "L-BFGS-B",
                 jac=True,
                 options={"maxfun": 25, "ftol": 1e-4},
@@ -118,11 +124,11 @@ class Covering:
         return best
 
     def _smooth_excess(
-        self, x: Floats, points: Floats, unit: float, softness: float
+        self, x: Floats, points: Floats, planes: Floats, unit: float, softness: float
     ) -> tuple[float, Floats]:
         """A smooth maximum over points of a smooth minimum over spheres, and its gradient."""
         centers = x.reshape(-1, 3) * unit
-        depth, slope = self._solid.smooth_depth(centers, softness / 2)
+        depth, slope = self._solid.smooth_depth(centers, planes, softness / 2)
         distances = cdist(centers, points) + 1e-9 * unit
         costs = (distances - depth[:, None]) / softness
         least = costs.min(0)

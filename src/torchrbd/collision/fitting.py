@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ from torchrbd.errors import require
 TOLERANCE = 0.002
 
 _GOOD_ENOUGH = 0.001  # m of excess, below which no more spheres are spent
-_IMPROVEMENTS = 80
+_ATTEMPTS = 100
 _SOURCE = source_digest(Path(__file__).parent)
 
 
@@ -25,13 +25,14 @@ class Outline(NamedTuple):
     """All of one part, in its link's frame.
 
     `spheres` are rows of a centre and a radius, and `capsules` of two ends and a radius. A curved
-    surface lies at most `error` outside its `triangles`.
+    surface lies at most `error` outside its `triangles`. Its excess counts `weight` times.
     """
 
     spheres: Floats
     capsules: Floats
     triangles: Floats
     error: float = 0.0
+    weight: float = 1.0
 
 
 class Fit(NamedTuple):
@@ -94,9 +95,9 @@ def fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float = TOLERA
     Each capsule and each outline's triangles get one at least, whatever `max_spheres` is.
     """
     digest = hashlib.sha256()
-    for *arrays, error in outlines:
+    for *arrays, error, weight in outlines:
         for array in map(np.ascontiguousarray, arrays):
-            digest.update(repr((array.shape, error)).encode() + array.tobytes())
+            digest.update(repr((array.shape, error, weight)).encode() + array.tobytes())
     key = ("spheres", digest.hexdigest(), max_spheres, tolerance, _SOURCE)
     stored = cached(key, lambda: json.dumps(_fit(outlines, max_spheres, tolerance)).encode())
     return [
@@ -108,8 +109,8 @@ def fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float = TOLERA
 def _fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float) -> list[object]:
     budget = max_spheres - sum(len(outline.spheres) for outline in outlines)
     by_outline = _pieces(outlines, budget)
-    if pieces := [piece for each in by_outline for piece in each]:
-        _share(pieces, budget, _GOOD_ENOUGH + tolerance)
+    weights = {piece: x.weight for x, own in zip(outlines, by_outline, strict=True) for piece in own}
+    _share(weights, budget, _GOOD_ENOUGH + tolerance)
     results: list[object] = []
     for outline, own in zip(outlines, by_outline, strict=True):
         spheres, coverages = [outline.spheres], []
@@ -143,15 +144,15 @@ def _pieces(outlines: Sequence[Outline], budget: int) -> list[list[Piece]]:
     return pieces
 
 
-def _share(pieces: Sequence[Piece], budget: int, enough: float) -> None:
+def _share(weights: Mapping[Piece, float], budget: int, enough: float) -> None:
     """Give the next sphere to the worst piece, and in between look for better places."""
-    spare = budget - len(pieces)
-    patience = _IMPROVEMENTS
-    while (worst := max(pieces, key=lambda piece: piece.excess)).excess > enough:
-        # The last quarter of the budget is shared out by what the pieces can really reach.
-        if patience > 4 * _IMPROVEMENTS * spare / max(budget, 1) * 0.8 and patience > 0:
+    spare, attempts = budget - len(weights), 0
+    while rough := [piece for piece in weights if piece.excess > enough]:
+        worst = max(rough, key=lambda piece: weights[piece] * piece.excess)
+        # The attempts are spread over the last third of the budget, where they decide the shares.
+        if attempts < _ATTEMPTS * (1 - 3 * max(spare, 0) / max(budget, 1)):
             worst.improve()
-            patience -= 1
+            attempts += 1
         elif spare > 0:
             count = min(1 + len(worst) // 16, spare)
             worst.grow(count)

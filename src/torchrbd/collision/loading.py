@@ -30,6 +30,7 @@ def load(
     *,
     ignore: Iterable[Iterable[str]] = (),
     max_spheres: int = 100,
+    weights: Mapping[str, float] | None = None,
     tolerance: float = TOLERANCE,
     xacro_args: Mapping[str, Any] | None = None,
 ) -> Shapes:
@@ -47,6 +48,8 @@ def load(
         package_dirs: Further folders in which to look for meshes.
         ignore: Further pairs of links to skip.
         max_spheres: The budget for the whole robot, with the file's own spheres.
+        weights: How much the excess of some links counts. With 2, a link gets spheres until it
+            has about half the others' excess.
         tolerance: How far in m a surface may lie outside the fitted spheres.
         xacro_args: As for `torchrbd.load`.
     """
@@ -63,7 +66,7 @@ def load(
     _check_same_robot(described, constants_of(model).description, list(by_link), notes)
     rules = None if srdf is None else read_srdf(srdf, model.link_names, notes)
 
-    fits = spheres_for(by_link, max_spheres, tolerance, notes)
+    fits = spheres_for(by_link, max_spheres, tolerance, notes, weights)
     if not fits:
         raise RobotFileError(
             f"{described.name!r} has no collision geometry: expected a <collision> in a URDF's "

@@ -9,7 +9,7 @@ import numpy as np
 from torchrbd.collision.fitting import Fit, Outline, fit
 from torchrbd.collision.shapes import MAX_SPHERES
 from torchrbd.collision.triangles import Floats
-from torchrbd.errors import ArgumentError, quoted
+from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice, quoted
 from torchrbd.io.geometry import Geometry
 
 _POOR = 0.03  # m of excess
@@ -19,7 +19,7 @@ _FACET_ERROR = {"cylinder": 0.00121, "ellipsoid": 0.0046}
 
 
 def spheres_for(
-    parts: Mapping[str, Sequence[Geometry]], max_spheres: int, tolerance: float, notes: list[str]
+    parts: Mapping[str, Sequence[Geometry]], max_spheres: int, tolerance: float, notes: list[str], weights: Mapping[str, float] | None = None
 ) -> dict[str, Fit]:
     """The spheres of each part that has any extent. Doubts are added to `notes`."""
     if not isinstance(max_spheres, Integral) or not 1 <= max_spheres <= MAX_SPHERES:
@@ -29,6 +29,13 @@ def spheres_for(
     if not isinstance(tolerance, Real) or not 0 <= tolerance <= 0.1:
         raise ArgumentError(f"tolerance must be from 0 to 0.1 m, not {tolerance!r}.")
     outlines = {name: _outline(geometries) for name, geometries in parts.items()}
+    if not isinstance(weights, Mapping | None):
+        raise ArgumentTypeError(f"weights maps links' names to numbers, not {weights!r}.")
+    for name, weight in (weights or {}).items():
+        check_choice("link with shapes", name, outlines)
+        if not isinstance(weight, Real) or not 0 < float(weight) < np.inf:
+            raise ArgumentError(f"The weight of {name!r} must be above zero, not {weight!r}.")
+        outlines[name] = outlines[name]._replace(weight=float(weight))
     least = sum(
         len(x.spheres) + len(x.capsules) + bool(len(x.triangles)) for x in outlines.values()
     )

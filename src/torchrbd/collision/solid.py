@@ -9,7 +9,8 @@ from torchrbd.collision.triangles import Floats, areas, thin
 
 _CELLS = 8000
 _BALLS = 300
-_FACETS = 150
+_NEAREST = 30
+_PLANES = 3000
 # A point is inside if the surface hides it from this share of all directions.
 _HIDDEN = 0.8
 
@@ -31,14 +32,17 @@ class Solid:
         hull = convex_hull(triangles.reshape(-1, 3))
         self.corners = hull.points[hull.vertices]
         self.size = float(np.ptp(self.corners, axis=0).max())
-        self._facets, self._equations = hull.points[hull.simplices], hull.equations
-        # Planes that touch the hull: those of its largest facets, and some in every direction.
+        self._facets = hull.points[hull.simplices]
         normals = hull.equations[np.argsort(-areas(self._facets)), :3]
-        self._normals = np.concatenate([normals[thin(normals, _FACETS)], _directions(100)])
-        self._offsets = (self._normals @ self.corners.T).max(1)
+        normals = normals[np.sort(np.unique(normals.round(4), axis=0, return_index=True)[1])]
+        self._exact = hull.equations
+        # Planes that touch the hull, as rows of an outward normal and an offset. The few are
+        # those of its largest facets, and some in every direction.
+        self._planes = self._touching(np.concatenate([normals[thin(normals, _PLANES)], _directions(40)]))
+        self._few = self._touching(np.concatenate([normals[thin(normals, 60)], _directions(40)]))
 
         cells = self._cells()
-        cells = cells[(cells @ self._normals.T <= self._offsets).all(1)]
+        cells = cells[(_below(cells, self._few) >= 0).all(1)]
         pixel = max(2.5 * np.sqrt(areas(triangles).sum() / len(samples)), self.size / 200)
         hidden = _hidden(cells, samples, pixel) >= _HIDDEN
         self.inner, outer = cells[hidden], cells[~hidden]
@@ -53,33 +57,39 @@ class Solid:
 
     def depth(self, points: Floats) -> Floats:
         """`(n,)`, and negative outside."""
-        depth: Floats = self._depths(points)[0].min(1)
+        depth: Floats = self._depths(points, self._planes)[0].min(1)
         return depth
 
-    def smooth_depth(self, points: Floats, softness: float) -> tuple[Floats, Floats]:
+    def planes_near(self, points: Floats) -> Floats:
+        """Enough of the hull's planes to give the depth around `points`."""
+        nearest = np.argsort(_below(points, self._planes))[:, :_NEAREST]
+        return np.concatenate([self._few, self._planes[np.unique(nearest)]])
+
+    def smooth_depth(self, points: Floats, planes: Floats, softness: float) -> tuple[Floats, Floats]:
         """`depth` with its ridges rounded over `softness` m, and its gradient `(n, 3)`."""
-        depths, distances = self._depths(points)
+        depths, distances = self._depths(points, planes)
         least = depths.min(1)
         weights = np.exp(np.maximum((least[:, None] - depths) / softness, -30))
         totals = weights.sum(1)
-        planes = len(self._normals)
-        pushes = weights[:, planes:] / (distances + 1e-9 * self.size)
+        pushes = weights[:, len(planes):] / (distances + 1e-9 * self.size)
         slope = pushes.sum(1)[:, None] * points - pushes @ self._balls
-        slope -= weights[:, :planes] @ self._normals
+        slope -= weights[:, :len(planes)] @ planes[:, :3]
         return least - softness * np.log(totals), slope / totals[:, None]
 
     def hull_distance(self, points: Floats) -> Floats:
         """The exact signed distance `(n,)` to the convex hull."""
-        distances: Floats = (points @ self._equations[:, :3].T + self._equations[:, 3]).max(1)
+        distances: Floats = -_below(points, self._exact).min(1)
         for k in np.flatnonzero(distances > 0):
             nearest = closest_point(self._facets, np.tile(points[k], (len(self._facets), 1)))
             distances[k] = np.nanmin(np.linalg.norm(nearest - points[k], axis=1))
         return distances
 
-    def _depths(self, points: Floats) -> tuple[Floats, Floats]:
+    def _depths(self, points: Floats, planes: Floats) -> tuple[Floats, Floats]:
         distances = cdist(points, self._balls)
-        below = self._offsets - points @ self._normals.T
-        return np.concatenate([below, distances - self._radii], 1), distances
+        return np.concatenate([_below(points, planes), distances - self._radii], 1), distances
+
+    def _touching(self, normals: Floats) -> Floats:
+        return np.column_stack([normals, [-(self.corners @ x).max() for x in normals]])
 
     def _cells(self) -> Floats:
         """The centres of a grid's cells over the bounding box."""
@@ -88,6 +98,10 @@ class Solid:
         axes = [(np.arange(n) + 0.5) / n for n in np.ceil(extent / step).clip(1)]
         cells: Floats = low + extent * np.stack(np.meshgrid(*axes), -1).reshape(-1, 3)
         return cells
+
+
+def _below(points: Floats, planes: Floats) -> Floats:
+    return -(points @ planes[:, :3].T + planes[:, 3])
 
 
 def _directions(count: int) -> Floats:

@@ -20,8 +20,7 @@ def edge_lengths(triangles: Floats) -> Floats:
 
 def bisect(triangles: Floats) -> Floats:
     """Twice as many triangles: each is cut through the middle of its longest edge."""
-    rows, first = np.arange(len(triangles)), edge_lengths(triangles).argmax(1)
-    a, b, c = (triangles[rows, (first + k) % 3] for k in range(3))
+    a, b, c = _from_longest_edge(triangles)
     middle = (a + b) / 2
     return np.concatenate([np.stack([a, middle, c], 1), np.stack([middle, b, c], 1)])
 
@@ -53,3 +52,31 @@ def thin(points: Floats, count: int) -> NDArray[np.intp]:
         kept = kept[np.sort(np.unique(keys, return_index=True)[1])]
         cells *= np.clip((count / len(kept)) ** 0.4, 0.5, 0.95)
     return kept
+
+
+def lattice(triangles: Floats, step: float) -> tuple[Floats, NDArray[np.intp]]:
+    """Points within `1.12 step` of all of each triangle, and the triangle of each point.
+
+    They lie on rows along the longest edge, so a sliver takes no more than its length needs.
+    """
+    a, b, c = _from_longest_edge(triangles)
+    bases = np.linalg.norm(b - a, axis=1)
+    heights = 2 * areas(triangles) / np.maximum(bases, 1e-300)
+    rows = np.ceil(heights / step).clip(1).astype(np.intp)
+    owner, row = ranges(rows)
+    rise = row / rows[owner]
+    counts = np.ceil(bases[owner] * (1 - rise) / step).clip(1).astype(np.intp)
+    line, place = ranges(counts)
+    owner, rise, along = owner[line], rise[line, None], ((place + 0.5) / counts[line])[:, None]
+    return (1 - rise) * (a[owner] + along * (b - a)[owner]) + rise * c[owner], owner
+
+
+def ranges(counts: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Every pair `(k, j)` with `j` in `range(counts[k])`."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def _from_longest_edge(triangles: Floats) -> list[Floats]:
+    rows, first = np.arange(len(triangles)), edge_lengths(triangles).argmax(1)
+    return [triangles[rows, (first + k) % 3] for k in range(3)]

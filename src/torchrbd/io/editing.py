@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from xml.sax.saxutils import quoteattr
+from xml.sax.saxutils import escape, quoteattr
 
 from torchrbd.io.markup import Element
 
@@ -45,18 +45,28 @@ class Editor:
                 self._ends[unclosed.pop()] = found.start()
 
     def set(self, element: Element, attributes: Mapping[str, str]) -> None:
-        """Give attributes values that need no escaping, adding those that are absent."""
+        """Give attributes values, adding those that are absent."""
         start, stop = self._starts[element]
         absent, last = dict(attributes), start + len(f"<{element.tag}")
         for found in _ATTRIBUTE.finditer(self._text, start, stop):
             last = found.end()
             if found[1] in absent:
-                self._edits.append((found.start(2) + 1, last - 1, absent.pop(found[1])))
+                value = escape(absent.pop(found[1]), {'"': "&quot;", "'": "&apos;"})
+                self._edits.append((found.start(2) + 1, last - 1, value))
         self._edits.append((last, last, _spelt(absent)))
 
     def append(self, parent: Element, lines: Sequence[str]) -> None:
         """Add lines after the last child of `parent`."""
         self._added.setdefault(parent, []).extend(lines)
+
+    def replace(self, element: Element, lines: Sequence[str]) -> None:
+        """Put lines in the place of an element. With none, its own lines go too."""
+        start, stop = self._starts[element]
+        if element in self._ends:
+            stop = self._text.index(">", self._ends[element]) + 1
+        while not lines and self._text[start - 1].isspace():
+            start -= 1
+        self._edits.append((start, stop, (self._newline + self._indent(element)).join(lines)))
 
     def result(self) -> str:
         edits = [*self._edits, *(self._insertion(*added) for added in self._added.items())]
