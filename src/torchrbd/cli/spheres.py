@@ -9,7 +9,7 @@ import typer
 from torchrbd.api.load import load
 from torchrbd.cli.options import Robot, print_table, printable
 from torchrbd.collision import loading
-from torchrbd.collision.fitting import TOLERANCE
+from torchrbd.collision.fitting.budget import TOLERANCE
 from torchrbd.collision.shapes import Shapes
 from torchrbd.errors import ArgumentError
 from torchrbd.io.atomic import check_destination, write_atomically

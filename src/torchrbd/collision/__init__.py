@@ -1,5 +1,7 @@
 """Batched, differentiable distances between a robot, itself and its surroundings."""
 
+from torchrbd.collision.attaching import attach
+from torchrbd.collision.loading import load
 from torchrbd.collision.obstacles import Boxes, Capsules, Cylinders, Grid, HeightField, Spheres
 from torchrbd.collision.queries import (
     distance,
@@ -11,6 +13,7 @@ from torchrbd.collision.queries import (
     sphere_distances,
 )
 from torchrbd.collision.shapes import Coverage, Shapes
+from torchrbd.collision.voxels.grid import distance_grid
 from torchrbd.collision.world import World
 
 __all__ = [
@@ -23,9 +26,12 @@ __all__ = [
     "Shapes",
     "Spheres",
     "World",
+    "attach",
     "distance",
+    "distance_grid",
     "is_free",
     "is_motion_free",
+    "load",
     "penalty",
     "self_distance",
     "sphere_centers",

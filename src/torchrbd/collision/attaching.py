@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from torchrbd.api.toolkit import Model, check_model, constants_of
-from torchrbd.collision.fitting import TOLERANCE
+from torchrbd.collision.fitting.budget import TOLERANCE
+from torchrbd.collision.fitting.outlines import spheres_for
 from torchrbd.collision.meshes import as_mesh
 from torchrbd.collision.obstacles import Boxes, Capsules, Cylinders, Spheres
-from torchrbd.collision.outlines import spheres_for
 from torchrbd.collision.pairs import ancestors, separable
 from torchrbd.collision.shapes import Shapes
 from torchrbd.collision.triangles import Floats

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from torchrbd.api.toolkit import Description, Model, check_model, constants_of
-from torchrbd.collision.fitting import TOLERANCE
-from torchrbd.collision.outlines import spheres_for
+from torchrbd.collision.fitting.budget import TOLERANCE
+from torchrbd.collision.fitting.outlines import spheres_for
 from torchrbd.collision.pairs import moving_pairs, separable
 from torchrbd.collision.shapes import Shapes
 from torchrbd.errors import ArgumentError, ModelWarning, RobotFileError, quoted

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from torchrbd.collision.fitting import Fit, Outline, fit
+from torchrbd.collision.fitting.budget import Fit, Outline, fit
 from torchrbd.collision.shapes import MAX_SPHERES
 from torchrbd.collision.triangles import Floats
 from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice, quoted
@@ -19,7 +19,11 @@ _FACET_ERROR = {"cylinder": 0.00121, "ellipsoid": 0.0046}
 
 
 def spheres_for(
-    parts: Mapping[str, Sequence[Geometry]], max_spheres: int, tolerance: float, notes: list[str], weights: Mapping[str, float] | None = None
+    parts: Mapping[str, Sequence[Geometry]],
+    max_spheres: int,
+    tolerance: float,
+    notes: list[str],
+    weights: Mapping[str, float] | None = None,
 ) -> dict[str, Fit]:
     """The spheres of each part that has any extent. Doubts are added to `notes`."""
     if not isinstance(max_spheres, Integral) or not 1 <= max_spheres <= MAX_SPHERES:

@@ -38,7 +38,9 @@ class Solid:
         self._exact = hull.equations
         # Planes that touch the hull, as rows of an outward normal and an offset. The few are
         # those of its largest facets, and some in every direction.
-        self._planes = self._touching(np.concatenate([normals[thin(normals, _PLANES)], _directions(40)]))
+        self._planes = self._touching(
+            np.concatenate([normals[thin(normals, _PLANES)], _directions(40)])
+        )
         self._few = self._touching(np.concatenate([normals[thin(normals, 60)], _directions(40)]))
 
         cells = self._cells()
@@ -65,15 +67,17 @@ class Solid:
         nearest = np.argsort(_below(points, self._planes))[:, :_NEAREST]
         return np.concatenate([self._few, self._planes[np.unique(nearest)]])
 
-    def smooth_depth(self, points: Floats, planes: Floats, softness: float) -> tuple[Floats, Floats]:
+    def smooth_depth(
+        self, points: Floats, planes: Floats, softness: float
+    ) -> tuple[Floats, Floats]:
         """`depth` with its ridges rounded over `softness` m, and its gradient `(n, 3)`."""
         depths, distances = self._depths(points, planes)
         least = depths.min(1)
         weights = np.exp(np.maximum((least[:, None] - depths) / softness, -30))
         totals = weights.sum(1)
-        pushes = weights[:, len(planes):] / (distances + 1e-9 * self.size)
+        pushes = weights[:, len(planes) :] / (distances + 1e-9 * self.size)
         slope = pushes.sum(1)[:, None] * points - pushes @ self._balls
-        slope -= weights[:, :len(planes)] @ planes[:, :3]
+        slope -= weights[:, : len(planes)] @ planes[:, :3]
         return least - softness * np.log(totals), slope / totals[:, None]
 
     def hull_distance(self, points: Floats) -> Floats:

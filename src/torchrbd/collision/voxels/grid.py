@@ -36,7 +36,7 @@ def distance_grid(source: Any, spacing: float, padding: float = 0.1) -> Grid:
         raise ArgumentError(f"padding must be a number of metres from zero up, not {padding!r}.")
     for package in ("scipy", "trimesh"):
         require(package, "collision", "Making a distance grid")
-    from torchrbd.collision import crossings, distance_transform
+    from torchrbd.collision.voxels import crossings, distance_transform
 
     mesh = as_mesh(source)
     points = _points(source) if mesh is None else mesh.triangles.reshape(-1, 3)

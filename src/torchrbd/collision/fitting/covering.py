@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from torchrbd.collision.solid import Solid
+from torchrbd.collision.fitting.solid import Solid
 from torchrbd.collision.triangles import bisect, sample, thin
 
 Floats = NDArray[np.float64]
@@ -101,7 +101,9 @@ class Covering:
         sectors = np.rint(offsets / (np.abs(offsets).max(1, keepdims=True) + 1e-300)) @ [1, 3, 9]
         first = np.unique(27 * owners + sectors, return_index=True)[1]
         worst = worst[np.sort(first)[: 20 + 10 * len(centers)]]
-        self._hardest = np.concatenate([self._dense[worst], self._hardest])[: 80 + 30 * len(centers)]
+        self._hardest = np.concatenate([self._dense[worst], self._hardest])[
+            : 80 + 30 * len(centers)
+        ]
         return max(float(costs.max()), 1e-6 * self._solid.size)
 
     def _refined(self, centers: Floats, softness: tuple[float, ...]) -> tuple[Floats, float]:

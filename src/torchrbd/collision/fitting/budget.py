@@ -18,7 +18,7 @@ TOLERANCE = 0.002
 
 _GOOD_ENOUGH = 0.001  # m of excess, below which no more spheres are spent
 _ATTEMPTS = 100
-_SOURCE = source_digest(Path(__file__).parent)
+_SOURCE = source_digest(Path(__file__).parents[1])
 
 
 class Outline(NamedTuple):
@@ -109,7 +109,9 @@ def fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float = TOLERA
 def _fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float) -> list[object]:
     budget = max_spheres - sum(len(outline.spheres) for outline in outlines)
     by_outline = _pieces(outlines, budget)
-    weights = {piece: x.weight for x, own in zip(outlines, by_outline, strict=True) for piece in own}
+    weights = {
+        piece: x.weight for x, own in zip(outlines, by_outline, strict=True) for piece in own
+    }
     _share(weights, budget, _GOOD_ENOUGH + tolerance)
     results: list[object] = []
     for outline, own in zip(outlines, by_outline, strict=True):
@@ -133,8 +135,8 @@ def _pieces(outlines: Sequence[Outline], budget: int) -> list[list[Piece]]:
     if meshes:
         for package in ("scipy", "trimesh"):
             require(package, "collision", "Fitting spheres")
-        from torchrbd.collision.covering import Covering
-        from torchrbd.collision.solid import convex_hull
+        from torchrbd.collision.fitting.covering import Covering
+        from torchrbd.collision.fitting.solid import convex_hull
 
         area = sum(min(areas(x).sum(), convex_hull(x.reshape(-1, 3)).area) for x in meshes.values())
         # About 1.5 times the excess to expect. A narrower gap costs more to keep than to fill.

@@ -1,0 +1,1 @@
+"""Signed distances on voxels, from a mesh or a point cloud."""
