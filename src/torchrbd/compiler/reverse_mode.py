@@ -1,7 +1,7 @@
 """Reverse-mode derivatives of a graph, as more graph, so that they exist to any order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from torchrbd.compiler.derivatives import partials
@@ -43,10 +43,22 @@ def vjp(
 
 
 class _Cotangents:
-    """One backward sweep, from some nodes and their seeds to the `wanted` nodes."""
+    """One backward sweep, from some nodes and their seeds to the `wanted` nodes.
 
-    def __init__(self, g: Graph, seeds: Sequence[tuple[int, int]], wanted: Iterable[int]) -> None:
-        self._g, self._varying = g, set(wanted)
+    Carrying a cotangent out of a branch would cost as much when the branch is skipped. So what a
+    loop passes on to its branches has `entries` in an array, and the branches add `terms` to it.
+    """
+
+    def __init__(
+        self,
+        g: Graph,
+        seeds: Sequence[tuple[int, int]],
+        wanted: Iterable[int],
+        entries: Mapping[int, Access] = {},
+    ) -> None:
+        self._g, self._varying, self._entries = g, set(wanted), entries
+        self.terms: list[int] = []
+        self.touched: set[Access] = set()
         self.scalars: dict[int, int] = defaultdict(lambda: ZERO)
         self.parts: dict[int, list[int]] = defaultdict(list)
         """For an array or a term, the arrays and terms that add up to its cotangent."""
@@ -115,19 +127,27 @@ class _Cotangents:
         outputs = h.replay(_saving_carries(loop.body), [[x] for x in (*inputs, counter)])
         wanted = [k for k in range(m) if k < n or operands[k] in self._varying]
         pairs = [(y, x) for (k, _), x in zip(arrays, array_seeds, strict=True) for y in outputs[k]]
+        scalars = [k for k in wanted[n:] if g.size(operands[k]) is None]
+        entries = {k: self._entries[operands[k]] for k in scalars if operands[k] in self._entries}
+        if owns_array := not entries and _has_branches(loop.body):
+            entries = {k: Access(number) for number, k in enumerate(scalars)}
+        inner_entries = {inputs[k]: entry for k, entry in entries.items()}
         # A carry that no seed reaches gets none, since even a zero would turn infinity into NaN.
         reached = {k for k in range(n) if seeds[k] != ZERO}
         while True:
             nexts = [(outputs[k][0], cotangents[k]) for k in sorted(reached)]
-            found = _Cotangents(h, pairs + nexts, [inputs[k] for k in wanted])
+            found = _Cotangents(h, pairs + nexts, [inputs[k] for k in wanted], inner_entries)
             if not (more := {k for k in range(n) if found.scalars[inputs[k]] != ZERO} - reached):
                 break
             reached |= more
 
+        direct = [(y, at) for x, at in inner_entries.items() if (y := found.scalars.pop(x, ZERO))]
+        terms = [*found.terms, *(h.put(y, at) for y, at in direct)]
+        touched = found.touched | {at for _, at in direct}
         totals = [
             h.add(found.scalars[x], ZERO if k < n else cotangents[k]) for k, x in enumerate(inputs)
         ]
-        body = h.finish([[guard], *([x] for x in totals), *(found.parts[x] for x in inputs)])
+        body = h.finish([[guard], *([x] for x in totals), *(found.parts[x] for x in inputs), terms])
         reverse = not (loop.reverse or loop.is_conditional)
         backward = replace(loop, body=body, carries=1 + m, reverse=reverse)
         _, *pulled = g.results(backward, outer)
@@ -136,6 +156,14 @@ class _Cotangents:
                 self._add(operands[k], pulled[m + k])
             elif k in reached or found.scalars[inputs[k]] != ZERO:
                 self._add(operands[k], pulled[k])
+        if terms and owns_array:
+            array = g.sum(len(entries), pulled[-1:])
+            for k, entry in entries.items():
+                if entry in touched:
+                    self._add(operands[k], g.load(array, entry))
+        elif terms:
+            self.terms += pulled[-1:]
+            self.touched |= touched
 
     def _pull_implicit(self, op: Implicit, operands: list[int]) -> None:
         """With `A = ∂f/∂x`, the cotangent of `y` is `λ = A⁻ᵀ x̄`, and that of `f` is `-λ`."""
@@ -159,6 +187,11 @@ class _Cotangents:
         for k, nodes in zip([*range(n, 2 * n), *others], replayed, strict=True):
             for node in nodes:
                 self._add(operands[k], node)
+
+
+def _has_branches(listing: Listing) -> bool:
+    loops = (op for op, *_ in listing.nodes if isinstance(op, Loop))
+    return any(loop.is_conditional or _has_branches(loop.body) for loop in loops)
 
 
 def _saved_at(carry: int, carries: int) -> Access:
