@@ -77,7 +77,9 @@ def assemble(kind: type[Kind], shapes: dict[str, Shape], tensors: Iterable[Tenso
 
 
 def _flatten(value: Batched) -> tuple[dict[str, Tensor], Any]:
-    return value._spread(), value._context()
+    # A transform also puts other leaves into a tree, such as its `in_dims`.
+    has_tensors = all(isinstance(x, Tensor) for x in value._replaced.values())
+    return value._spread() if has_tensors else value._replaced, value._context()
 
 
 def _unflatten(leaves: Iterable[Tensor], context: Any) -> Any:

@@ -60,7 +60,9 @@ def _unpacked(
                 f"world must be a collision.World, not a {type(world).__name__}."
             )
         world = World(world)
-    kinds, counts, inputs = list[str](), list[int](), dict[str, Tensor]()
+    kinds: list[str] = []
+    counts: list[int] = []
+    inputs: dict[str, Tensor] = {}
     supply, dtype, device = iter(world._replaced.items()), like.dtype, like.device
     for kind in world._kinds:
         kinds.append(name := kind.__name__)
@@ -73,7 +75,7 @@ def _unpacked(
             if name in _ROWS:
                 count = shape[0] or 1
                 if not shape[0]:  # a kernel reads at least one row, and zeros are switched off
-                    x = x.new_zeros(*x.shape[: x.dim() - len(shape)], 1, *shape[1:])
+                    x = x.sum(-len(shape), keepdim=True)
             elif not count:
                 count, inputs[key] = math.prod(shape), x.flatten(-len(shape))
                 key, x = f"{key}.shape", torch.stack([like.new_full((), size) for size in shape])

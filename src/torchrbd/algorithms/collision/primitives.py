@@ -35,7 +35,7 @@ class Separation(NamedTuple):
     def exceeds(self, reach: Tensor | float) -> Tensor:
         """Whether `distance() > reach` is certain without a root. It is exact for `reach >= 0`."""
         limit = self.radius + reach
-        limit = torch.where(limit > 0, limit, 0.0) if isinstance(limit, Tensor) else limit
+        limit = positive_part(limit) if isinstance(limit, Tensor) else limit
         return self.square > limit * limit
 
 
