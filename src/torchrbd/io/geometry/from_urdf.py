@@ -71,6 +71,8 @@ def _geometry(
         raise holder.error(f"expected one shape, but found {found}. {suggest('', _KINDS)}")
     shape, pose = shapes[0], np.array(origin(element))
     kind, color = _KINDS[shape.tag], _color(element, palette)
+    if kind == "cylinder" and _is_marked_as_capsule(element):
+        kind = "capsule"
     if kind != "mesh":
         return Geometry(link, kind, pose, np.array(_size(shape, kind)), color=color)
     name, scale = shape.attribute("filename"), numbers.vector(shape, "scale", _ONES)
@@ -81,6 +83,14 @@ def _geometry(
     except RobotFileError as error:
         raise shape.error(str(error)) from error
     return Geometry(link, kind, pose, np.array(mesh.extents), mesh, color)
+
+
+def _is_marked_as_capsule(element: Element) -> bool:
+    """Pinocchio's extension: a link's <collision_checking> names cylinders that have caps."""
+    assert element.parent is not None
+    marks = (x for each in element.parent.all("collision_checking") for x in each.all("capsule"))
+    names = {mark.attributes.get("name", "") for mark in marks}
+    return element.tag == "collision" and element.attributes.get("name") in names
 
 
 def _size(shape: Element, kind: Kind) -> Vector:

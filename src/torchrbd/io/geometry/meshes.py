@@ -3,8 +3,11 @@
 import io
 import os
 import stat
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -14,6 +17,12 @@ MAX_BYTES = 128 * 2**20
 MAX_TRIANGLES = 2_000_000
 
 _FORMATS = ("stl", "obj", "dae", "ply", "glb", "gltf", "off")
+# The parts of a COLLADA file that have no say in its shape.
+_APPEARANCE = {
+    *("library_images", "library_effects", "library_materials", "bind_material"),
+    *("library_cameras", "instance_camera", "library_lights", "instance_light"),
+    "library_animations",
+}
 
 
 def read_mesh(path: str | os.PathLike[str], *, colors: bool = False) -> Any:
@@ -34,7 +43,8 @@ def read_mesh(path: str | os.PathLike[str], *, colors: bool = False) -> Any:
         require("collada", "collision", f"{path}: reading COLLADA")
     try:
         options = {"resolver": _Beside(path), "skip_materials": not colors, "process": False}
-        scene = trimesh.load_scene(io.BytesIO(content), kind, **options)
+        load = partial(trimesh.load_scene, file_type=kind, **options)
+        scene = _collada(load, content) if kind == "dae" else load(io.BytesIO(content))
         nodes = [scene.graph[node] for node in scene.graph.nodes_geometry]
         parts = [(pose, scene.geometry[name]) for pose, name in nodes]
         parts = [(pose, x) for pose, x in parts if isinstance(x, trimesh.Trimesh) and len(x.faces)]
@@ -59,6 +69,19 @@ def check_triangles(count: int, label: str) -> None:
         raise RobotFileError(
             f"{label}: {count:,} triangles are more than the limit of {MAX_TRIANGLES:,}."
         )
+
+
+def _collada(load: Callable[..., Any], content: bytes) -> Any:
+    """Left to ignore what is broken, trimesh drops a whole part for one bad material."""
+    if b"<instance_controller" in content:
+        raise ValueError("it has a skinned or morphed part. Export that as a plain mesh")
+    try:
+        return load(io.BytesIO(content), ignore_broken=False)
+    except Exception:
+        root = ElementTree.fromstring(content)
+        for parent in root.iter():
+            parent[:] = [x for x in parent if x.tag.rpartition("}")[2] not in _APPEARANCE]
+        return load(io.BytesIO(ElementTree.tostring(root)), ignore_broken=False)
 
 
 def _joined(trimesh: Any, parts: list[tuple[Any, Any]], colors: bool) -> Any:
