@@ -61,7 +61,9 @@ def test_a_urdf_matches_pinocchio(file, role):
     ):
         frame = model.frames[peer.parentFrame]
         assert ours.link == frame.name
-        assert np.allclose(ours.pose, frame.placement.actInv(peer.placement).homogeneous, atol=1e-12)
+        assert np.allclose(
+            ours.pose, frame.placement.actInv(peer.placement).homogeneous, atol=1e-12
+        )
         peer.geometry.computeLocalAABB()
         box = peer.geometry.aabb_local
         assert np.allclose(ours.size, box.max_ - box.min_, rtol=0, atol=1e-6)
@@ -199,7 +201,7 @@ def test_a_damaged_mesh_is_refused(tmp_path, name, content, message):
         read_mesh(write(tmp_path / name, content))
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_TRIANGLES"])
+@pytest.mark.parametrize("limit", ["MAX_MESH_BYTES", "MAX_TRIANGLES"])
 def test_the_limits_on_a_mesh(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(meshes, limit, 3)
     with pytest.raises(rbd.RobotFileError, match="limit of"):
@@ -234,7 +236,9 @@ def test_where_meshes_are_found(tmp_path, monkeypatch, name, place):
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "install"))
     write(tmp_path / place)
     (tmp_path / "given").mkdir(exist_ok=True)
-    path = write(tmp_path / "ws/arm/urdf/r.urdf", urdf(f'<mesh filename="{name.format(tmp_path)}"/>'))
+    path = write(
+        tmp_path / "ws/arm/urdf/r.urdf", urdf(f'<mesh filename="{name.format(tmp_path)}"/>')
+    )
     (geometry,), _ = read_geometry(path, "collision", package_dirs=tmp_path / "given")
     assert_same_points(geometry.mesh.vertices, CORNERS)
 
@@ -268,9 +272,11 @@ def test_bad_arguments(tmp_path):
 
 MJCF = """<mujoco><compiler meshdir="parts" discardvisual="true"/>
 <asset><mesh name="hull" file="hull.stl" scale="1 -2 1"/><mesh name="skin" file="skin.obj"/>
-  <material name="red" rgba="1 0 0 1"/><hfield name="hills" nrow="2" ncol="2" size="1 1 1 1"/></asset>
+  <material name="red" rgba="1 0 0 1"/>
+  <hfield name="hills" nrow="2" ncol="2" size="1 1 1 1"/></asset>
 <worldbody><geom type="box" size="1 1 1"/>
-  <body name="ground"><geom type="plane" size="1 1 1"/><geom type="hfield" hfield="hills"/></body>
+  <body name="ground"><inertial mass="1" pos="0 0 0" diaginertia="1 1 1"/>
+    <geom type="plane" size="1 1 1"/><geom type="hfield" hfield="hills"/></body>
   <body name="trunk" pos="1 2 3" euler="10 20 30"><freejoint/>
     <inertial mass="1" pos="0 0 0" diaginertia="1 1 1"/>
     <geom type="mesh" mesh="hull" pos="0.1 0 0" euler="0 40 0" group="3"/>

@@ -14,7 +14,7 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError, check_shape
 from torchrbd.viewer.instances import Floats, Instances, as_floats
 
 MAX_ROBOTS = 4096
-MAX_NUMBERS = 2**26
+MAX_SHOWN_NUMBERS = 2**26
 
 
 class Motion:
@@ -76,8 +76,8 @@ def _configurations(model: Model, given: Any, timed: bool) -> Floats:
             given = np.array(given, float)
         except (TypeError, ValueError):
             raise ArgumentTypeError("q must be a tensor, an array or rows of numbers.") from None
-    if math.prod(getattr(given, "shape", ())) > MAX_NUMBERS:
-        raise ArgumentError(f"q has more numbers than the limit of {MAX_NUMBERS:,}.")
+    if math.prod(getattr(given, "shape", ())) > MAX_SHOWN_NUMBERS:
+        raise ArgumentError(f"q has more numbers than the limit of {MAX_SHOWN_NUMBERS:,}.")
     q = as_floats(as_tensor("q", given, "fiu"))
     check_shape("q", q, model.nq)
     if timed and (q.ndim < 2 or not q.shape[-2]):

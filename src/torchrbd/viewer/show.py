@@ -38,7 +38,7 @@ def show(
     """Serve a page with a robot, a batch of them, a trajectory or a world, and return at once.
 
     Args:
-        robot: Anything that `rbd.load` takes. A `Model` has no geometry, and is drawn as a skeleton.
+        robot: Anything that `rbd.load` takes. A `Model` has no geometry, so it shows as a skeleton.
         q: `(nq,)` for one robot with sliders, or `(..., nq)` for a batch. It is copied.
         dt: The seconds between steps, which makes `q` a trajectory `(..., T, nq)`.
         model: The model that `q` belongs to, if it was loaded with options or has replaced

@@ -13,7 +13,7 @@ import numpy as np
 
 from torchrbd.errors import ArgumentTypeError, RobotFileError, require
 
-MAX_BYTES = 128 * 2**20
+MAX_MESH_BYTES = 128 * 2**20
 MAX_TRIANGLES = 2_000_000
 
 _FORMATS = ("stl", "obj", "dae", "ply", "glb", "gltf", "off")
@@ -111,8 +111,10 @@ def _content(path: Path) -> bytes:
         # Opening a pipe or a device could block for ever.
         if not stat.S_ISREG(status.st_mode):
             raise RobotFileError(f"{path}: expected a regular file.")
-        if status.st_size > MAX_BYTES:
-            raise RobotFileError(f"{path}: larger than the size limit of {MAX_BYTES >> 20} MiB.")
+        if status.st_size > MAX_MESH_BYTES:
+            raise RobotFileError(
+                f"{path}: larger than the size limit of {MAX_MESH_BYTES >> 20} MiB."
+            )
         content = path.read_bytes()
     except OSError as error:
         raise RobotFileError(f"{path}: cannot be read: {error.strerror}.") from None

@@ -1,0 +1,64 @@
+"""The page in headless Chromium. `make test-browser` installs Playwright and runs this."""
+
+import html
+import io
+import shutil
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from torchrbd import viewer
+
+if (CHROMIUM := shutil.which("chromium")) is None:
+    pytest.skip("chromium is not on PATH", allow_module_level=True)
+playwright = pytest.importorskip("playwright.sync_api")
+
+FLAGS = [
+    *("--disable-gpu", "--enable-unsafe-swiftshader", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+]
+TITLE, LINK, JOINT = (f"<b>{x}</b> *a*/../{{1+1}} ![c](d.png)" for x in ("robot", "link", "joint"))
+ROBOT = """<robot name="{0}"><link name="base"/><link name="{1}">
+  <visual><origin xyz="0 0 0.5"/><geometry><box size="0.2 0.2 1"/></geometry>
+    <material name="red"><color rgba="1 0 0 1"/></material></visual>
+  <collision><geometry><mesh filename="lost.stl"/></geometry></collision></link>
+  <joint name="{2}" type="continuous"><parent link="base"/><child link="{1}"/></joint>
+</robot>""".format(*map(html.escape, (TITLE, LINK, JOINT)))
+
+
+def wait_for_red(page, wanted):
+    """Until the height and width in pixels of what is red satisfy `wanted`."""
+    deadline = time.monotonic() + 60
+    while True:
+        red, green, blue = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int).T
+        found = (red > green + 80) & (abs(green - blue) < 25)
+        if wanted(*(size := (found.any(0).sum(), found.any(1).sum()))):
+            return
+        assert time.monotonic() < deadline, f"What is red measures {size}."
+
+
+def test_the_page_draws_moves_and_keeps_names_as_text():
+    with viewer.show(ROBOT, port=0) as shown, playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
+        page.set_viewport_size({"width": 900, "height": 500})
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(shown.url)
+        wait_for_red(page, lambda height, width: height > 2 * width > 40)
+
+        page.locator("input[type=text]").last.fill("1.571")
+        wait_for_red(page, lambda height, width: width > height > 20)
+        assert shown.q.tolist() == [1.571]
+        page.get_by_label("Visual shapes").click()
+        wait_for_red(page, lambda height, width: height == 0)
+
+        page.get_by_label("Collision shapes").click()
+        page.wait_for_function("document.querySelector('textarea')?.value.includes('lost.stl')")
+        assert LINK in page.locator("textarea").first.input_value()
+        assert TITLE in page.inner_text("body") and JOINT in page.inner_text("body")
+        assert page.locator("b, em, img[alt=c]").count() == 0
+        assert errors == []
+        assert [url for url in requests if shown.url not in url or "d.png" in url] == []

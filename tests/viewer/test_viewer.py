@@ -1,0 +1,264 @@
+"""What the viewer sends to a browser, read back from viser's own handles."""
+
+import socket
+import sys
+import time
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+import typer
+from scipy.spatial.transform import Rotation
+
+import torchrbd as rbd
+from torchrbd import collision, viewer
+from torchrbd.cli.view import view
+from torchrbd.viewer import Viewer
+
+HOPPER = """<mujoco><worldbody><body name="trunk" pos="0 0 1" euler="10 20 30"><freejoint/>
+  <geom type="ellipsoid" size="0.3 0.2 0.1" pos="0.05 0 0" euler="40 0 0"/>
+  <body name="leg" pos="0.2 0 0"><joint name="hip" type="ball"/><geom size="0.05" pos="0 0 -0.3"/>
+    <body name="toe" pos="0 0 -0.4"><joint name="spring" type="slide" range="0.1 0.2"/>
+      <geom type="box" size="0.01 0.02 0.03" pos="0.1 0 0"/><site name="tip"/>
+</body></body></body></worldbody></mujoco>"""
+BARE = """<robot name="bare"><link name="a"/><link name="b">{}</link>
+  <joint name="j" type="continuous"><parent link="a"/><child link="b"/><origin xyz="0 3 4"/></joint>
+</robot>"""
+
+
+@pytest.fixture
+def show():
+    opened = []
+
+    def show(*args, **options):
+        opened.append(viewer.show(*args, port=0, **options))
+        return opened[-1]
+
+    yield show
+    for each in opened:
+        each.close()
+
+
+def nodes(page, label):
+    return [node for node in page._layers[label].nodes if node.visible]
+
+
+def positions(page, label):
+    return np.concatenate([node.batched_positions for node in nodes(page, label)])
+
+
+def surfaces(node):
+    """`(copies, vertices, 3)` in the world."""
+    turns = Rotation.from_quat(np.roll(node.batched_wxyzs, -1, -1)).as_matrix()
+    scaled = node.batched_scales[:, None] * node.vertices
+    return scaled @ turns.transpose(0, 2, 1) + node.batched_positions[:, None]
+
+
+def bounds(node):
+    points = surfaces(node)
+    return np.stack([points.min(1), points.max(1)], 1)
+
+
+def at(*points):
+    poses = torch.eye(4).repeat(len(points), 1, 1)
+    poses[:, :3, 3] = torch.tensor(points)
+    return poses
+
+
+def test_sliders_move_a_free_a_ball_and_a_sliding_joint_as_mujoco_does(show):
+    page, engine = show(HOPPER), mujoco.MjModel.from_xml_string(HOPPER)
+    assert page.q[-1] == 0.1  # the nearest to neutral within the limits
+    assert (page.sliders["spring"].min, page.sliders["spring"].max) == (0.1, 0.2)
+    for label, value in {"base y": 0.5, "hip pitch": 0.6, "hip yaw": -1.0, "spring": 0.15}.items():
+        page.sliders[label].value = value
+    data = mujoco.MjData(engine)
+    data.qpos[1], data.qpos[-1] = 0.5, 0.15
+    mujoco.mju_euler2Quat(data.qpos[7:11], [0, 0.6, -1.0], "XYZ")
+    mujoco.mj_kinematics(engine, data)
+    assert np.allclose(page.q, data.qpos)
+    for geom, node in enumerate(nodes(page, "Visual shapes")):
+        local = (surfaces(node)[0] - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
+        assert np.allclose(local.max(0), engine.geom_aabb[geom, 3:], atol=1e-6)
+    assert geom == 2
+
+    page.switches["Frames"].value = True
+    assert np.allclose(positions(page, "Frames"), [*data.xpos, *data.site_xpos], atol=1e-6)
+    page.switches["Inertias"].value = True
+    trunk, _, _ = surfaces(*nodes(page, "Inertias"))
+    local = (trunk - data.geom_xpos[0]) @ data.geom_xmat[0].reshape(3, 3)
+    assert np.allclose(np.linalg.norm(local / [0.3, 0.2, 0.1], axis=-1), 1, atol=1e-5)
+    page.switches["Inertias"].value = False
+    assert nodes(page, "Inertias") == []
+
+
+def test_a_floating_robot_starts_on_the_floor(show):
+    page = show("spined_quadruped")
+    assert page.q[2] == pytest.approx(0.24, abs=1e-6)
+
+
+def test_spheres_are_fitted_once_and_only_when_asked(show, monkeypatch):
+    calls, load = [], collision.load
+    monkeypatch.setattr(collision, "load", lambda *a, **k: calls.append(a) or load(*a, **k))
+    page = show(
+        BARE.format(
+            '<collision><origin xyz="0 1 0"/><geometry><sphere radius="2"/></geometry></collision>'
+        )
+    )
+    assert (calls, page.switches["Collision shapes"].value) == ([], True)
+    for value in (True, False, True):
+        page.switches["Spheres"].value = value
+    page.sliders["j"].value = np.pi / 2
+    assert len(calls) == 1
+    assert np.allclose(bounds(*nodes(page, "Spheres")), [[[-2, 1, 3], [2, 5, 7]]], atol=1e-6)
+
+
+def test_without_its_meshes_a_robot_is_a_skeleton_and_the_switch_says_why(show):
+    page = show(
+        BARE.format('<collision><geometry><mesh filename="lost.stl"/></geometry></collision>')
+    )
+    balls, rods, _ = nodes(page, "Skeleton")
+    assert balls.batched_positions.tolist() == [[0, 0, 0], [0, 3, 4]]
+    along = surfaces(rods)[0] @ [0, 0.6, 0.8]
+    assert np.allclose([along.min(), along.max()], [0, 5], atol=1e-6)
+    page.switches["Collision shapes"].value = True
+    assert not page.switches["Collision shapes"].value
+    assert "'lost.stl' was not found" in page._message.value
+
+
+def test_a_batch_of_trajectories_with_parameters_of_their_own(show):
+    arm = rbd.load("arm7")
+    q, origin = arm.sample(3, 5).requires_grad_(), arm.origin.repeat(3, 1, 1, 1).float()
+    origin[..., :3, 3] *= torch.tensor([1.0, 2.0, 3.0])[:, None, None]
+    fleet = arm.replace(origin=origin)
+    shapes = collision.Shapes(["tool"], [[0.0, 0, 0]], [0.1])
+    page = show(fleet, q, dt=0.01, shapes=shapes, spacing=10)
+    deadline = time.monotonic() + 30
+    while page.sliders["Step"].value == 0:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    page.switches["Play"].value = False
+    page.sliders["Step"].value = 4
+    tools = rbd.forward_kinematics(fleet, q[:, 4], "tool")[:, :3, 3].detach().numpy()
+    expected = tools + np.array([[0, 0, 0], [0, 10, 0], [-10, 0, 0]])
+    assert np.allclose(positions(page, "Spheres"), expected, atol=1e-5)
+
+
+def test_each_kind_of_obstacle(show):
+    steps = torch.linspace(-1, 1, 21)
+    ball = torch.stack(torch.meshgrid(steps, steps, steps, indexing="ij"), -1).norm(dim=-1) - 0.5
+    world = collision.World(
+        collision.Boxes(at((1, 0, 0), (9, 9, 9)), [1, 2, 3], enabled=[True, False]),
+        collision.Spheres([[0, 1, 0]], 0.5),
+        collision.Cylinders(at((0, 0, 1)), 0.5, 4),
+        collision.Capsules(at((0, 0, 1)), 0.5, 4),
+        collision.HeightField([[0, 0, 0], [0, 0, 7.0]], [2, 3], at((1, 1, 1))[0]),
+        collision.Grid(ball, 0.1),
+    )
+    cylinder = [[-0.5, -0.5, -1], [0.5, 0.5, 3]]
+    expected = [
+        [[0.5, -1, -1.5], [1.5, 1, 1.5]],
+        [[-0.5, 0.5, -0.5], [0.5, 1.5, 0.5]],
+        cylinder,
+        cylinder,
+        [[-0.5, -0.5, -1.5], [0.5, 0.5, -0.5]],
+        [[-0.5, -0.5, 2.5], [0.5, 0.5, 3.5]],
+        [[1, 1, 1], [3, 7, 8]],
+        [[0.45] * 3, [1.55] * 3],
+    ]
+    # Robots that share a world stand in it together, and it is drawn once.
+    for page in (show(world=world), show("arm7", torch.zeros(4, 7), world=world)):
+        found = np.concatenate([bounds(node) for node in nodes(page, "World")])
+        assert np.allclose(found, expected, atol=1e-6)
+    assert np.ptp(nodes(page, "Visual shapes")[0].batched_positions, axis=0).max() == 0
+
+
+def test_worlds_that_differ_stand_side_by_side(show):
+    balls = collision.Spheres([[0, 0, 1]], [[0.1], [0.2]], enabled=[[False], [True]])
+    ground = collision.HeightField(torch.tensor([1.0, 2.0])[:, None, None].expand(2, 2, 2), 1.0)
+    page = show("arm7", world=collision.World(balls, ground), spacing=5)
+    expected = [[[-0.2, 4.8, 0.8], [0.2, 5.2, 1.2]], [[0, 0, 1], [1, 1, 1]], [[0, 5, 2], [1, 6, 2]]]
+    assert np.allclose(np.concatenate([bounds(node) for node in nodes(page, "World")]), expected)
+
+
+def test_it_listens_on_loopback_until_it_is_closed():
+    with viewer.show(world=collision.World(), port=0) as page:
+        address = page.server.get_host(), page.server.get_port()
+        assert page.url == f"http://127.0.0.1:{address[1]}"
+        socket.create_connection(address).close()
+    assert address[0] == "127.0.0.1"
+    page.wait()
+    socket.create_server(address).close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"robot": None}, "Pass a robot"),
+        ({"q": torch.zeros(6)}, r"expected \(..., 7\)"),
+        ({"q": torch.zeros(7), "dt": 0.1}, r"expected \(..., T, 7\)"),
+        ({"q": torch.zeros(2, 7), "dt": 0}, "dt must be"),
+        ({"q": torch.zeros(2, 7) / 0}, r"q\[0, 0\] is nan"),
+        ({"q": torch.zeros(5000, 7)}, "If q is a trajectory, pass dt"),
+        ({"q": torch.zeros(()).expand(10**8, 7), "dt": 1}, "more numbers than the limit"),
+        ({"q": "home"}, "q must be a tensor"),
+        ({"robot": HOPPER, "q": torch.zeros(12)}, "quaternion .* is zero"),
+        ({"model": rbd.load("spined_quadruped")}, "no frame of the model"),
+        ({"world": []}, "must be a collision.World"),
+        ({"spacing": -1}, "spacing must be"),
+        ({"port": 70000}, "port must be"),
+        ({"host": ""}, "host must be"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(rbd.ArgumentError, match=message):
+        viewer.show(**{"robot": "arm7", "port": 0} | arguments)
+
+
+def test_an_address_that_cannot_be_had_is_an_error_and_not_a_hang(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("Cannot assign requested address")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(rbd.ArgumentError, match="Cannot listen at the host"):
+        viewer.show("arm7", port=0)
+
+
+def test_without_viser_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "viser", None)
+    with pytest.raises(rbd.MissingExtraError, match="`viewer` extra"):
+        viewer.show("arm7")
+
+
+def run(*words):
+    app = typer.Typer()
+    app.command()(view)
+    app([*map(str, words), "--port", "0"], standalone_mode=False)
+
+
+def test_the_command_plays_a_motion(tmp_path, monkeypatch, capsys):
+    pages = []
+    monkeypatch.setattr(Viewer, "wait", lambda page: pages.append(page) or page.close())
+    motion = np.arange(21).reshape(3, 7).astype(">f4")
+    np.save(tmp_path / "motion.npy", np.asfortranarray(motion))
+    run("arm7", "--motion", tmp_path / "motion.npy", "--dt", 1000)
+    assert f"Open {pages[0].url} " in capsys.readouterr().out
+    assert pages[0].url.startswith("http://127.0.0.1:")
+    assert (pages[0].sliders["Step"].max, pages[0].q.tolist()) == (2, motion[0].tolist())
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda file: np.save(file, np.zeros((3, 14))), r"\(3, 14\).*--floating-base"),
+        (lambda file: np.save(file, np.array([{}])), "expected one array of numbers"),
+        (lambda file: np.save(file, np.full((2, 7), "a")), "dtype"),
+        (lambda file: np.savez(file, np.zeros((3, 7))), "expected one array of numbers"),
+        (lambda file: None, "expected one array of numbers"),
+    ],
+)
+def test_the_command_refuses_what_is_no_motion(tmp_path, save, message):
+    with (tmp_path / "motion.npy").open("wb") as file:
+        save(file)
+    with pytest.raises(rbd.ArgumentError, match=message):
+        run("arm7", "--motion", tmp_path / "motion.npy")
