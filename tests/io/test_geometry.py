@@ -189,6 +189,10 @@ def test_collada_has_units_and_nodes_but_no_up_axis(tmp_path, material):
     [
         ("a.stl", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("a.stl", TETRAHEDRON.export(file_type="stl")[:-20], "no triangles|cannot be read"),
+        ("a.stl", (TETRAHEDRON.export(file_type="stl_ascii") * 2)[:-99], "faces are missing"),
+        ("a.ply", TETRAHEDRON.export(file_type="ply", encoding="ascii")[:-8], "faces are missing"),
+        ("a.off", TETRAHEDRON.export(file_type="off")[:-8], "faces are missing"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf -1 -2 -4\n", "before its first"),
         ("a.obj", "v 0 0 0\nv 1 0 0\n", "no triangles"),
         ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 nan 0\nf 1 2 3\n", "not finite"),
         ("a.dae", COLLADA.replace('"#g"/>', '"#lost"/>'), "cannot be read as DAE.*#lost"),
@@ -199,6 +203,24 @@ def test_collada_has_units_and_nodes_but_no_up_axis(tmp_path, material):
 def test_a_damaged_mesh_is_refused(tmp_path, name, content, message):
     with pytest.raises(rbd.RobotFileError, match=f"{name}: .*({message})"):
         read_mesh(write(tmp_path / name, content))
+
+
+OBJ = "".join(f"v {x} {y} {z}\n" for x, y, z in [*CORNERS, [9, 9, 9]]) + "f 1 2 3\nf 1 2 4\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.obj", "\ufeff" + OBJ),
+        ("a.obj", OBJ.replace("\nv", "\n  v", 1)),
+        ("a.obj", OBJ.replace(" ", "\t").replace("\n", " # a note\r")),
+        ("a.obj", OBJ.replace("v 9", "f -4 -3 -2\nf -4 -3 -1\nv 9").partition("f 1")[0]),
+        ("a.stl", TETRAHEDRON.export(file_type="stl") + b"\r\n"),
+        ("a.stl", b"solid a".ljust(80) + TETRAHEDRON.export(file_type="stl")[80:]),
+    ],
+)
+def test_meshes_as_programs_and_editors_save_them(tmp_path, name, content):
+    assert_same_points(read_mesh(write(tmp_path / name, content)).vertices, CORNERS)
 
 
 @pytest.mark.parametrize("limit", ["MAX_MESH_BYTES", "MAX_TRIANGLES"])
@@ -241,6 +263,13 @@ def test_where_meshes_are_found(tmp_path, monkeypatch, name, place):
     )
     (geometry,), _ = read_geometry(path, "collision", package_dirs=tmp_path / "given")
     assert_same_points(geometry.mesh.vertices, CORNERS)
+
+
+def test_a_package_that_pip_installed_is_found():
+    name = "robots/panda_description/meshes/collision/link1.stl"
+    text = urdf(f'<mesh filename="package://example-robot-data/{name}"/>')
+    (geometry,), _ = read_geometry(text, "collision")
+    assert_same_points(geometry.mesh.vertices, read_mesh(EXAMPLE_ROBOTS.parent / name).vertices)
 
 
 def test_a_missing_package_never_gets_another_ones_mesh(tmp_path):
@@ -317,8 +346,8 @@ def test_an_mjcf_matches_mujoco(mjcf, form):
 
 
 def test_an_mjcfs_visuals_are_those_that_mujoco_shows(mjcf):
-    skin, *others = read_geometry(mjcf, "visual").geometries
-    assert (skin.color, len(others)) == ((1, 0, 0, 1), 5)
+    scenery, skin, *others = read_geometry(mjcf, "visual").geometries
+    assert (scenery.link, skin.color, len(others)) == ("world", (1, 0, 0, 1), 5)
     assert_same_points(skin.to_mesh().apply_transform(skin.pose).vertices, CORNERS)
 
 
@@ -332,7 +361,7 @@ def test_no_stand_in_for_a_missing_mesh_becomes_geometry(mjcf):
     for ours, before in zip(geometries, whole.geometries, strict=True):
         assert np.array_equal(ours.pose, before.pose) and np.array_equal(ours.size, before.size)
     with pytest.warns(rbd.ModelWarning, match="'skin' are left out.*lost.obj.*parts"):
-        assert {x.link for x in read_geometry(mjcf, "visual").geometries} == {"body#3"}
+        assert {x.link for x in read_geometry(mjcf, "visual").geometries} == {"world", "body#3"}
 
     mjcf.write_text(MJCF.replace("hull.stl", "lost.stl"))
     assert rbd.load(mjcf).nv == 7

@@ -138,13 +138,14 @@ def _rgba(model: Any) -> Any:
 
 
 def _chosen(model: Any, role: Role) -> NDArray[np.intp]:
-    """The robot's geoms that MuJoCo's viewer shows at first, or those that can collide."""
+    """The geoms that MuJoCo's viewer shows at first, or the robot's that can collide."""
     if role == "visual":
         chosen = (model.geom_group <= _LAST_GROUP_SHOWN) & (_rgba(model)[:, 3] > 0)
     else:
         chosen = (model.geom_contype | model.geom_conaffinity) != 0
         chosen[model.pair_geom1] = chosen[model.pair_geom2] = True
-    return np.flatnonzero(chosen & (model.geom_bodyid > 0) & np.isin(model.geom_type, [*_KINDS]))
+        chosen &= model.geom_bodyid > 0
+    return np.flatnonzero(chosen & np.isin(model.geom_type, [*_KINDS]))
 
 
 def _pairs(model: Any) -> set[tuple[int, int]]:

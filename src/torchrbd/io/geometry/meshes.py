@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from torchrbd.errors import ArgumentTypeError, RobotFileError, require
+from torchrbd.io.geometry.mesh_formats import declared_faces, plain_obj, unpadded_stl
 
 MAX_MESH_BYTES = 128 * 2**20
 MAX_TRIANGLES = 2_000_000
@@ -42,6 +43,10 @@ def read_mesh(path: str | os.PathLike[str], *, colors: bool = False) -> Any:
     if kind == "dae":
         require("collada", "collision", f"{path}: reading COLLADA")
     try:
+        if kind == "obj":
+            content = plain_obj(trimesh.util.decode_text(content))
+        elif kind == "stl":
+            content = unpadded_stl(content)
         options = {"resolver": _Beside(path), "skip_materials": not colors, "process": False}
         load = partial(trimesh.load_scene, file_type=kind, **options)
         scene = _collada(load, content) if kind == "dae" else load(io.BytesIO(content))
@@ -49,9 +54,13 @@ def read_mesh(path: str | os.PathLike[str], *, colors: bool = False) -> Any:
         parts = [(pose, scene.geometry[name]) for pose, name in nodes]
         parts = [(pose, x) for pose, x in parts if isinstance(x, trimesh.Trimesh) and len(x.faces)]
         # Nodes can repeat one part, so count before they are copied.
-        check_triangles(sum(len(part.faces) for _, part in parts), str(path))
+        check_triangles(count := sum(len(part.faces) for _, part in parts), str(path))
         if not parts:
-            raise RobotFileError(f"{path}: it has no triangles. It may be damaged, or only points.")
+            raise RobotFileError(
+                f"{path}: it has no triangles. It may be cut short or damaged, or only points."
+            )
+        if count < declared_faces(kind, content):
+            raise RobotFileError(f"{path}: some of its faces are missing. It may be cut short.")
         mesh = _joined(trimesh, parts, colors)
     except RobotFileError:
         raise

@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -74,7 +76,7 @@ class MeshFinder:
         wanted = f"the folder of the package {package!r}" if package else "the folder that has it"
         raise RobotFileError(
             f"the mesh {name!r} was not found. The folders searched for {rest!r}: {folders}. "
-            f"Pass {wanted} in package_dirs."
+            f"Pass {wanted} in package_dirs, or as --package-dir to a command."
         )
 
     def _package_roots(self, package: str) -> Iterator[Path]:
@@ -91,6 +93,10 @@ class MeshFinder:
         for variable, below in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
             for entry in filter(None, os.environ.get(variable, "").split(os.pathsep)):
                 yield from _within(Path(entry, below), package)
+        # Where conda and pip install packages such as example-robot-data.
+        for prefix in (Path(sys.prefix), Path(sysconfig.get_path("purelib"), "cmeel.prefix")):
+            if (prefix / "share" / package).is_dir():
+                yield prefix / "share" / package
         yield self._near[0] / package
         # A download is often renamed. Among several packages, that could give another's mesh.
         if self._one_package:
