@@ -7,7 +7,7 @@ ON_THE_STAND_IN := CUDA_VISIBLE_DEVICES=
 # The folder with the five robots of the bard paper, for the benchmarks: see docs/performance.md.
 ROBOTS ?=
 
-.PHONY: demo test lint docs check-wheel bench test-gpu
+.PHONY: demo test lint docs check-wheel bench test-gpu test-browser
 
 demo: .venv/.base
 	$(BIN)/torchrbd info spined_quadruped
@@ -16,6 +16,15 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/python $(PYTEST)
 	$(ON_THE_STAND_IN) $(BIN)/python $(PYTEST) tests/gpu
+
+# The viewer's page in a headless browser. `make test` skips these tests.
+CHROMIUM ?= chromium
+
+test-browser:
+	@command -v "$(CHROMIUM)" >/dev/null || { echo "$(CHROMIUM) was not found. Install it, as with" \
+		"'apt-get install chromium', or pass CHROMIUM=PATH." >&2; exit 1; }
+	$(MAKE) .venv/.browser
+	TORCHRBD_CHROMIUM="$$(command -v "$(CHROMIUM)")" $(BIN)/python -m pytest tests/viewer/test_browser.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -49,6 +58,10 @@ test-gpu:
 
 .venv/.dev: .venv/.base
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+.venv/.browser: .venv/.dev
+	$(INSTALL) playwright
 	touch $@
 
 .venv/.bench: .venv/.dev benchmarks/requirements.txt

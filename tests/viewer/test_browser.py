@@ -2,7 +2,7 @@
 
 import html
 import io
-import shutil
+import os
 import time
 
 import numpy as np
@@ -11,9 +11,10 @@ from PIL import Image
 
 from torchrbd import viewer
 
-if (CHROMIUM := shutil.which("chromium")) is None:
-    pytest.skip("chromium is not on PATH", allow_module_level=True)
-playwright = pytest.importorskip("playwright.sync_api")
+if not (CHROMIUM := os.environ.get("TORCHRBD_CHROMIUM")):
+    pytest.skip("`make test-browser` runs these", allow_module_level=True)
+
+from playwright.sync_api import sync_playwright
 
 FLAGS = [
     *("--disable-gpu", "--enable-unsafe-swiftshader", "--disable-quic", "--no-first-run"),
@@ -39,10 +40,15 @@ def wait_for_red(page, wanted):
         assert time.monotonic() < deadline, f"What is red measures {size}."
 
 
-def test_the_page_draws_moves_and_keeps_names_as_text():
-    with viewer.show(ROBOT, port=0) as shown, playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
-        page.set_viewport_size({"width": 900, "height": 500})
+@pytest.fixture
+def page():
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        yield browser.new_page(viewport={"width": 900, "height": 500})
+
+
+def test_the_page_draws_moves_and_keeps_names_as_text(page):
+    with viewer.show(ROBOT, port=0) as shown:
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
@@ -62,3 +68,13 @@ def test_the_page_draws_moves_and_keeps_names_as_text():
         assert page.locator("b, em, img[alt=c]").count() == 0
         assert errors == []
         assert [url for url in requests if shown.url not in url or "d.png" in url] == []
+
+
+def test_the_time_slider_moves_a_batch(page):
+    upright_then_flat = np.array([[[0], [1.571]]] * 2)
+    with viewer.show(ROBOT, upright_then_flat, dt=1e6, spacing=0.2, port=0) as shown:
+        page.goto(shown.url)
+        wait_for_red(page, lambda height, width: 4 * width > height > 1.5 * width > 40)
+        page.locator("input[type=text]").first.fill("1")
+        wait_for_red(page, lambda height, width: width > height > 20)
+        assert shown.q.tolist() == [[1.571]] * 2

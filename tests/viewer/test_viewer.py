@@ -1,5 +1,6 @@
 """What the viewer sends to a browser, read back from viser's own handles."""
 
+import re
 import socket
 import sys
 import time
@@ -8,12 +9,11 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-import typer
 from scipy.spatial.transform import Rotation
 
 import torchrbd as rbd
 from torchrbd import collision, viewer
-from torchrbd.cli.view import view
+from torchrbd.cli import main
 from torchrbd.viewer import Viewer
 
 HOPPER = """<mujoco><worldbody><body name="trunk" pos="0 0 1" euler="10 20 30"><freejoint/>
@@ -95,6 +95,19 @@ def test_sliders_move_a_free_a_ball_and_a_sliding_joint_as_mujoco_does(show):
 def test_a_floating_robot_starts_on_the_floor(show):
     page = show("spined_quadruped")
     assert page.q[2] == pytest.approx(0.24, abs=1e-6)
+
+
+def test_scenery_neither_lifts_a_robot_nor_passes_for_it(show):
+    steps = '<body><geom type="box" size="1 1 1"/></body>' * 3
+    robot = '<body pos="0 0 2"><freejoint/><geom size="0.1" group="3"/></body>'
+    page = show(f"<mujoco><worldbody>{robot}{steps}</worldbody></mujoco>")
+    assert (page.q[2], page.switches["Collision shapes"].value) == (2, True)
+
+
+def test_colours_are_sent_as_linear_light(show):
+    orange = '<material name="m"><color rgba="1 0.5 0 1"/></material>'
+    page = show(BARE.format(f'<visual><geometry><sphere radius="1"/></geometry>{orange}</visual>'))
+    assert np.allclose(nodes(page, "Visual shapes")[0].batched_colors, [255, 55, 0], atol=1)
 
 
 def test_spheres_are_fitted_once_and_only_when_asked(show, monkeypatch):
@@ -220,20 +233,35 @@ def test_an_address_that_cannot_be_had_is_an_error_and_not_a_hang(monkeypatch):
         raise OSError("Cannot assign requested address")
 
     monkeypatch.setattr(socket, "create_server", refuse)
-    with pytest.raises(rbd.ArgumentError, match="Cannot listen at the host"):
+    with pytest.raises(
+        rbd.ArgumentError, match="Cannot listen at '127.0.0.1', port 0: Cannot assign"
+    ):
         viewer.show("arm7", port=0)
 
 
-def test_without_viser_the_extra_is_named(monkeypatch):
+def test_a_busy_port_is_passed_over(show, monkeypatch):
+    busy = show(world=collision.World()).server.get_port()
+    with viewer.show(world=collision.World(), port=busy) as page:
+        assert page.url == f"http://127.0.0.1:{page.server.get_port()}"
+        assert page.server.get_port() > busy
+    monkeypatch.setattr("torchrbd.viewer.page._PORTS_TRIED", 1)
+    with pytest.raises(rbd.ArgumentError, match=f"{busy} are busy"):
+        viewer.show(world=collision.World(), port=busy)
+
+
+def test_no_client_can_have_a_tunnel_opened(show, monkeypatch):
+    monkeypatch.setattr("viser._viser.ViserTunnel", lambda *_: pytest.fail("It made a tunnel."))
+    assert show(world=collision.World()).server.request_share_url() is None
+
+
+def test_without_viser_the_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "viser", None)
-    with pytest.raises(rbd.MissingExtraError, match="`viewer` extra"):
-        viewer.show("arm7")
+    assert run("arm7") == 1
+    assert "`viewer` extra" in capsys.readouterr().err
 
 
 def run(*words):
-    app = typer.Typer()
-    app.command()(view)
-    app([*map(str, words), "--port", "0"], standalone_mode=False)
+    return main(["view", *map(str, words), "--port", "0"])
 
 
 def test_the_command_plays_a_motion(tmp_path, monkeypatch, capsys):
@@ -241,7 +269,7 @@ def test_the_command_plays_a_motion(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Viewer, "wait", lambda page: pages.append(page) or page.close())
     motion = np.arange(21).reshape(3, 7).astype(">f4")
     np.save(tmp_path / "motion.npy", np.asfortranarray(motion))
-    run("arm7", "--motion", tmp_path / "motion.npy", "--dt", 1000)
+    assert run("arm7", "--motion", tmp_path / "motion.npy", "--dt", 1000) == 0
     assert f"Open {pages[0].url} " in capsys.readouterr().out
     assert pages[0].url.startswith("http://127.0.0.1:")
     assert (pages[0].sliders["Step"].max, pages[0].q.tolist()) == (2, motion[0].tolist())
@@ -254,11 +282,17 @@ def test_the_command_plays_a_motion(tmp_path, monkeypatch, capsys):
         (lambda file: np.save(file, np.array([{}])), "expected one array of numbers"),
         (lambda file: np.save(file, np.full((2, 7), "a")), "dtype"),
         (lambda file: np.savez(file, np.zeros((3, 7))), "expected one array of numbers"),
+        (lambda file: np.savetxt(file, np.zeros((3, 7))), "expected one array of numbers"),
+        (lambda file: (np.save(file, np.ones((9, 7))), file.truncate(200)), "expected one array"),
+        (lambda file: np.save(file, np.zeros((7, 3))), r"\(7, 3\); expected \(..., T, 7\)"),
+        (lambda file: np.save(file, np.zeros((0, 7))), r"\(0, 7\)"),
+        (lambda file: np.save(file, np.full((2, 7), np.inf)), r"q\[0, 0\] is inf"),
+        (lambda file: np.save(file, np.zeros((2, 7), complex)), "complex"),
         (lambda file: None, "expected one array of numbers"),
     ],
 )
-def test_the_command_refuses_what_is_no_motion(tmp_path, save, message):
+def test_the_command_refuses_what_is_no_motion(tmp_path, capsys, save, message):
     with (tmp_path / "motion.npy").open("wb") as file:
         save(file)
-    with pytest.raises(rbd.ArgumentError, match=message):
-        run("arm7", "--motion", tmp_path / "motion.npy")
+    assert run("arm7", "--motion", tmp_path / "motion.npy") == 1
+    assert re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)

@@ -11,6 +11,8 @@ from torchrbd.cli.bench import bench
 from torchrbd.cli.identify import identify
 from torchrbd.cli.info import info
 from torchrbd.cli.kernel import kernel
+from torchrbd.cli.spheres import spheres
+from torchrbd.cli.view import view
 from torchrbd.errors import Error
 
 app = typer.Typer(
@@ -18,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (info, identify, bench, kernel):
+for command in (info, view, spheres, identify, bench, kernel):
     app.command()(command)
 
 

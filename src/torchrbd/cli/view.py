@@ -30,7 +30,7 @@ def view(
     host: Annotated[
         str, typer.Option(help="Where to listen. 0.0.0.0 admits anyone on your network.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The first port to try.")] = 8080,
+    port: Annotated[int, typer.Option(help="If it is busy, the next free one is taken.")] = 8080,
 ) -> None:
     """Show a robot in a browser, with joint sliders or a recorded motion."""
     from torchrbd.viewer import show

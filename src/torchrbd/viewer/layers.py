@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from torchrbd.errors import require
-from torchrbd.viewer.instances import Floats, Instances
+from torchrbd.viewer.instances import Floats, Instances, Rgb
 
 # Beyond this many triangles, the browser draws distant copies more coarsely.
 _MOST_IN_FULL = 500_000
@@ -58,7 +58,7 @@ class Layer:
             _wxyz(poses),
             poses[:, :3, 3],
             batched_scales=scales,
-            batched_colors=instances.color,
+            batched_colors=_linear(instances.color),
             opacity=instances.opacity if instances.opacity < 1 else None,
             flat_shading=not instances.smooth,
             side="front" if instances.opacity < 1 else "double",
@@ -113,6 +113,11 @@ class Axes(Layer):
 def _move(node: Any, poses: Floats) -> None:
     node.batched_wxyzs, node.batched_positions = _wxyz(poses), poses[:, :3, 3].astype(np.float32)
     node.visible = True
+
+
+def _linear(color: Rgb) -> Rgb:
+    """Files give sRGB, but viser takes a batched mesh's colour as linear light."""
+    return tuple(round(255 * (x / 255) ** 2.2) for x in color)
 
 
 def _wxyz(poses: Floats) -> Any:

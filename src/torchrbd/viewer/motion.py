@@ -62,8 +62,8 @@ class Motion:
         return np.concatenate([np.broadcast_to(poses, (*self.batch, *poses.shape[-3:])), world], -3)
 
     def stand(self, body: list[Instances]) -> None:
-        """Lift a floating base until the robot's `body` is above the floor."""
-        if self.model is not None and self.model.floating_base:
+        """Lift a floating base that its file gives no height, until `body` is above the floor."""
+        if self.model is not None and self.model.floating_base and not self.q[..., 2].any():
             frames = self.frames(0)
             self.q[..., 2] -= min(each.bounds(frames)[:, 2].min(initial=0) for each in body)
 

@@ -4,6 +4,7 @@ Names from a file go only into labels and text fields, which viser shows as they
 into its Markdown or HTML.
 """
 
+import errno
 import math
 import socket
 import threading
@@ -22,6 +23,7 @@ from torchrbd.viewer.motion import Motion
 from torchrbd.viewer.sliders import add_sliders
 
 _FRAME_RATE = 30
+_PORTS_TRIED = 100
 _TOWARDS_CAMERA = np.array([0.72, -0.56, 0.41])
 _FIELD_OF_VIEW = math.radians(35)
 
@@ -116,7 +118,6 @@ class Viewer:
             section_size=10 * cell,
             fade_distance=12 * radius,
         )
-        # The share button would open a tunnel to the internet.
         self.server.gui.configure_theme(show_share_button=False, show_logo=False)
         self.server.gui.main_panel.dock_right()
 
@@ -155,7 +156,7 @@ class Viewer:
             switch.disabled = True
             try:
                 drawn = layer.bounds(self._motion.frames(0))
-                self._say("" if any(map(len, drawn)) else f"{label}: the robot has none.")
+                self._say("" if any(map(len, drawn)) else f"{label}: there is nothing to show.")
             except Error as error:
                 self._say(str(error))
                 switch.value = False
@@ -209,10 +210,21 @@ def _serve(host: str, port: int, title: str) -> Any:
         raise ArgumentError(f"port must be a number from 0 to 65535, not {port!r}.")
     if not isinstance(host, str) or not host.strip():
         raise ArgumentError(f'host must be an address, such as "127.0.0.1", not {host!r}.')
-    # viser would wait for ever on an address that it cannot listen at.
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, 0), family=family).close()
-    except (OSError, TypeError) as error:
-        raise ArgumentError(f"Cannot listen at the host {host!r}: {error}.") from None
-    return viser.ViserServer(host, port, label=title, verbose=False)
+    server = viser.ViserServer(host, _free_port(host, port), label=title, verbose=False)
+    # Any client could otherwise have viser open a tunnel from the internet.
+    server.request_share_url = lambda *_, **__: None
+    return server
+
+
+def _free_port(host: str, first: int) -> int:
+    """viser would wait for ever where it cannot listen."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    ports = range(first, min(first + _PORTS_TRIED, 2**16))
+    for port in ports:
+        try:
+            with socket.create_server((host, port), family=family) as probe:
+                return int(probe.getsockname()[1])
+        except (OSError, TypeError) as error:
+            if getattr(error, "errno", None) != errno.EADDRINUSE:
+                raise ArgumentError(f"Cannot listen at {host!r}, port {port}: {error}.") from None
+    raise ArgumentError(f"The ports from {first} to {ports[-1]} are busy. Choose another port.")

@@ -35,7 +35,7 @@ def spheres(model: Model, shapes: Shapes) -> list[Instances]:
     frames = [_frame(model, link) for link in shapes.links]
     diameters = 2 * as_floats(shapes.radii)[:, None]
     return [
-        primitives("sphere", frames, poses_at(as_floats(shapes.centers)), diameters, _BLUE, 0.6)
+        primitives("sphere", frames, poses_at(as_floats(shapes.centers)), diameters, _BLUE, 0.3)
     ]
 
 

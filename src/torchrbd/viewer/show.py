@@ -51,7 +51,7 @@ def show(
         package_dirs: Further folders in which to look for meshes.
         xacro_args: As for `rbd.load`.
         host: The address to listen at. The default admits this computer only.
-        port: The first port to try. With 0, the system chooses one.
+        port: If it is busy, the next free one is taken. With 0, the system chooses.
     """
     require("viser", "viewer", "The viewer")
     _check(robot, model, q, world, shapes, spacing)
@@ -102,12 +102,20 @@ def _layers(
 
 
 def _best_view(model: Model, read: Callable[[str], Any]) -> list[str]:
-    """The first kind of shape that at least half of the links with mass have."""
-    massive = sum(link.mass > 0 for link in constants_of(model).description.links)
-    if 2 * len({geometry.link for geometry in read("visual")}) >= max(massive, 1):
+    """The first kind of shape that shows at least half of what moves. Scenery does not count."""
+    links, moves = constants_of(model).description.links, {-1: False}
+    for number, link in enumerate(links):
+        moves[number] = moves[link.parent] or any(joint.moves for joint in link.joints)
+    moving = [link for number, link in enumerate(links) if moves[number]] or links
+    needed = max(sum(link.mass > 0 for link in moving) / 2, 1)
+
+    def suffices(role: str) -> bool:
+        return len({x.link for x in read(role)} & {link.name for link in moving}) >= needed
+
+    if suffices("visual"):
         return ["Visual shapes"]
     with suppress(RobotFileError):  # its switch gives the message
-        if 2 * len({geometry.link for geometry in read("collision")}) >= max(massive, 1):
+        if suffices("collision"):
             return ["Collision shapes"]
     return ["Skeleton", "Visual shapes"] if read("visual") else ["Skeleton"]
 
