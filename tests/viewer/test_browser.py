@@ -30,13 +30,13 @@ ROBOT = """<robot name="{0}"><link name="base"/><link name="{1}">
 
 
 def wait_for_red(page, wanted):
-    """Until the height and width in pixels of what is red satisfy `wanted`."""
+    """The red pixels `(n, 2)`, once their height and width satisfy `wanted`."""
     deadline = time.monotonic() + 60
     while True:
         red, green, blue = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int).T
         found = (red > green + 80) & (abs(green - blue) < 25)
         if wanted(*(size := (found.any(0).sum(), found.any(1).sum()))):
-            return
+            return np.argwhere(found)
         assert time.monotonic() < deadline, f"What is red measures {size}."
 
 
@@ -78,3 +78,15 @@ def test_the_time_slider_moves_a_batch(page):
         page.locator("input[type=text]").first.fill("1")
         wait_for_red(page, lambda height, width: width > height > 20)
         assert shown.q.tolist() == [[1.571]] * 2
+
+
+def test_a_click_names_a_frame(page):
+    text = """<robot name="r"><link name="a"/><link name="b"/><joint name="j" type="fixed">
+      <parent link="a"/><child link="b"/><origin xyz="0 0 -1"/></joint></robot>"""
+    with viewer.show(text, port=0) as shown:
+        shown.switches["Frames"].value = True
+        page.goto(shown.url)
+        red = wait_for_red(page, lambda height, width: width > 10)
+        lower = red[red[:, 1] > red[:, 1].mean()]
+        page.mouse.click(*lower[len(lower) // 2].tolist())
+        page.wait_for_function("document.querySelector('textarea')?.value == 'b'")

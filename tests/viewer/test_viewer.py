@@ -14,7 +14,13 @@ from scipy.spatial.transform import Rotation
 import torchrbd as rbd
 from torchrbd import collision, viewer
 from torchrbd.cli import main
+from torchrbd.io.geometry.meshes import MAX_MESH_BYTES, MAX_TRIANGLES
 from torchrbd.viewer import Viewer
+from torchrbd.viewer.instances import MAX_COPIES
+from torchrbd.viewer.motion import MAX_ROBOTS, MAX_SHOWN_NUMBERS
+from torchrbd.viewer.obstacles import MAX_TABLES
+
+from support.robots import ROOT
 
 HOPPER = """<mujoco><worldbody><body name="trunk" pos="0 0 1" euler="10 20 30"><freejoint/>
   <geom type="ellipsoid" size="0.3 0.2 0.1" pos="0.05 0 0" euler="40 0 0"/>
@@ -25,6 +31,7 @@ HOPPER = """<mujoco><worldbody><body name="trunk" pos="0 0 1" euler="10 20 30"><
 BARE = """<robot name="bare"><link name="a"/><link name="b">{}</link>
   <joint name="j" type="continuous"><parent link="a"/><child link="b"/><origin xyz="0 3 4"/></joint>
 </robot>"""
+MANY_SPHERES = collision.Shapes(["tool"] * 200, np.zeros((200, 3)), np.ones(200))
 
 
 @pytest.fixture
@@ -217,6 +224,8 @@ def test_it_listens_on_loopback_until_it_is_closed():
         ({"q": "home"}, "q must be a tensor"),
         ({"robot": HOPPER, "q": torch.zeros(12)}, "quaternion .* is zero"),
         ({"model": rbd.load("spined_quadruped")}, "no frame of the model"),
+        ({"q": torch.zeros(4096, 7), "shapes": MANY_SPHERES}, "copies of a shape"),
+        ({"world": collision.World(collision.HeightField(torch.zeros(65, 2, 2), 1))}, "of 64"),
         ({"world": []}, "must be a collision.World"),
         ({"spacing": -1}, "spacing must be"),
         ({"port": 70000}, "port must be"),
@@ -226,6 +235,15 @@ def test_it_listens_on_loopback_until_it_is_closed():
 def test_bad_arguments(arguments, message):
     with pytest.raises(rbd.ArgumentError, match=message):
         viewer.show(**{"robot": "arm7", "port": 0} | arguments)
+
+
+def test_the_stated_limits_are_those_of_the_code():
+    for page, limits in {
+        "viewer.md": [MAX_ROBOTS, MAX_SHOWN_NUMBERS, MAX_COPIES, MAX_TABLES],
+        "formats.md": [MAX_TRIANGLES, MAX_MESH_BYTES >> 20],
+    }.items():
+        text = (ROOT / "docs" / page).read_text()
+        assert re.search(".*".join(f" {limit:,} " for limit in limits), text, re.DOTALL)
 
 
 def test_an_address_that_cannot_be_had_is_an_error_and_not_a_hang(monkeypatch):

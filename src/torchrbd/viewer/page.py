@@ -139,9 +139,9 @@ class Viewer:
         if motion.dt is not None:
             with gui.add_folder("Time"):
                 self.sliders["Step"] = gui.add_slider("Step", 0, motion.moments - 1, 1, 0)
-                self._seconds = gui.add_number("Seconds", 0.0, step=0.001, disabled=True)
+                seconds = gui.add_number("Seconds", 0.0, step=0.001, disabled=True)
                 self.switches["Play"] = gui.add_checkbox("Play", motion.moments > 1)
-            self.sliders["Step"].on_update(self._seek)
+            self.sliders["Step"].on_update(partial(self._seek, seconds, motion.dt))
             threading.Thread(target=self._play, args=[motion.dt], daemon=True).start()
         elif motion.model is not None and motion.q.size == motion.model.nq > 0:
             with gui.add_folder("Joints"):
@@ -167,9 +167,9 @@ class Viewer:
     def _say(self, text: str) -> None:
         self._message.value, self._message.visible = text, bool(text)
 
-    def _seek(self, _: object) -> None:
+    def _seek(self, seconds: Any, dt: float, _: object) -> None:
         self._moment = int(self.sliders["Step"].value)
-        self._seconds.value = self._moment * self._motion.dt
+        seconds.value = self._moment * dt
         self._draw()
 
     def _play(self, dt: float) -> None:

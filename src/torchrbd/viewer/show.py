@@ -62,7 +62,7 @@ def show(
     motion = Motion(model, q, dt, world_batch)
 
     layers: dict[str, Layer] = {}
-    shown = []
+    shown: list[str] = []
     if motion.model is not None:
         options = {"package_dirs": package_dirs, "xacro_args": xacro_args}
         layers, shown = _layers(source, motion.model, shapes, options)
@@ -137,5 +137,5 @@ def _check(robot: Any, model: Any, q: Any, world: Any, shapes: Any, spacing: Any
             raise ArgumentTypeError(
                 f"{name} must be a collision.{kind.__name__}, not a {type(value).__name__}."
             )
-    if spacing is not None and not (isinstance(spacing, Real) and 0 <= spacing < math.inf):
+    if spacing is not None and not (isinstance(spacing, Real) and 0 <= float(spacing) < math.inf):
         raise ArgumentError(f"spacing must be a distance in m, not {spacing!r}.")
