@@ -35,6 +35,7 @@ def wait_for_red(page, wanted):
     while True:
         red, green, blue = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int).T
         found = (red > green + 80) & (abs(green - blue) < 25)
+        found[:100] = False  # viser's logo shows there while the page loads
         if wanted(*(size := (found.any(0).sum(), found.any(1).sum()))):
             return np.argwhere(found)
         assert time.monotonic() < deadline, f"What is red measures {size}."
@@ -86,7 +87,7 @@ def test_a_click_names_a_frame(page):
     with viewer.show(text, port=0) as shown:
         shown.switches["Frames"].value = True
         page.goto(shown.url)
-        red = wait_for_red(page, lambda height, width: width > 10)
-        lower = red[red[:, 1] > red[:, 1].mean()]
+        red = wait_for_red(page, lambda height, width: height > 15)
+        lower = red[red[:, 1] > red[:, 1].max() - 15]
         page.mouse.click(*lower[len(lower) // 2].tolist())
         page.wait_for_function("document.querySelector('textarea')?.value == 'b'")

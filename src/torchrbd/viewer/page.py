@@ -109,7 +109,7 @@ class Viewer:
         centre, radius = (lower + upper) / 2, float(np.linalg.norm(upper - lower)) / 2 or 1.0
         camera = self.server.initial_camera
         camera.fov, camera.look_at, camera.far = _FIELD_OF_VIEW, centre, 1000 * radius
-        camera.position = centre + _TOWARDS_CAMERA * radius / math.sin(_FIELD_OF_VIEW / 2)
+        camera.position = centre + _TOWARDS_CAMERA * 1.1 * radius / math.sin(_FIELD_OF_VIEW / 2)
         cell = 10.0 ** math.floor(math.log10(radius / 2))
         self.server.scene.add_grid(
             "/floor",
