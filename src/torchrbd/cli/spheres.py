@@ -15,7 +15,7 @@ from torchrbd.errors import ArgumentError
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.geometry.packages import as_folders
 from torchrbd.io.reader import document_of
-from torchrbd.io.urdf.spheres import check_urdf, with_spheres
+from torchrbd.io.spherized import check_urdf, with_spheres
 
 
 def spheres(
