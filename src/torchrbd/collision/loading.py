@@ -49,7 +49,7 @@ def load(
         ignore: Further pairs of links to skip.
         max_spheres: The budget for the whole robot, with the file's own spheres.
         weights: How much the excess of some links counts. With 2, a link gets spheres until it
-            has about half the others' excess.
+            has about half the excess that it would be left with.
         tolerance: How far in m a surface may lie outside the fitted spheres.
         xacro_args: As for `torchrbd.load`.
     """
@@ -66,7 +66,7 @@ def load(
     _check_same_robot(described, constants_of(model).description, list(by_link), notes)
     rules = None if srdf is None else read_srdf(srdf, model.link_names, notes)
 
-    fits = spheres_for(by_link, max_spheres, tolerance, notes, weights)
+    fits = spheres_for(by_link, max_spheres, tolerance, notes, weights, model)
     if not fits:
         raise RobotFileError(
             f"{described.name!r} has no collision geometry: expected a <collision> in a URDF's "

@@ -2,15 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from torchrbd.api.backend import backend
-from torchrbd.api.kinematics import forward_kinematics
-from torchrbd.api.toolkit import WORLD, Model, constants_of, without_replaced
+from torchrbd.api.toolkit import WORLD, Model, constants_of
+from torchrbd.collision.clearances import Pair, Samples
 from torchrbd.collision.shapes import Shapes
-
-Pair = tuple[str, str]
 
 _SAMPLES = 500
 _ALWAYS = 0.95
@@ -64,9 +60,12 @@ def separable(
     """
     if not pairs:
         return []
-    gaps = _gaps(model, shapes, pairs)
-    share = dict(zip(pairs, (gaps[1:] < 0).double().mean(0).tolist(), strict=True))
-    neutral = dict(zip(pairs, gaps[0].tolist(), strict=True))
+    rows, owners = np.column_stack([shapes.centers, shapes.radii]), np.array(shapes.parts)
+    carriers = dict(zip(shapes.parts, shapes.links, strict=True))
+    parts = {part: (link, rows[owners == part]) for part, link in carriers.items()}
+    gaps = Samples(model, parts, _SAMPLES).gaps(pairs, 0.0)
+    share = {pair: float((x[1:] < 0).double().mean()) for pair, x in gaps.items()}
+    neutral = {pair: float(x[0]) for pair, x in gaps.items()}
     excess = {part: coverage.excess for part, coverage in shapes.coverage.items()}
     bulge = {pair: sum(excess.get(part, 0.0) for part in pair) for pair in pairs}
     kept = [x for x in pairs if share[x] < _ALWAYS]
@@ -85,25 +84,6 @@ def separable(
             f"or name them in `{option}`."
         )
     return kept
-
-
-def _gaps(model: Model, shapes: Shapes, pairs: Sequence[Pair]) -> Tensor:
-    """The distances `(samples, pairs)` in the neutral configuration, then in seeded random ones."""
-    model = without_replaced(model)
-    with torch.device("cpu"), backend("torch"):
-        q = model.sample(_SAMPLES, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-        q = torch.cat([model.neutral(1, dtype=torch.float64), q])
-        poses, radii = forward_kinematics(model, q, shapes.links), shapes.radii
-        centers = (poses[..., :3, :3] @ shapes.centers[..., None])[..., 0] + poses[..., :3, 3]
-        rows: dict[str, list[int]] = {}
-        for row, part in enumerate(shapes.parts):
-            rows.setdefault(part, []).append(row)
-        spheres = {part: (centers[:, own], radii[own]) for part, own in rows.items()}
-        gaps = []
-        for first, second in pairs:
-            (a, r), (b, s) = spheres[first], spheres[second]
-            gaps.append((torch.cdist(a, b) - r[:, None] - s).amin((1, 2)))
-        return torch.stack(gaps, 1)
 
 
 def _listed(pairs: Sequence[Pair]) -> str:

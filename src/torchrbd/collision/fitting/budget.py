@@ -1,4 +1,4 @@
-"""Share a budget of spheres between a robot's parts, so that the worst excess is least."""
+"""Share a budget of spheres between a robot's parts, where they help most."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.errors import require
 
 TOLERANCE = 0.002
+ACCEPTABLE = 0.03  # m of excess
 
 _GOOD_ENOUGH = 0.001  # m of excess, below which no more spheres are spent
 _ATTEMPTS = 100
@@ -25,7 +26,8 @@ class Outline(NamedTuple):
     """All of one part, in its link's frame.
 
     `spheres` are rows of a centre and a radius, and `capsules` of two ends and a radius. A curved
-    surface lies at most `error` outside its `triangles`. Its excess counts `weight` times.
+    surface lies at most `error` outside its `triangles`. Its excess counts `weight` times, and
+    once that is acceptable, `priority` times again.
     """
 
     spheres: Floats
@@ -33,6 +35,7 @@ class Outline(NamedTuple):
     triangles: Floats
     error: float = 0.0
     weight: float = 1.0
+    priority: float = 1.0
 
 
 class Fit(NamedTuple):
@@ -95,9 +98,9 @@ def fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float = TOLERA
     Each capsule and each outline's triangles get one at least, whatever `max_spheres` is.
     """
     digest = hashlib.sha256()
-    for *arrays, error, weight in outlines:
-        for array in map(np.ascontiguousarray, arrays):
-            digest.update(repr((array.shape, error, weight)).encode() + array.tobytes())
+    for outline in outlines:
+        for array in map(np.asarray, outline):
+            digest.update(repr(array.shape).encode() + array.tobytes())
     key = ("spheres", digest.hexdigest(), max_spheres, tolerance, _SOURCE)
     stored = cached(key, lambda: json.dumps(_fit(outlines, max_spheres, tolerance)).encode())
     return [
@@ -109,10 +112,8 @@ def fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float = TOLERA
 def _fit(outlines: Sequence[Outline], max_spheres: int, tolerance: float) -> list[object]:
     budget = max_spheres - sum(len(outline.spheres) for outline in outlines)
     by_outline = _pieces(outlines, budget)
-    weights = {
-        piece: x.weight for x, own in zip(outlines, by_outline, strict=True) for piece in own
-    }
-    _share(weights, budget, _GOOD_ENOUGH + tolerance)
+    owners = {piece: x for x, own in zip(outlines, by_outline, strict=True) for piece in own}
+    _share(owners, budget, tolerance)
     results: list[object] = []
     for outline, own in zip(outlines, by_outline, strict=True):
         spheres, coverages = [outline.spheres], []
@@ -146,11 +147,18 @@ def _pieces(outlines: Sequence[Outline], budget: int) -> list[list[Piece]]:
     return pieces
 
 
-def _share(weights: Mapping[Piece, float], budget: int, enough: float) -> None:
-    """Give the next sphere to the worst piece, and in between look for better places."""
-    spare, attempts = budget - len(weights), 0
-    while rough := [piece for piece in weights if piece.excess > enough]:
-        worst = max(rough, key=lambda piece: weights[piece] * piece.excess)
+def _share(owners: Mapping[Piece, Outline], budget: int, tolerance: float) -> None:
+    """Give the next sphere to the neediest piece, and in between look for better places."""
+
+    def need(piece: Piece) -> tuple[bool, float]:
+        excess = owners[piece].weight * (piece.excess - tolerance)
+        is_poor = excess > 0.93 * ACCEPTABLE  # it is an estimate
+        # One more sphere does more for a finger that has two than for an arm that has twenty.
+        return is_poor, excess * (1 if is_poor else owners[piece].priority / len(piece) ** 0.2)
+
+    spare, attempts = budget - len(owners), 0
+    while rough := [piece for piece in owners if piece.excess > _GOOD_ENOUGH + tolerance]:
+        worst = max(rough, key=need)
         # The attempts are spread over the last third of the budget, where they decide the shares.
         if attempts < _ATTEMPTS * (1 - 3 * max(spare, 0) / max(budget, 1)):
             worst.improve()

@@ -21,6 +21,7 @@ _POINTS = 500
 _CANDIDATES = 400
 _POWER = 8  # of the norm that ranks candidates: near the maximum, but it sees ties
 _CHUNK = 2**14
+_FINISH = (0.03, 0.02, 0.02, 0.01, 0.01, 0.01, 0.005, 0)  # softness, as a share of the excess
 
 
 class Covering:
@@ -62,11 +63,14 @@ class Covering:
 
     def finish(self) -> tuple[Floats, Floats]:
         """Centres, and radii with which every point of every triangle is in a sphere."""
-        centers = self.centers
-        for share in (0.03, 0.02, 0.01, 0.01):
-            self._dense = np.concatenate([self._dense, self._radii(centers)[1]])
-            centers, _ = self._refined(centers, (share, share / 2))
-        radii = self._radii(centers)[0]
+        centers, tried = self.centers, []
+        for share in _FINISH:
+            radii, decisive = self._radii(centers)
+            tried.append(((radii - self._solid.depth(centers)).max(), centers, radii))
+            if share:
+                self._dense = np.concatenate([self._dense, decisive])
+                centers, _ = self._refined(centers, (share, share / 2))
+        _, centers, radii = min(tried, key=lambda x: x[0])
         return centers[radii > 0], radii[radii > 0]
 
     def beyond_hull(self, centers: Floats, radii: Floats) -> float:

@@ -6,13 +6,14 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from torchrbd.collision.fitting.budget import Fit, Outline, fit
+from torchrbd.api.toolkit import Model
+from torchrbd.collision.fitting.budget import ACCEPTABLE, Fit, Outline, fit
+from torchrbd.collision.fitting.priorities import priorities
 from torchrbd.collision.shapes import MAX_SPHERES
 from torchrbd.collision.triangles import Floats
 from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice, quoted
 from torchrbd.io.geometry import Geometry
 
-_POOR = 0.03  # m of excess
 _HUGE = 10.0  # m
 # How far a curved shape lies outside the mesh of `to_mesh`, as a share of its largest radius.
 _FACET_ERROR = {"cylinder": 0.00121, "ellipsoid": 0.0046}
@@ -24,8 +25,12 @@ def spheres_for(
     tolerance: float,
     notes: list[str],
     weights: Mapping[str, float] | None = None,
+    model: Model | None = None,
 ) -> dict[str, Fit]:
-    """The spheres of each part that has any extent. Doubts are added to `notes`."""
+    """The spheres of each part that has any extent. Doubts are added to `notes`.
+
+    With a `model`, the parts are its links, and those that need it most get the closest fit.
+    """
     if not isinstance(max_spheres, Integral) or not 1 <= max_spheres <= MAX_SPHERES:
         raise ArgumentError(
             f"max_spheres must be a whole number from 1 to {MAX_SPHERES:,}, not {max_spheres!r}."
@@ -45,6 +50,9 @@ def spheres_for(
     )
     if least > MAX_SPHERES:
         raise ArgumentError(f"These shapes need {least:,} spheres; the limit is {MAX_SPHERES:,}.")
+    if model is not None and least > sum(len(x.spheres) for x in outlines.values()):
+        for name, priority in priorities(model, outlines).items():
+            outlines[name] = outlines[name]._replace(priority=priority)
     found = fit(list(outlines.values()), int(max_spheres), float(tolerance))
     fits = {name: x for name, x in zip(outlines, found, strict=True) if len(x.spheres)}
 
@@ -59,7 +67,7 @@ def spheres_for(
             f"The shapes of {quoted(huge)} are up to {max(sizes.values()):.0f} m long. If a mesh "
             "is in millimetres, give it a scale of 0.001."
         )
-    elif poor := sorted((x for x in excess if excess[x] > _POOR), key=lambda x: -excess[x]):
+    elif poor := sorted((x for x in excess if excess[x] > ACCEPTABLE), key=lambda x: -excess[x]):
         notes.append(
             f"The spheres stick out of {quoted(poor)} by up to {1e3 * excess[poor[0]]:.0f} mm. "
             f"A max_spheres above {max(least, max_spheres)} fits closer."
