@@ -72,6 +72,9 @@ nav:
       - Dynamics: dynamics.md
       - Rigid contacts: contacts.md
       - Inverse kinematics: inverse-kinematics.md
+      - Collision: collision.md
+      - A robot's shapes: shapes.md
+      - Viewer: viewer.md
       - Gradients: gradients.md
       - Parameters: randomisation.md
       - Your own kernels: fuse.md
@@ -89,6 +92,8 @@ nav:
       - Troubleshooting: troubleshooting.md
   - Reference:
       - torchrbd: reference/torchrbd.md
+      - collision: reference/collision.md
+      - viewer: reference/viewer.md
       - sim: reference/sim.md
       - sysid: reference/sysid.md
       - robots: reference/robots.md

@@ -87,9 +87,9 @@ def test_the_walk_through_adds_an_algorithm(tmp_path):
     assert "4 passed" in run.stdout
 
 
-def constant(name):
-    """A constant, from the one module of the package that defines it."""
-    (path,) = (p for p in PACKAGE.rglob("*.py") if re.search(rf"\b{name} = ", p.read_text()))
+def constant(name, files="*.py"):
+    """A constant, from the one of those files of the package that defines it."""
+    (path,) = (p for p in PACKAGE.rglob(files) if re.search(rf"\b{name} = ", p.read_text()))
     return getattr(importlib.import_module(module_name(path.with_suffix(""))), name)
 
 
@@ -98,22 +98,24 @@ def module_name(path):
 
 
 def test_the_stated_sizes_are_those_of_the_code():
-    modules = {"source": "io.source", "cache": "compiler.runtime.cache"}
-    most_bytes = {k: importlib.import_module(f"torchrbd.{m}").MAX_BYTES for k, m in modules.items()}
     expected = {
         "operations per sample": constant("MAX_OPERATIONS"),
         "the same in a GPU": constant("MAX_GPU_OPERATIONS"),
         "the same in a fused": constant("MAX_FUSED_OPERATIONS"),
         "steps of a": constant("MAX_LENGTH"),
-        "entries of a tensor": constant("MAX_ENTRIES"),
+        "entries of a tensor": constant("MAX_ENTRIES", "memory.py"),
         "tensors in one GPU kernel": constant("_MAX_TENSORS"),
         "unknowns of a solve": constant("MAX_SOLVE"),
         "values searched": constant("MAX_VALUES"),
-        "a robot's file": most_bytes["source"],
+        "a robot's file": constant("MAX_BYTES", "io/source.py"),
         "links of a robot": constant("MAX_LINKS"),
         "XML elements": constant("MAX_ELEMENTS"),
         "XML nesting": constant("MAX_DEPTH"),
         "size of a number": constant("MAX_MAGNITUDE"),
+        "obstacles in one": constant("MAX_OBSTACLES"),
+        "arguments of a `World`": constant("MAX_GROUPS"),
+        "entries of a height field": constant("MAX_ENTRIES", "fields.py"),
+        "steps of one": constant("MAX_CHECKS"),
         "`iterations`": constant("MAX_ITERATIONS"),
         "`restarts`": constant("MAX_RESTARTS"),
         "links in one fit": constant("MAX_FITTED_LINKS"),
@@ -123,7 +125,7 @@ def test_the_stated_sizes_are_those_of_the_code():
         "title rows": constant("MAX_TITLE_ROWS"),
         "one result of": constant("MAX_RESULT_BYTES"),
         "`nv` that": constant("_LARGEST_NV"),
-        "the kernel cache": most_bytes["cache"],
+        "the kernel cache": constant("MAX_BYTES", "cache.py"),
     }
     stated = {}
     for what, limit, _ in rows_below("limits.md", "what"):

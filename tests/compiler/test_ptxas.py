@@ -3,12 +3,14 @@ import shutil
 import pytest
 
 import torchrbd as rbd
+from torchrbd import collision
 from torchrbd.cli.kernel import assembly_of, program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.compiler.program import Program
 
 from support.counting import count_calls
 from support.differential import derivatives, rollout_on_terrain
+from support.obstacles import small_robot
 from support.ptxas import assemble
 from support.robots import BRANCHED, PAPER_ROBOTS, paper_robot
 
@@ -32,6 +34,16 @@ def test_loops_and_tables_assemble(monkeypatch):
     for program, *_ in programs:
         for target, bits in (("sm_75", 64), ("sm_120", 32)):
             assert 0 < assemble(assembly_of(program, bits, target), target).registers <= 255
+
+
+def test_branches_assemble(monkeypatch):
+    programs, (model, shapes) = count_calls(monkeypatch, Program, "_compile"), small_robot()
+    q, world = model.sample(2).requires_grad_(), collision.Spheres([0, 0, 0], 0.1)
+    with rbd.backend("fused"):
+        collision.penalty(model, q, shapes, world).sum().backward()
+    assert len(programs) == 2
+    for program, *_ in programs:
+        assert 0 < assemble(assembly_of(program, 32, "sm_90"), "sm_90").registers <= 255
 
 
 def test_the_stack_of_abas_backward_pass():

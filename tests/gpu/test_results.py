@@ -9,12 +9,13 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd import sim
+from torchrbd import collision, sim
 
 from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
 from support.differential import rollout_on_terrain
 from support.gpu import GPU, IS_REAL, on_the_cpu, on_the_gpu, unseen
+from support.obstacles import random_tensors, small_robot
 from support.robots import ARM, BRANCHED, GEARED, PAPER_ROBOTS, ROOT, chain_urdf, paper_robot
 
 every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -63,6 +64,22 @@ def test_first_and_second_derivatives(urdf, call):
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True)
     if urdf is BRANCHED:
         assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_collision_queries():
+    model, shapes = small_robot()
+    pose, size = random_tensors(collision.Boxes, 40, 3)
+    heights, values = torch.rand(4, 5).double() - 1.2, torch.rand(3, 3, 3).double()
+    q = model.sample(40, dtype=torch.float64)
+
+    def queries(q, pose, size, heights, values):
+        world = collision.World(collision.Boxes(pose, size), collision.Grid(values, 0.5))
+        terrain = collision.HeightField(heights, 0.3)
+        free = collision.is_motion_free(model, q, 0.9 * q, shapes, world)
+        cost = collision.penalty(model, q, shapes, world, margin=0.3)
+        return cost, collision.distance(model, q, shapes, terrain), free * cost
+
+    assert_as_on_the_cpu(queries, q, pose, size, heights, values)
 
 
 def test_misaligned_shared_and_huge_inputs(model):
