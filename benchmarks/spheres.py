@@ -62,7 +62,9 @@ def surfaces(path):
 
 def measure(surface, centers, radii, samples=100_000):
     """How far the surface lies outside the spheres, and how far those reach beyond its hull."""
-    points = np.vstack([surface.vertices, trimesh.sample.sample_surface(surface, samples, seed=1)[0]])
+    points = np.vstack(
+        [surface.vertices, trimesh.sample.sample_surface(surface, samples, seed=1)[0]]
+    )
     uncovered = (cdist(points, centers) - radii).min(1).max()
     hull = ConvexHull(surface.vertices)
     directions = np.vstack([hull.equations[:, :3], trimesh.creation.icosphere(4).vertices])

@@ -21,6 +21,7 @@ from torchrbd.io.spherized import check_urdf, with_spheres
 def spheres(
     robot: Robot,
     out: Annotated[Path | None, typer.Option(help="The URDF to write.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace it if it exists.")] = False,
     max_spheres: Annotated[int, typer.Option(help="The budget for the whole robot.")] = 100,
     tolerance: Annotated[
         float, typer.Option(help="How far in m a surface may lie outside the spheres.")
@@ -41,6 +42,8 @@ def spheres(
     target = out and check_destination(out)
     if target:
         check_urdf(document, target)
+        if target.exists() and not force:
+            raise ArgumentError(f"{out} exists. Name a new file, or add --force to replace it.")
     model = load(robot, xacro_args=arguments)
     shapes = loading.load(
         robot,

@@ -160,7 +160,7 @@ def _share(owners: Mapping[Piece, Outline], budget: int, tolerance: float) -> No
     while rough := [piece for piece in owners if piece.excess > _GOOD_ENOUGH + tolerance]:
         worst = max(rough, key=need)
         # The attempts are spread over the last third of the budget, where they decide the shares.
-        if attempts < _ATTEMPTS * (1 - 3 * max(spare, 0) / max(budget, 1)):
+        if attempts < min(_ATTEMPTS, 2 * budget) * (1 - 3 * max(spare, 0) / max(budget, 1)):
             worst.improve()
             attempts += 1
         elif spare > 0:
