@@ -49,7 +49,8 @@ def test_we_and_pinocchio_read_the_same_spheres_back(robot, name, capsys):
 def test_the_rest_of_the_file_keeps_its_bytes(robot, encoding):
     text = URDF.replace("\n", "\r\n")
     robot.write_bytes(text.encode(encoding))
-    assert spheres(robot, out := robot.with_name("out.urdf")) == 0
+    out = robot.with_name("out.urdf")
+    assert spheres(robot, out) == 0
     saved = out.read_bytes()
     assert saved.startswith(text[: text.index("<collision>")].encode(encoding))
     assert saved.decode(encoding).endswith(text[text.index('<link name="c">') :])

@@ -19,6 +19,7 @@ ACCEPTABLE = 0.03  # m of excess
 
 _GOOD_ENOUGH = 0.001  # m of excess, below which no more spheres are spent
 _ATTEMPTS = 100
+_MOST_ON_A_PIECE = 200  # since a step's time grows with their square
 _SOURCE = source_digest(Path(__file__).parents[1])
 
 
@@ -156,15 +157,15 @@ def _share(owners: Mapping[Piece, Outline], budget: int, tolerance: float) -> No
         # One more sphere does more for a finger that has two than for an arm that has twenty.
         return is_poor, excess * (1 if is_poor else owners[piece].priority / len(piece) ** 0.2)
 
-    spare, attempts = budget - len(owners), 0
-    while rough := [piece for piece in owners if piece.excess > _GOOD_ENOUGH + tolerance]:
+    spare, attempts, enough = budget - len(owners), 0, _GOOD_ENOUGH + tolerance
+    while rough := [x for x in owners if x.excess > enough and len(x) < _MOST_ON_A_PIECE]:
         worst = max(rough, key=need)
         # The attempts are spread over the last third of the budget, where they decide the shares.
         if attempts < min(_ATTEMPTS, 2 * budget) * (1 - 3 * max(spare, 0) / max(budget, 1)):
             worst.improve()
-            attempts += 1
+            attempts += 1 + (len(worst) // 28) ** 2  # by what it costs
         elif spare > 0:
-            count = min(1 + len(worst) // 16, spare)
+            count = min(1 + len(worst) // 16, spare, _MOST_ON_A_PIECE - len(worst))
             worst.grow(count)
             spare -= count
         else:
