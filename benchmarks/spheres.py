@@ -37,7 +37,10 @@ ARMS = {
 }
 
 
-def surface_of(shape):
+def surface_of(part):
+    shape = part.geometry
+    if part.meshPath.endswith(".obj"):  # coal scrambles the faces of one that also has lines
+        return trimesh.load_mesh(part.meshPath).apply_scale(part.meshScale)
     if isinstance(shape, coal.Box):
         return trimesh.creation.box(2 * shape.halfSide)
     if isinstance(shape, coal.Cylinder):
@@ -56,7 +59,7 @@ def surfaces(path):
     for shape in found.geometryObjects:
         link = model.frames[shape.parentFrame]
         pose = link.placement.actInv(shape.placement).homogeneous
-        parts.setdefault(link.name, []).append(surface_of(shape.geometry).apply_transform(pose))
+        parts.setdefault(link.name, []).append(surface_of(shape).apply_transform(pose))
     return {link: trimesh.util.concatenate(meshes) for link, meshes in parts.items()}
 
 
