@@ -81,7 +81,9 @@ class Covering:
         return costs
 
     def _powers(self, centers: Floats) -> Floats:
-        return np.power(self._costs(centers, self._points).clip(0) / self._solid.size, _POWER)
+        shares = self._costs(centers, self._points).clip(0) / self._solid.size
+        powers: Floats = shares**_POWER
+        return powers
 
     def _added(self, centers: Floats, count: int, shuffle: bool = False) -> Floats:
         least, chosen = self._powers(centers).min(0), []
