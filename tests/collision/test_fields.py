@@ -12,7 +12,7 @@ import torchrbd as rbd
 from torchrbd import collision
 from torchrbd.compiler.codegen import llvm
 
-from support.counting import count_calls
+from support.counting import Operations, count_calls
 from support.obstacles import random_poses
 from support.robots import urdf_tree
 
@@ -122,6 +122,23 @@ def test_per_environment_and_switched_off(model, shapes, which, backend):
     for k, is_on in enumerate(enabled):
         alone = collision.distance(model, q[k], shapes, kind(table[k], 0.25, pose[k]))
         assert got[k] == (pytest.approx(float(alone), abs=1e-12) if is_on else math.inf)
+
+
+def test_large_tables_are_not_copied_for_each_time_step(model, shapes, backend):
+    heights = torch.rand(3, 1, 20, 20, dtype=torch.float64)
+    world, q = collision.World(collision.HeightField(0.1 * heights, 0.3)), at(torch.rand(24, 3))
+    q, margin = q.view(2, 3, 4, 7), 0.1 + torch.rand(4, dtype=torch.float64)
+    collision.penalty(model, q, shapes, world, margin=margin)  # compiles
+    with Operations() as operations:
+        got = collision.penalty(model, q, shapes, world, margin=margin)
+    sizes = [x.numel() for _, given in operations.calls for x in given if torch.is_tensor(x)]
+    assert max(sizes) == heights.numel()
+    heavier = model.replace(mass=model.mass.repeat(2, 1, 1, 1))
+    each = collision.sphere_distances(heavier, q, shapes, world)
+    for k in range(3):
+        alone = (model, q[:, k], shapes, world[k, 0])
+        torch.testing.assert_close(got[:, k], collision.penalty(*alone, margin=margin))
+        torch.testing.assert_close(each[:, k], collision.sphere_distances(*alone))
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["height field", "grid"])

@@ -1,7 +1,7 @@
 """All that the tools above `api` may use of a model's insides, the compiler and the call path.
 
-`cli`, `compat`, `ik`, `integrations`, `sim` and `sysid` import from here, and the import check
-keeps them out of the modules behind it. It is no part of the public interface.
+Those tools, such as `collision` and `sim`, import from here, and the import check keeps them out of
+the modules behind it. It is no part of the public interface.
 """
 
 # ruff: noqa: F401
@@ -22,6 +22,7 @@ from torchrbd.api.frames import Frames, frame_option, select_frames
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import Program, assembly_of
+from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot

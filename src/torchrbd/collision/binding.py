@@ -25,6 +25,8 @@ _ROWS: dict[str, dict[str, Shape]] = {
 }
 """The shape of each solid's row in its tensors."""
 _TABLES = {"HeightField": ("heights", 2), "Grid": ("distances", 3)}
+_CONFIGURATIONS = ("q", "q0", "q1")
+_MOST_COPIED = 256  # obstacles, or entries of a table
 
 
 def query(
@@ -35,7 +37,7 @@ def query(
         raise ArgumentTypeError(
             f"shapes must come from collision.load, and cannot be a {type(shapes).__name__}."
         )
-    inputs = {
+    inputs: dict[str, Any] = {
         key: x if isinstance(x, float) else toolkit.as_tensor(key, x) for key, x in given.items()
     }
     first, like = next(iter(inputs.items()))
@@ -44,9 +46,38 @@ def query(
     for key, x in inputs.items():
         if isinstance(x, float):
             inputs[key] = toolkit.scalar_input(x, first, like)
-        elif key not in ("q", "q0", "q1"):
+        elif key not in _CONFIGURATIONS:
             inputs[key] = x.to(like.device, like.dtype)
-    return toolkit.evaluate(name, model, (shapes._text, kinds, counts), inputs | tensors)
+    options = (shapes._text, kinds, counts)
+
+    def run(inputs: dict[str, Tensor]) -> Tensor:
+        return toolkit.evaluate(name, model, options, inputs | tensors)
+
+    if world is None or max(counts, default=0) <= _MOST_COPIED or not world._batch():
+        return run(inputs)
+    toolkit.check_model(model)
+    own, varied = toolkit.constants_of(model).parameters, toolkit.replaced_of(model)
+    leading = [x.shape[: x.dim() - own[key].ndim] for key, x in varied.items()]
+    return _step_by_step(run, inputs, [world._batch(), *leading])
+
+
+def _step_by_step(
+    run: Callable[[dict[str, Tensor]], Tensor], inputs: dict[str, Tensor], environments: list[Shape]
+) -> Tensor:
+    """`run`, in slices that have one sample for each of the world's and model's `environments`.
+
+    A kernel needs a row for each sample, so all at once would copy the world for each time step.
+    """
+    leading = {key: x.shape[: x.dim() - (key in _CONFIGURATIONS)] for key, x in inputs.items()}
+    rank = max(map(len, (*environments, *leading.values())))
+    for axis in range(-rank, 0):
+        sizes = {key: x[axis] for key, x in leading.items() if len(x) >= -axis and x[axis] != 1}
+        is_repeated = all(len(x) < -axis or x[axis] == 1 for x in environments)
+        if is_repeated and len({*sizes.values()}) == 1 and min(sizes.values()) > 1:
+            slices = [inputs[key].split(1, len(leading[key]) + axis) for key in sizes]
+            steps = (inputs | dict(zip(sizes, x, strict=True)) for x in zip(*slices, strict=True))
+            return torch.cat([_step_by_step(run, x, environments) for x in steps], rank + axis)
+    return run(inputs)
 
 
 def _unpacked(

@@ -9,9 +9,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from torchrbd.api.toolkit import cached, source_digest
 from torchrbd.collision.shapes import Coverage
 from torchrbd.collision.triangles import Floats, areas
-from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.errors import require
 
 TOLERANCE = 0.002
