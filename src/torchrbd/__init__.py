@@ -8,6 +8,15 @@ from torchrbd.api.centroidal import (
     centroidal_momentum,
     com_jacobian,
 )
+from torchrbd.api.closed_loops import (
+    Assembly,
+    close_loops,
+    loop_dynamics,
+    loop_error,
+    loop_inverse_dynamics,
+    loop_jacobian,
+    project_velocity,
+)
 from torchrbd.api.configuration import difference, integrate, interpolate, pose_error
 from torchrbd.api.contacts import constrained_dynamics, impulse_dynamics, operational_space_inertia
 from torchrbd.api.convert import convert
@@ -18,6 +27,13 @@ from torchrbd.api.derivatives import (
     rnea_derivatives,
 )
 from torchrbd.api.dynamics import aba, crba, rnea
+from torchrbd.api.forces import (
+    actuator_force,
+    actuator_torque,
+    spring_torque,
+    tendon_jacobian,
+    tendon_length,
+)
 from torchrbd.api.frame_motion import frame_acceleration, frame_velocity, jacobian_dot
 from torchrbd.api.fusion.fuse import fuse
 from torchrbd.api.kinematics import forward_kinematics, jacobian
@@ -41,6 +57,7 @@ from torchrbd.errors import (
     Error,
     MissingExtraError,
     ModelWarning,
+    NotModelledError,
     RobotFileError,
     SingularModelError,
     TraceError,
@@ -54,6 +71,7 @@ __all__ = [
     "FRICTION_SPEED",
     "ArgumentError",
     "ArgumentTypeError",
+    "Assembly",
     "BackendError",
     "BackendWarning",
     "Error",
@@ -61,17 +79,21 @@ __all__ = [
     "MissingExtraError",
     "Model",
     "ModelWarning",
+    "NotModelledError",
     "RobotFileError",
     "SingularModelError",
     "State",
     "TraceError",
     "aba",
     "aba_derivatives",
+    "actuator_force",
+    "actuator_torque",
     "backend",
     "bias_forces",
     "center_of_mass",
     "centroidal_map",
     "centroidal_momentum",
+    "close_loops",
     "com_jacobian",
     "constrained_dynamics",
     "convert",
@@ -91,15 +113,23 @@ __all__ = [
     "jacobian_dot",
     "kinetic_energy",
     "load",
+    "loop_dynamics",
+    "loop_error",
+    "loop_inverse_dynamics",
+    "loop_jacobian",
     "mass_matrix_inverse",
     "operational_space_inertia",
     "passive_torque",
     "pose_error",
     "potential_energy",
+    "project_velocity",
     "regressor",
     "rnea",
     "rnea_derivatives",
     "scan",
     "solve_ik",
+    "spring_torque",
+    "tendon_jacobian",
+    "tendon_length",
     "while_loop",
 ]

@@ -34,6 +34,10 @@ class SingularModelError(Error, ValueError):
     """A joint moves no inertia, so forward dynamics has no answer."""
 
 
+class NotModelledError(Error, ValueError):
+    """A function needs a part of a robot's file that is not modelled, such as a muscle."""
+
+
 class TraceError(Error, TypeError):
     """A function does something that a kernel cannot."""
 

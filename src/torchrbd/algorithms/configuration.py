@@ -21,29 +21,29 @@ def integrate(data: KinematicsCache, q: Tensor, v: Tensor, straight: bool = Fals
 
     `straight` moves floating joints on R³×SO(3) in any convention.
     """
-    entries, columns = data.tree.table(_layout)
-    position, ball, floating = _gather(data, q, entries)
-    rate, spin, twist = _gather(data, v, columns)
+    entries, columns = data.tree.table(joint_layout)
+    position, ball, floating = by_joint(data, q, entries)
+    rate, spin, twist = by_joint(data, v, columns)
     parts = [position + rate]
     if len(ball):
         parts.append(lie.normalised(lie.multiply(ball, lie.RotationVector(spin).quaternion())))
     if len(floating):
         parts.append(_floating_step(data, floating, twist, straight))
-    return _scatter(data, parts, entries)
+    return from_joints(data, parts, entries)
 
 
-def difference(data: KinematicsCache, start: Tensor, end: Tensor) -> Tensor:
+def difference(data: KinematicsCache, start: Tensor, end: Tensor, straight: bool = False) -> Tensor:
     """The velocity `(nv, B)` that `integrate` needs, turning quaternions the short way."""
-    entries, columns = data.tree.table(_layout)
+    entries, columns = data.tree.table(joint_layout)
     position, ball, floating = zip(
-        _gather(data, start, entries), _gather(data, end, entries), strict=True
+        by_joint(data, start, entries), by_joint(data, end, entries), strict=True
     )
     parts = [position[1] - position[0]]
     if len(ball[0]):
         parts.append(lie.log_quaternion(lie.between(*ball)))
     if len(floating[0]):
-        parts.append(_floating_difference(data, *floating))
-    return _scatter(data, parts, columns)
+        parts.append(_floating_difference(data, floating[0], floating[1], straight))
+    return from_joints(data, parts, columns)
 
 
 def interpolate(data: KinematicsCache, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
@@ -80,7 +80,9 @@ def _floating_step(
     return join([position + linear, lie.normalised(lie.multiply(*factors))], -2)
 
 
-def _floating_difference(data: KinematicsCache, start: Tensor, end: Tensor) -> Tensor:
+def _floating_difference(
+    data: KinematicsCache, start: Tensor, end: Tensor, straight: bool
+) -> Tensor:
     convention = data.tree.coordinates.convention
     linear, first, last = end[:, :3] - start[:, :3], start[:, 3:], end[:, 3:]
     angular = lie.log_quaternion(lie.between(first, last))
@@ -88,20 +90,22 @@ def _floating_difference(data: KinematicsCache, start: Tensor, end: Tensor) -> T
         angular = apply(matrix_from_xyzw(first), angular)
     if not convention.linear_in_world:
         in_link = apply(transpose(matrix_from_xyzw(first)), linear)
-        linear = lie.RotationVector(angular).inverse_jacobian(in_link)
+        linear = in_link if straight else lie.RotationVector(angular).inverse_jacobian(in_link)
     return spatial(linear, angular)
 
 
-def _gather(data: KinematicsCache, x: Tensor, groups: list[Index]) -> list[Tensor]:
+def by_joint(data: KinematicsCache, x: Tensor, groups: list[Index]) -> list[Tensor]:
+    """`x` as `(joints, width, B)` for each kind of joint in a `joint_layout`."""
     return [data.tables.take(x, group.ravel()).unflatten(0, group.shape) for group in groups]
 
 
-def _scatter(data: KinematicsCache, parts: list[Tensor], groups: list[Index]) -> Tensor:
+def from_joints(data: KinematicsCache, parts: list[Tensor], groups: list[Index]) -> Tensor:
+    """The inverse of `by_joint`. Kinds without joints may be left out."""
     order = np.argsort(np.concatenate([group.ravel() for group in groups]))
     return data.tables.take(join([part.flatten(0, 1) for part in parts], 0), order)
 
 
-def _layout(tree: Tree) -> tuple[list[Index], list[Index]]:
+def joint_layout(tree: Tree) -> tuple[list[Index], list[Index]]:
     """Entries of `q` and columns of `v`, a row per joint: one-axis, ball and floating joints."""
     entries, columns = [], []
     for nq, nv in ((1, ONE_AXIS), (4, BALL), (7, FLOATING)):

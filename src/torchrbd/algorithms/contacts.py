@@ -1,29 +1,23 @@
-"""Rigid contacts, solved for their forces first (Featherstone, section 3.2).
+"""Rigid contacts, as rows for a `ConstraintSystem`.
 
 A point contact holds the three linear rows of its frame's Jacobian, and a 6-D contact all six.
-The rows of all contacts are stacked into `J`. From the acceleration `a_free` without contacts:
-
-    (J M⁻¹ Jᵀ) forces = target - J̇ v - J a_free        a = a_free + M⁻¹ Jᵀ forces
 """
 
-import math
 from collections import Counter
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from torchrbd.algorithms.constraints import ConstraintSystem, Rows, delassus, one_or_nan, row_scales
 from torchrbd.algorithms.crba import MassFactor
 from torchrbd.algorithms.frame_motion import frame_acceleration
 from torchrbd.algorithms.jacobian import jacobian
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.rnea import Wrenches, rnea
 from torchrbd.model.tree import index
-from torchrbd.spatial.algebra import apply, compose, dot, identity, mirror, transpose
+from torchrbd.spatial.algebra import apply, identity, mirror
 from torchrbd.spatial.factors import SemidefiniteFactor, diagonal
-
-CONFLICT_TOLERANCE = 1e-4
-"""The error allowed in a row, relative to 1 + the largest in rows of its unit without contacts."""
 
 
 class Contacts(NamedTuple):
@@ -46,18 +40,20 @@ def constrained_dynamics(
 
     Active frames get the classical acceleration `target (contacts, 6, B)`, which is zero if None.
     """
-    system, unaccelerated = _ContactSystem(data, contacts), data.tables.zeros(len(v))
-    drift = frame_acceleration(data, v, unaccelerated, contacts.frames, "world_aligned", True)
-    free = system.mass.solve(tau - rnea(data, v, None, wrenches))
-    return system.correct(free, system.held(-drift if target is None else target - drift))
+    held, mass = ContactRows(data, contacts), MassFactor(data)
+    free = mass.solve(tau - rnea(data, v, None, wrenches))
+    a, forces = ConstraintSystem(data.tables, held.rows, mass).correct(free, held.wanted(v, target))
+    return a, held.wrenches(forces)
 
 
 def impulse_dynamics(
     data: KinematicsCache, v: Tensor, contacts: Contacts, restitution: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The velocity `(nv, B)` after an impact, and the impulses `(contacts, 6, B)`."""
-    system = _ContactSystem(data, contacts)
-    return system.correct(v, -restitution * apply(system.jacobian, v))
+    held = ContactRows(data, contacts)
+    system = ConstraintSystem(data.tables, held.rows, MassFactor(data))
+    after, impulses = system.correct(v, -restitution * apply(held.rows.jacobian, v))
+    return after, held.wrenches(impulses)
 
 
 def operational_space_inertia(
@@ -65,77 +61,48 @@ def operational_space_inertia(
 ) -> Tensor:
     """`(J M⁻¹ Jᵀ)⁻¹` of each frame alone, `(frames, width, width, B)`; NaN where it is infinite."""
     mass, jacobians = MassFactor(data), jacobian(data, frames, reference)
-    delassus = _delassus(mass, jacobians[:, :width])
-    scales = _scales(delassus, _least_scales(mass, jacobians)[:, None])
-    factor = SemidefiniteFactor(delassus, scales, width)
+    matrix, groups = delassus(mass, jacobians[:, :width]), np.arange(width) // 3
+    scales = row_scales(data.tables, diagonal(matrix), groups, _reach(jacobians)[:, None], mass)
+    factor = SemidefiniteFactor(matrix, scales, width)
     inertia = mirror(factor.solve(identity(width, jacobians)[:, None]).transpose(0, 1))
-    return inertia * _one_or_nan(factor.rank == width, inertia)[:, None, None]
+    return inertia * one_or_nan(factor.rank == width, inertia)[:, None, None]
 
 
-class _ContactSystem:
-    """`J M⁻¹ Jᵀ`, factored. An inactive contact has rows of zeros, like a redundant one."""
+class ContactRows:
+    """The `rows` of all contacts, one contact after another."""
 
     def __init__(self, data: KinematicsCache, contacts: Contacts) -> None:
-        self._tables, self._count = data.tables, len(contacts.frames)
-        self._rows = index(6 * k + r for k, n in enumerate(contacts.widths) for r in range(n))
-        self._active = None
-        if contacts.active is not None:
-            self._active = self._tables.take(contacts.active != 0, self._rows // 6)
-        self.mass = MassFactor(data)
+        self._data, self._frames, take = data, contacts.frames, data.tables.take
+        self._held = held = index(
+            6 * k + r for k, n in enumerate(contacts.widths) for r in range(n)
+        )
         jacobians = jacobian(data, contacts.frames, "world_aligned")
-        self.jacobian = self._tables.take(jacobians.flatten(0, 1), self._rows)
-        delassus = _delassus(self.mass, self.jacobian)
-        least = self._tables.take(_least_scales(self.mass, jacobians), self._rows // 6)
-        scales = _scales(delassus, least)
-        if self._active is not None:
-            delassus = torch.where(self._active[:, None] & self._active, delassus, 0.0)
-        self._factor = SemidefiniteFactor(delassus, scales, _max_rank(data, contacts))
+        self.rows = Rows(
+            take(jacobians.flatten(0, 1), held),
+            held // 3,
+            held % 6 >= 3,
+            take(_reach(jacobians), held // 6),
+            _max_rank(data, contacts),
+            None if contacts.active is None else take(contacts.active != 0, held // 6),
+        )
 
-    def held(self, per_frame: Tensor) -> Tensor:
-        """The rows that the contacts hold, of `(contacts, 6, B)`."""
-        return self._tables.take(per_frame.flatten(0, 1), self._rows)
+    def wanted(self, v: Tensor, target: Tensor | None) -> Tensor:
+        """`target - J̇ v` in each row, for a classical acceleration `target (contacts, 6, B)`."""
+        data, unaccelerated = self._data, self._data.tables.zeros(len(v))
+        drift = frame_acceleration(data, v, unaccelerated, self._frames, "world_aligned", True)
+        return data.tables.take(
+            (-drift if target is None else target - drift).flatten(0, 1), self._held
+        )
 
-    def correct(self, free: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-        """The motion nearest `free` that gives the active rows `wanted`, and the forces for it."""
-        residual = self._residual(free, wanted)
-        forces = self._factor.solve(residual)
-        motion = free + self.mass.solve(apply(transpose(self.jacobian), forces))
-        valid = _one_or_nan(self._is_satisfied(residual, self._residual(motion, wanted)), motion)
-        wrenches = self._tables.add_up(forces, self._rows, 6 * self._count)
-        return motion * valid, wrenches.unflatten(0, (self._count, 6)) * valid
-
-    def _is_satisfied(self, before: Tensor, after: Tensor) -> Tensor:
-        angular, sizes = self._tables.constant(self._rows % 6 >= 3), before.detach().abs()
-        most_angular = torch.where(angular, sizes, 0.0).amax(0)
-        most = torch.where(angular, most_angular, torch.where(angular, 0.0, sizes).amax(0))
-        return (after.abs() <= CONFLICT_TOLERANCE * (1 + most)).all(0)
-
-    def _residual(self, motion: Tensor, wanted: Tensor) -> Tensor:
-        residual = wanted - apply(self.jacobian, motion)
-        return residual if self._active is None else torch.where(self._active, residual, 0.0)
+    def wrenches(self, forces: Tensor) -> Tensor:
+        """`(contacts, 6, B)`, from the force in each row. A NaN in one spoils them all."""
+        count = len(self._frames)
+        wrenches = self._data.tables.add_up(forces, self._held, 6 * count).unflatten(0, (count, 6))
+        return wrenches * one_or_nan(~forces[0].isnan(), forces)
 
 
-def _delassus(mass: MassFactor, rows: Tensor) -> Tensor:
-    """The Delassus matrix `J M⁻¹ Jᵀ`, for `(..., n, nv, B)`."""
-    return mirror(compose(rows, transpose(mass.solve(rows))))
-
-
-def _scales(delassus: Tensor, least: Tensor) -> Tensor:
-    """What each pivot is compared with: the trace of its contact's linear or angular block.
-
-    A row's own diagonal would not do: out of a mechanism's plane, it is nothing but rounding.
-    """
-    triples = torch.unflatten(diagonal(delassus), -2, (-1, 3))
-    return triples.sum(-2, keepdim=True).expand_as(triples).flatten(-3, -2) + least
-
-
-def _least_scales(mass: MassFactor, jacobians: Tensor) -> Tensor:
-    """A least scale `(frames, B)`, from the Jacobians `(frames, 6, nv, B)`.
-
-    A whole block can be rounding error, as for a point on a hinge's axis or the rotation of a
-    parallelogram's coupler.
-    """
-    return 1e-6 * dot((jacobians * jacobians).sum(1), mass.pivots.reciprocal())
+def _reach(jacobians: Tensor) -> Tensor:
+    return (jacobians * jacobians).sum(1)
 
 
 def _max_rank(data: KinematicsCache, contacts: Contacts) -> int:
@@ -144,8 +111,3 @@ def _max_rank(data: KinematicsCache, contacts: Contacts) -> int:
     for body, width in zip(data.rows_of(contacts.frames).tolist(), contacts.widths, strict=True):
         rows[body] += width
     return min(sum(min(count, 6) for count in rows.values()), data.tree.coordinates.nv)
-
-
-def _one_or_nan(valid: Tensor, like: Tensor) -> Tensor:
-    """A factor that spoils an invalid sample's gradients along with its values."""
-    return torch.where(valid, like.new_ones(()), math.nan)

@@ -4,7 +4,7 @@ With `z` an axis's direction and `arm` the vector from its joint to the referenc
 is `(z × arm, z)` for a rotation and `(z, 0)` for a translation.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -96,10 +96,19 @@ def relative_jacobian(
     poses, origin = frames_and_observer(data, frames, observer)
     frame = WorldPoses(*(tables.take(part, pairs.frames) for part in poses))
     joint = data.poses_at(tree.axis_rows[pairs.axes])
-    columns = rotate(joint.rotation, tables.take(data.axes, pairs.axes) * tables.constant(signs))
-    columns = motion_at(separation(joint, origin if reference == "world" else frame), columns)
+    columns = axis_motions(
+        data, pairs.axes, signs, joint, origin if reference == "world" else frame
+    )
     columns = rotate(transpose((frame if reference == "local" else origin).rotation), columns)
     return as_matrices(data, columns, pairs, len(frames))
+
+
+def axis_motions(
+    data: KinematicsCache, axes: Index, signs: NDArray[Any], joints: WorldPoses, points: WorldPoses
+) -> Tensor:
+    """`(n, 6, B)` in world axes: what some `axes` at `joints`, times `signs (n, 1)`, do to `points`."""
+    own = data.tables.take(data.axes, axes) * data.tables.constant(signs)
+    return motion_at(separation(joints, points), rotate(joints.rotation, own))
 
 
 def as_matrices(

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.model.coordinates import Coordinates
-from torchrbd.model.description import Description, Joint
+from torchrbd.model.description import Description, Joint, Loop
+from torchrbd.model.mechanism import actuators_of, mechanism_limits, mechanism_parameters
 from torchrbd.model.placements import axis_alignment, joint_motion, translation
 from torchrbd.model.tree import WORLD, Body, Tree
 
@@ -46,6 +47,9 @@ class ModelConstants:
         """The place in `frames` of every name that a frame answers to."""
         self.frame_names: list[str] = []
         self._add_frames()
+        self.loop_frames = {x: self._ends(x) for x in description.loops if isinstance(x, Loop)}
+        """The two nameless frames of each loop, and one that lies 1 m along the second's z axis."""
+        self.actuators = actuators_of(description, self.coordinates)
         self.tree = Tree(self.bodies, self.coordinates, range(len(self.bodies)))
         self.parameters: dict[str, NDArray[np.float64]] = {
             name: np.array([getattr(link, name) for link in description.links], dtype=np.float64)
@@ -53,8 +57,9 @@ class ModelConstants:
         }
         self.parameters |= self.coordinates.joint_parameters()
         self.parameters["gravity"] = np.array(description.gravity, dtype=np.float64)
+        self.parameters |= mechanism_parameters(description, self.coordinates)
         self.shapes = {name: value.shape for name, value in self.parameters.items()}
-        self.limits = self.coordinates.limits()
+        self.limits = self.coordinates.limits() | mechanism_limits(description, self.coordinates)
         self.neutral: list[float] = self.coordinates.neutral().tolist()
         self.folded: dict[str, list[NDArray[np.float64]]] = {}
         """What `ModelTensors` derives from these parameters, worked out once at load."""
@@ -86,6 +91,11 @@ class ModelConstants:
         for site in self.description.sites:
             frame = self._shift(self.frame_id(site.parent), np.array(site.pose))
             self._name("site", site.name, frame)
+
+    def _ends(self, loop: Loop) -> tuple[int, int, int]:
+        first = self._shift(self.frame_id(loop.first), np.array(loop.first_pose))
+        second = self._shift(self.frame_id(loop.second), np.array(loop.second_pose))
+        return first, second, self._shift(second, translation((0, 0, 1)))
 
     def _name(self, kind: str, name: str, frame: int) -> None:
         self.frame_names.append(f"{kind}:{name}" if name in self.frame_ids else name)

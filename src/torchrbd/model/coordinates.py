@@ -1,5 +1,6 @@
 """The layout of `q` and `v`, in each simulator's convention."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import check_choice
-from torchrbd.model.description import Description, Joint, Mimic
+from torchrbd.model.description import Description, Joint, Mimic, Vector
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,15 @@ class Coordinates:
         return next(slot.joint for slot in reversed(self.slots.values()) if slot.v <= column)
 
     def neutral(self) -> NDArray[np.float64]:
+        return self.configuration(lambda joint: joint.neutral)
+
+    def configuration(self, position: Callable[[Joint], Vector]) -> NDArray[np.float64]:
+        """The `q` with each independent joint at its `position`, where a quaternion is xyzw."""
         q = np.zeros(self.nq)
         for slot in self.slots.values():
-            q[slot.q : slot.q + slot.joint.nq] = slot.joint.neutral
+            q[slot.q : slot.q + slot.joint.nq] = position(slot.joint)
             if slot.joint.nq > 1:
-                q[self.quaternion(slot)] = slot.joint.neutral[-4:]
+                q[self.quaternion(slot)] = position(slot.joint)[-4:]
         return q
 
     def limits(self) -> dict[str, NDArray[np.float64]]:

@@ -14,11 +14,21 @@ from torchrbd.errors import RobotFileError
 Vector = tuple[float, ...]
 Matrix = tuple[Vector, ...]
 JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "ball", "floating"]
+LoopKind = Literal["point", "6d", "revolute", "prismatic"]
+Part = Literal["loops", "inertia", "tendons", "springs", "actuators"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_LINKS = 10_000
 ZERO: Vector = (0.0, 0.0, 0.0)
 IDENTITY: Matrix = tuple(tuple(float(i == j) for j in range(4)) for i in range(4))
+UNLIMITED: Vector = (-math.inf, math.inf)
+LOOP_ROWS: dict[str, tuple[int, ...]] = {
+    "point": (0, 1, 2),
+    "6d": (0, 1, 2, 3, 4, 5),
+    "revolute": (0, 1, 2, 3, 4),
+    "prismatic": (0, 1, 3, 4, 5),
+}
+"""Which of three translations and three rotations each kind of `Loop` holds."""
 
 _WIDTHS = {"fixed": (0, 0), "ball": (4, 3), "floating": (7, 6)}
 
@@ -62,6 +72,13 @@ class Joint:
     locked: Vector | None = None
     torque_offset: float = 0.0
     """What the joint's sensor reads in excess of the true torque. The dynamics ignore it."""
+    stiffness: float = 0.0
+    spring_rest: Vector = ()
+    """Where the spring is slack, laid out like `rest`. Empty means `neutral`."""
+    force_range: Vector = UNLIMITED
+    """Bounds on the sum of all actuators' forces on a one-axis joint."""
+    actuators_compensate: bool = False
+    """Whether this joint's gravity compensation counts as an actuator's force."""
 
     @property
     def nq(self) -> int:
@@ -87,7 +104,7 @@ class Link:
     """A rigid part. Its pose in its parent is `origin` followed by each of `joints` in turn.
 
     `parent` indexes `Description.links`, and is -1 for the world. `inertia` is about `com`, in
-    the link's axes.
+    the link's axes. `gravity_compensation` is the share of its weight that is held up.
     """
 
     name: str
@@ -97,6 +114,7 @@ class Link:
     mass: float = 0.0
     com: Vector = ZERO
     inertia: Matrix = (ZERO, ZERO, ZERO)
+    gravity_compensation: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,91 @@ class Site:
     name: str
     parent: str
     pose: Matrix = IDENTITY
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A joint outside the tree, between a pose in the frame `first` and one in `second`.
+
+    A revolute or prismatic one moves about or along their z axes.
+    """
+
+    name: str
+    kind: LoopKind
+    first: str
+    second: str
+    first_pose: Matrix = IDENTITY
+    second_pose: Matrix = IDENTITY
+
+    @property
+    def rows(self) -> int:
+        return len(LOOP_ROWS[self.kind])
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """`x - rests[0] = polynomial(y - rests[1])`, with coefficients from the constant up.
+
+    `x` and `y` are the positions of two joints or the lengths of two tendons. Without a `second`,
+    `y` is zero.
+    """
+
+    name: str
+    kind: Literal["joint", "tendon"]
+    first: str
+    second: str | None
+    polynomial: Vector
+    rests: Vector
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Tendon:
+    """A length: the weighted sum of some `joints`' positions, and of distances between frames.
+
+    Its spring is slack between the two ends of `rest_length`.
+    """
+
+    name: str
+    joints: tuple[tuple[str, float], ...] = ()
+    segments: tuple[tuple[str, str, float], ...] = ()
+    stiffness: float = 0.0
+    damping: float = 0.0
+    rest_length: Vector = (0.0, 0.0)
+    length_range: Vector = UNLIMITED
+    force_range: Vector = UNLIMITED
+    """Bounds on the sum of its actuators' forces."""
+
+
+@dataclass(frozen=True)
+class Actuator:
+    """A force `gain · x * control + bias · x`, where `x` is 1, its length and its speed.
+
+    It acts on the joint, tendon or frame `target`. On a tendon or a one-axis joint, `gear[0]` is
+    the ratio. Otherwise `gear` is the wrench of a unit force, as MuJoCo defines it for each kind of
+    `transmission`. With a `period`, the control is the equivalent angle nearest to the length.
+    """
+
+    name: str
+    transmission: Literal["joint", "jointinparent", "tendon", "site"]
+    target: str
+    gear: Vector = (1.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    gain: Vector = (1.0, 0.0, 0.0)
+    bias: Vector = ZERO
+    control_range: Vector = UNLIMITED
+    force_range: Vector = UNLIMITED
+    period: float = 0.0
+
+
+@dataclass(frozen=True)
+class Omission:
+    """`what` a file has and the model lacks. Functions that need those `parts` refuse to run."""
+
+    what: str
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +225,13 @@ class Description:
     gravity: Vector = (0.0, 0.0, -9.81)
     convention: str = "pinocchio"
     joint_order: tuple[str, ...] = ()
+    loops: tuple[Loop | Coupling, ...] = ()
+    tendons: tuple[Tendon, ...] = ()
+    actuators: tuple[Actuator, ...] | None = None
+    """None stands for a motor on each independent one-axis joint, in the order of `v`."""
+    actuation: bool = True
+    """False where the file switches all actuators' forces off."""
+    omissions: tuple[Omission, ...] = ()
 
     @property
     def joints(self) -> list[Joint]:
@@ -151,7 +261,28 @@ def from_json(text: str) -> Description:
         Link(**link | {"joints": tuple(map(_joint, link["joints"]))}) for link in robot["links"]
     )
     sites = tuple(Site(**site) for site in robot["sites"])
-    return Description(**robot | {"links": links, "sites": sites})
+    robot |= {"links": links, "sites": sites}
+    if stored["version"] == 1:
+        # Only a robot whose root has this name can have come from an MJCF.
+        return Description(**robot | (_LOST_IN_FORMAT_1 if links[0].name == "world" else {}))
+    robot["loops"] = tuple(
+        (Loop if x["kind"] in LOOP_ROWS else Coupling)(**x) for x in robot["loops"]
+    )
+    for name, kind in (("tendons", Tendon), ("actuators", Actuator), ("omissions", Omission)):
+        robot[name] = robot[name] and tuple(kind(**x) for x in robot[name])
+    return Description(**robot)
+
+
+_LOST_IN_FORMAT_1 = {
+    "actuators": (),
+    "omissions": (
+        Omission(
+            "whatever loops, tendons, springs and actuators its file has, since it was stored in "
+            "format 1 (load the file again)",
+            ("loops", "tendons", "springs", "actuators"),
+        ),
+    ),
+}
 
 
 def _fields(part: Any) -> dict[str, Any]:

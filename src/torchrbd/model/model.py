@@ -3,6 +3,7 @@
 import hashlib
 import weakref
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description, from_json, to_json
 from torchrbd.model.exposed import Exposed
-from torchrbd.model.options import with_site
+from torchrbd.model.options import with_loop, with_site
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.tensors import folded
 
@@ -48,6 +49,24 @@ class Model:
     damping = _shown("damping", "`(nv,)`: viscous friction, in N m s/rad or N s/m.")
     friction = _shown("friction", "`(nv,)`: Coulomb friction, in N m or N.")
     gravity = _shown("gravity", "`(3,)` in world axes, in m/s².")
+    stiffness = _shown("stiffness", "`(nv,)`: the joints' springs, in N m/rad or N/m.")
+    rest_position = _shown("rest_position", "`(nq,)`: the `q` at which those springs are slack.")
+    gravity_compensation = _shown(
+        "gravity_compensation", "`(links,)`: the share of each link's weight that is held up."
+    )
+    tendon_stiffness = _shown("tendon_stiffness", "`(tendons,)` in N/m.")
+    tendon_damping = _shown("tendon_damping", "`(tendons,)` in N s/m.")
+    tendon_rest_length = _shown(
+        "tendon_rest_length", "`(tendons, 2)` in m: a tendon's spring is slack between these two."
+    )
+    actuator_gain = _shown(
+        "actuator_gain", "`(actuators, 3)`: force per control, as factors of 1, length and speed."
+    )
+    actuator_bias = _shown(
+        "actuator_bias", "`(actuators, 3)`: force at no control, as factors of 1, length and speed."
+    )
+    control_range = _shown("control_range", "`(actuators, 2)`: the least and greatest control.")
+    tendon_range = _shown("tendon_range", "`(tendons, 2)`: limits on length, which exert no force.")
     lower_limit = _shown("lower_limit", "`(nq,)` in rad or m; `-inf` where there is none.")
     upper_limit = _shown("upper_limit", "`(nq,)` in rad or m; `inf` where there is none.")
     velocity_limit = _shown("velocity_limit", "`(nv,)` in rad/s or m/s; `inf` where there is none.")
@@ -93,6 +112,28 @@ class Model:
         """Links, then joints, then sites. A name already taken is listed as `joint:NAME`."""
         return list(self._constants.frame_names)
 
+    @property
+    def loop_names(self) -> list[str]:
+        """The closed loops, and the couplings of joints or tendons, in the order of their rows."""
+        return [loop.name for loop in self._constants.description.loops]
+
+    @property
+    def loop_rows(self) -> dict[str, slice]:
+        """Each loop's rows in `loop_error`, `loop_jacobian` and the forces of `loop_dynamics`."""
+        loops = self._constants.description.loops
+        ends = accumulate(loop.rows for loop in loops)
+        return {x.name: slice(end - x.rows, end) for x, end in zip(loops, ends, strict=True)}
+
+    @property
+    def tendon_names(self) -> list[str]:
+        """The tendons, in the order of their lengths and parameters."""
+        return [tendon.name for tendon in self._constants.description.tendons]
+
+    @property
+    def actuator_names(self) -> list[str]:
+        """The actuators, in the order of `ctrl`. A URDF has one for each one-axis joint in `v`."""
+        return [actuator.name for actuator in self._constants.actuators]
+
     def neutral(
         self, *batch: int | Sequence[int], dtype: torch.dtype | None = None, device: Device = None
     ) -> Tensor:
@@ -118,7 +159,9 @@ class Model:
 
     def replace(self, **parameters: Any) -> "Model":
         """A model with other values of `mass`, `com`, `inertia`, `origin`, `armature`, `damping`,
-        `friction` or `gravity`.
+        `friction`, `gravity`, `stiffness`, `rest_position`, `gravity_compensation`,
+        `tendon_stiffness`, `tendon_damping`, `tendon_rest_length`, `actuator_gain` or
+        `actuator_bias`.
 
         Each has its usual shape, after any leading dimensions, which broadcast against the
         state's. Tensors are kept by reference, read at every call, and receive gradients. Only
@@ -145,6 +188,23 @@ class Model:
         self._constants.frame_id(parent)
         self._exposed.check(self._replaced)
         return model_of(with_site(self._constants.description, name, parent, pose), self._replaced)
+
+    def with_loop(
+        self, first: str, second: str, kind: str = "point", *, name: str | None = None
+    ) -> "Model":
+        """A model in which two frames are joined, which closes a loop.
+
+        `"point"` joins their origins, and `"6d"` their axes too. `"revolute"` leaves them free to
+        turn about their z axes, and `"prismatic"` to slide along them. The default `name` is
+        `first/second`.
+        """
+        if self._constants.body_of(first) == self._constants.body_of(second):
+            raise ArgumentError(
+                f"No joint moves {second!r} against {first!r}, so they form no loop."
+            )
+        self._exposed.check(self._replaced)
+        description = with_loop(self._constants.description, first, second, kind, name)
+        return model_of(description, self._replaced)
 
     def __repr__(self) -> str:
         base = "floating" if self.floating_base else "fixed"

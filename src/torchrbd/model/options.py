@@ -1,4 +1,4 @@
-"""The options of `load` and `with_frame`, each as a change to a description."""
+"""The options of `load`, `with_frame` and `with_loop`, each as a change to a description."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
+from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice, quoted, suggest
 from torchrbd.model.coordinates import Coordinates, find_base, find_convention, resolve_mimics
-from torchrbd.model.description import Description, Joint, Site, Vector
+from torchrbd.model.description import LOOP_ROWS, Description, Joint, Loop, Site, Vector
 from torchrbd.model.placements import as_tuples, translation
 
 _ROTATION_TOLERANCE = 1e-5
@@ -94,6 +94,18 @@ def with_site(description: Description, name: str, parent: str, pose: Any) -> De
         raise ArgumentError("pose is no rigid transform: expected [[R, p], [0, 1]], R a rotation.")
     site = Site(name, parent, as_tuples(matrix))
     return replace(description, sites=(*description.sites, site))
+
+
+def with_loop(
+    description: Description, first: str, second: str, kind: Any, name: str | None
+) -> Description:
+    check_choice("kind", kind, LOOP_ROWS)
+    name = f"{first}/{second}" if name is None else name
+    if not isinstance(name, str) or not name:
+        raise ArgumentTypeError(f"A loop's name is a non-empty string, not {name!r}.")
+    if any(loop.name == name for loop in description.loops):
+        raise ArgumentError(f"A loop named {name!r} exists already.")
+    return replace(description, loops=(*description.loops, Loop(name, kind, first, second)))
 
 
 def _why_unlisted(joint: Joint) -> str:

@@ -53,10 +53,10 @@ class SemidefiniteFactor:
     def __init__(self, matrix: Tensor, scale: Tensor, max_rank: int) -> None:
         self._matrix, scale = matrix, scale.detach()
         weights = torch.where(scale > 0, scale, 1.0).reciprocal()
-        resolution = _resolution(weights[..., :1, :])
+        least = resolution(weights[..., :1, :])
         columns, inverses, found_pivots = [], [], []
         for _ in range(max_rank):
-            pick = _largest(diagonal(matrix).detach() * weights, resolution).to(matrix.dtype)
+            pick = _largest(diagonal(matrix).detach() * weights, least).to(matrix.dtype)
             column, found = apply(matrix, pick), pick.sum(-2, keepdim=True)
             inverse = found * (dot(pick, column).unsqueeze(-2) + (1 - found)).reciprocal()
             matrix = mirror(matrix - outer(column * inverse, column))
@@ -98,8 +98,12 @@ def _largest(sizes: Tensor, least: Tensor) -> Tensor:
     return join(flags, -2)
 
 
-def _resolution(positive: Tensor) -> Tensor:
+def resolution(positive: Tensor) -> Tensor:
+    return by_precision(positive, SINGLE_RESOLUTION, DOUBLE_RESOLUTION)
+
+
+def by_precision(positive: Tensor, single: float, double: float) -> Tensor:
+    """One of two numbers, by the dtype of `positive`, which must be no constant."""
     # One graph serves both dtypes, so it has to find its precision by arithmetic.
     is_single = positive * (1 + 2.0**-30) == positive
-    double = torch.full_like(positive, DOUBLE_RESOLUTION)
-    return torch.where(is_single, SINGLE_RESOLUTION, double)
+    return torch.where(is_single, single, torch.full_like(positive, double))

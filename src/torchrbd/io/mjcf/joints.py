@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from torchrbd.errors import RobotFileError
 from torchrbd.io.mjcf.compiler import is_disabled, names_of
-from torchrbd.model.description import Joint, JointKind
+from torchrbd.io.mjcf.forces import actuators_on, address, bounds, from_actuators
+from torchrbd.model.description import UNLIMITED, Joint, JointKind
 from torchrbd.model.placements import unit
 
 # In the order of mjtJoint.
@@ -18,9 +18,10 @@ _KINDS: tuple[JointKind, ...] = ("floating", "ball", "prismatic", "revolute")
 
 def read_joints(model: Any, label: str) -> list[Joint]:
     """One joint for each of MuJoCo's, in its order."""
+    rotor, drag = (from_actuators(model, f"actuator_{x}", "joint") for x in ("armature", "damping"))
     per_axis = {
-        "armature": model.dof_armature + _from_actuators(model, "actuator_armature"),
-        "damping": model.dof_damping + _from_actuators(model, "actuator_damping"),
+        "armature": model.dof_armature + rotor[model.dof_jntid],
+        "damping": model.dof_damping + drag[model.dof_jntid],
         "friction": model.dof_frictionloss.copy(),
     }
     per_axis["damping"] *= not is_disabled(model, "DAMPER", "PASSIVE")
@@ -37,7 +38,7 @@ def read_joints(model: Any, label: str) -> list[Joint]:
                     f"value for all, and then call model.replace({quantity}=...)."
                 )
         effort = efforts[number] if joint.nv == 1 else math.inf
-        joints.append(replace(joint, effort=effort, **shared))
+        joints.append(replace(_with_forces(model, number, joint), effort=effort, **shared))
     return joints
 
 
@@ -55,34 +56,23 @@ def _motion(model: Any, number: int, name: str) -> Joint:
     return Joint(name, kind, axis, anchor, rest, lower, upper)
 
 
-def _direct_actuators(model: Any) -> list[tuple[int, int, float]]:
-    """The actuator, the joint and the gear, for each actuator that acts straight on a joint."""
-    import mujoco
-
-    direct = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
-    # Since an actuator can have several outputs, gears have addresses of their own.
-    outputs = getattr(model, "actuator_outadr", range(model.nu))
-    return [
-        (number, int(model.actuator_trnid[number, 0]), model.actuator_gear[outputs[number], 0])
-        for number, kind in enumerate(model.actuator_trntype.tolist())
-        if kind in direct
-    ]
-
-
-def _from_actuators(model: Any, field: str) -> NDArray[np.float64]:
-    """Rotor inertia or damping `(nv,)`, reflected through the gears. Older MuJoCos have none."""
-    per_joint = np.zeros(model.njnt)
-    if hasattr(model, field):
-        for actuator, joint, gear in _direct_actuators(model):
-            per_joint[joint] += gear**2 * getattr(model, field)[actuator]
-    per_axis: NDArray[np.float64] = per_joint[model.dof_jntid]
-    return per_axis
+def _with_forces(model: Any, number: int, joint: Joint) -> Joint:
+    start = model.jnt_qposadr[number]
+    rest = model.qpos_spring[start : start + joint.nq].tolist()
+    return replace(
+        joint,
+        stiffness=float(model.jnt_stiffness[number])
+        * (not is_disabled(model, "SPRING", "PASSIVE")),
+        spring_rest=(*rest[:-4], *rest[-3:], rest[-4]) if joint.nq > 1 else tuple(rest),
+        force_range=bounds(model, "jnt_actfrc", number) if joint.nv == 1 else UNLIMITED,
+        actuators_compensate=bool(model.jnt_actgravcomp[number]),
+    )
 
 
 def _efforts(model: Any) -> list[float]:
     """The most that each joint's own limit, and the actuators directly on it, allow."""
     totals: dict[int, float] = {}
-    for actuator, joint, gear in _direct_actuators(model):
+    for actuator, joint, gear in actuators_on(model, "joint"):
         if gear:
             totals[joint] = totals.get(joint, 0.0) + abs(gear) * _peak_force(model, actuator)
     own = np.where(model.jnt_actfrclimited, np.abs(model.jnt_actfrcrange).max(-1), np.inf)
@@ -97,7 +87,7 @@ def _peak_force(model: Any, actuator: int) -> float:
     types = (model.actuator_dyntype, model.actuator_gaintype, model.actuator_biastype)
     if any(kind[actuator] for kind in types) or model.actuator_plugin[actuator] >= 0:
         return peak
-    control = getattr(model, "actuator_ctrladr", range(model.nu))[actuator]
+    control = address(model, "ctrl", actuator)
     if model.actuator_ctrllimited[control] and not is_disabled(model, "CLAMPCTRL"):
         forces = model.actuator_gainprm[actuator, 0] * model.actuator_ctrlrange[control]
         peak = min(peak, np.abs(forces).max())

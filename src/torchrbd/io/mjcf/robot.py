@@ -1,16 +1,16 @@
 """A compiled model as a description. Links keep MuJoCo's body numbers, so link 0 is the world."""
 
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from torchrbd.errors import ArgumentError, RobotFileError, quoted
 from torchrbd.io.mjcf.compiler import is_disabled, model_name, names_of
-from torchrbd.io.mjcf.equalities import coupled
+from torchrbd.io.mjcf.equalities import read_equalities
+from torchrbd.io.mjcf.forces import read_actuators, read_tendons
 from torchrbd.io.mjcf.joints import read_joints
+from torchrbd.io.mjcf.omissions import find_omissions
 from torchrbd.io.numbers import MAX_MAGNITUDE
 from torchrbd.model.coordinates import find_convention
 from torchrbd.model.description import (
@@ -21,6 +21,7 @@ from torchrbd.model.description import (
     Joint,
     Link,
     Matrix,
+    Omission,
     Site,
     Vector,
 )
@@ -29,12 +30,17 @@ from torchrbd.model.placements import as_tuples, pose_from_xyzw
 
 # MuJoCo's compiler lets NaN and infinity through.
 _NUMBERS = {
-    "body": ("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
-    "joint": ("jnt_pos", "jnt_axis"),
+    "body": tuple(
+        f"body_{x}" for x in ("pos", "quat", "ipos", "iquat", "mass", "inertia", "gravcomp")
+    ),
+    "joint": ("jnt_pos", "jnt_axis", "jnt_stiffness"),
     "site": ("site_pos", "site_quat"),
     "equality": ("eq_data",),
     "model": ("qpos0", "dof_armature", "dof_damping", "dof_frictionloss", "actuator_gear"),
+    "tendon": ("tendon_stiffness", "tendon_damping", "tendon_lengthspring"),
+    "actuator": ("actuator_gainprm", "actuator_biasprm"),
 }
+_RANGES = ("jnt_actfrcrange", "tendon_range", "actuator_ctrlrange", "actuator_forcerange")
 _NO_TURN: Vector = (1.0, 0.0, 0.0, 0.0)
 Frame = tuple[Vector, Vector]
 """A position, and a quaternion as wxyz."""
@@ -51,8 +57,12 @@ def read(
     if model.nbody == 1:
         raise RobotFileError(f"{label}: the model is empty: expected at least one <body>.")
     _check_numbers(model, label)
-    joints = coupled(model, read_joints(model, label), mimic, notes)
-    notes += _omissions(model)
+    omissions: list[Omission] = []
+    joints, loops = read_equalities(model, read_joints(model, label), mimic, omissions)
+    tendons = read_tendons(model)
+    omissions += find_omissions(model, tendons, loops)
+    if omissions:
+        notes.append(f"Not modelled: {'; '.join(omission.what for omission in omissions)}.")
     armed = [joint.name for joint in joints if joint.kind == "floating" and joint.armature]
     if armed and not find_convention(convention).linear_in_world:
         notes.append(
@@ -68,7 +78,18 @@ def read(
         for number, name in enumerate(names_of(model, "site"))
     )
     gravity = ZERO if is_disabled(model, "GRAVITY") else tuple(model.opt.gravity.tolist())
-    return Description(model_name(model), tuple(links), tuple(sites), gravity, convention)
+    return Description(
+        model_name(model),
+        tuple(links),
+        tuple(sites),
+        gravity,
+        convention,
+        loops=loops,
+        tendons=tendons,
+        actuators=read_actuators(model),
+        actuation=not is_disabled(model, "ACTUATION"),
+        omissions=tuple(omissions),
+    )
 
 
 def _check_numbers(model: Any, label: str) -> None:
@@ -81,6 +102,9 @@ def _check_numbers(model: Any, label: str) -> None:
                 )
     if not np.isfinite(model.opt.gravity).all() or np.isnan(model.jnt_range).any():
         raise RobotFileError(f"{label}: gravity must be finite, and no joint's range may be NaN.")
+    for field in (*_RANGES, "qpos_spring", "wrap_prm"):
+        if np.isnan(getattr(model, field)).any():
+            raise RobotFileError(f"{label}: {field} holds NaN.")
 
 
 def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
@@ -99,6 +123,7 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
         float(model.body_mass[body]),
         com,
         as_tuples((inertia + inertia.T) / 2),
+        float(model.body_gravcomp[body]) * _compensates_gravity(model),
     )
 
 
@@ -149,48 +174,7 @@ def _set_free(model: Any, links: list[Link], label: str) -> None:
     links[top] = replace(links[top], origin=IDENTITY, joints=(free,))
 
 
-def _omissions(model: Any) -> list[str]:
-    """At most one sentence, on what moves the model but is no part of a rigid-body tree.
-
-    Equalities are reported where they are read.
-    """
-    bodies, joints, tendons = (names_of(model, kind) for kind in ("body", "joint", "tendon"))
-    springs = _nonzero(model, "jnt_stiffness", "jnt_stiffnesspoly", size=model.njnt)
-    curved = _nonzero(model, "dof_dampingpoly", size=model.nv)
-    heavy = _nonzero(model, "tendon_armature", size=model.ntendon)
-    mocap = np.flatnonzero(model.body_mocapid >= 0)
-    carriers = np.intersect1d(mocap, model.body_rootid[model.jnt_bodyid])
-    named = {
-        "the tendons {}": tendons,
-        "the armature of the tendons {}, which MuJoCo adds to its mass matrix": compress(
-            tendons, heavy
-        ),
-        "the springs (stiffness) of the joints {}": compress(
-            joints, springs & (not is_disabled(model, "SPRING", "PASSIVE"))
-        ),
-        "the nonlinear damping of the joints {}": dict.fromkeys(
-            joints[number] for number in model.dof_jntid[curved]
-        ),
-        "gravity compensation (gravcomp) on the bodies {}": compress(
-            bodies, model.body_gravcomp * (not is_disabled(model, "GRAVITY"))
-        ),
-        "the motion of the mocap bodies {}, which stay at their initial poses": (
-            bodies[number] for number in carriers
-        ),
-        "the plugins of the bodies {}": compress(bodies, model.body_plugin >= 0),
-    }
-    lists = {phrase: list(names) for phrase, names in named.items()}
-    found = [phrase.format(quoted(names)) for phrase, names in lists.items() if names]
-    if np.any(getattr(model, "actuator_dampingpoly", 0)):
-        found.append("the nonlinear damping of actuators")
-    if model.opt.density > 0 or model.opt.viscosity > 0:
-        found.append("fluid forces (density and viscosity)")
-    if model.nflex:
-        found.append("the forces within flexes")
-    return [f"Not modelled: {'; '.join(found)}."] if found else []
-
-
-def _nonzero(model: Any, *fields: str, size: int) -> NDArray[np.bool_]:
-    """For each of `size` elements, whether any of the fields that this MuJoCo has is set."""
-    columns = [np.zeros(size), *(getattr(model, name) for name in fields if hasattr(model, name))]
-    return np.asarray(np.column_stack(columns).any(-1))
+def _compensates_gravity(model: Any) -> bool:
+    """MuJoCo drops every passive force once both springs and dampers are switched off."""
+    neither = is_disabled(model, "SPRING") and is_disabled(model, "DAMPER")
+    return not (neither or is_disabled(model, "PASSIVE"))

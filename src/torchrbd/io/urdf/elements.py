@@ -1,6 +1,7 @@
 """The numbers of one <link> or one <joint>."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,15 @@ def origin(owner: Element) -> Matrix:
     if not has_quaternion(element):
         return as_tuples(pose_from_rpy(shift, numbers.vector(element, "rpy", ZERO)))
     return as_tuples(pose_from_xyzw(shift, _direction(element, "quat_xyzw", (0.0, 0.0, 0.0, 1.0))))
+
+
+def link_name(end: Element, links: Collection[str]) -> str:
+    """The link that an element such as <parent> names."""
+    name = end.attribute("link")
+    if name not in links:
+        hint = 'Add <link name="world"/>.' if name == "world" else suggest(name, links)
+        raise end.error(f"{end.show('link')} names a link that is not defined. {hint}")
+    return name
 
 
 def has_quaternion(origin: Element) -> bool:
@@ -69,9 +79,9 @@ def joints(element: Element, mimic: bool, notes: list[str]) -> tuple[Joint, ...]
             return (Joint(name, "ball", damping=damping, friction=friction),)
         if damping or friction:
             notes.append(element.child("dynamics").note(f"ignored on a {kind} joint"))
-        return (Joint(name, "floating"),) if kind == "floating" else _planar(name, _axis(element))
+        return (Joint(name, "floating"),) if kind == "floating" else _planar(name, axis(element))
 
-    joint = Joint(name, kind, _axis(element), damping=damping, friction=friction)
+    joint = Joint(name, kind, axis(element), damping=damping, friction=friction)
     if follows is not None:
         multiplier = numbers.scalar(follows, "multiplier", 1.0)
         offset = numbers.scalar(follows, "offset", 0.0)
@@ -97,7 +107,7 @@ def _product(element: Element, axes: str, notes: list[str]) -> float:
     return value
 
 
-def _axis(joint: Element) -> Vector:
+def axis(joint: Element) -> Vector:
     return unit(_direction(joint.only("axis"), "xyz", (1.0, 0.0, 0.0)))
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from torchrbd.errors import quoted, suggest
 from torchrbd.io import numbers
 from torchrbd.io.markup import EXPAND_XACRO, Element
-from torchrbd.io.urdf import drives
+from torchrbd.io.urdf import drives, loop_joints
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,6 @@ _FOREIGN = ("gazebo", "transmission", "ros2_control", "mujoco", "sensor")
 _UNPREFIXED_XACRO = ("include", "macro", "insert_block", "if", "unless")
 _XACRO_DIRECTIVES = (*_UNPREFIXED_XACRO, "call", "element", "attribute")
 _WITHOUT_DYNAMICS = (*_FOREIGN, "visual", "collision", "material")
-_LOOP_CLOSURES = ("loop_joint", "loop", "constraint", "drake:joint", "drake:ball_constraint")
 
 
 def check(robot: Element, notes: list[str]) -> None:
@@ -125,9 +124,9 @@ def _about_extension(element: Element, parent: str) -> str | None:
     tag, rule = element.tag, _RULES[parent]
     if tag == drives.TAG and parent != "robot":
         raise element.error(f"it belongs in <robot>, not in <{parent}>.")
-    if tag in _LOOP_CLOSURES and parent == "robot":
-        return element.note("constraints and closed loops are not modelled")
-    if ":" in tag or tag in (drives.TAG, *_FOREIGN, *_LOOP_CLOSURES):
+    if tag == loop_joints.TAGS[0] and parent != "robot":
+        return element.note(f"ignored; it belongs in <robot>, not in <{parent}>")
+    if ":" in tag or tag in (drives.TAG, *_FOREIGN, *loop_joints.TAGS):
         return None
     # Exporters leave an idle <origin> in links.
     if tag == "origin" and all(numbers.agree(value, 0) for value in element.attributes.values()):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from torchrbd.errors import quoted, suggest
 from torchrbd.io.markup import Element
-from torchrbd.io.urdf import drives, elements, grammar
+from torchrbd.io.urdf import drives, elements, grammar, loop_joints
 from torchrbd.io.urdf.elements import WAY_OUT
 from torchrbd.model.description import MAX_LINKS, Description, Joint, Link, Mimic, change_joints
 
@@ -65,11 +65,14 @@ def read(robot: Element, convention: str, mimic: bool, notes: list[str]) -> Desc
         # MuJoCo also goes depth-first, but takes siblings as the file lists their joints.
         ranked = _depth_first(root, edges.values())
         joint_order = tuple(j.name for e in ranked for j in built[e.child].joints if j.moves)
+    loops, omissions = loop_joints.read(robot, links, notes)
     return Description(
         robot.attributes.get("name") or "robot",
         _with_mimics_checked(drives.applied(robot, tuple(built.values())), joints),
         convention=convention,
         joint_order=joint_order,
+        loops=loops,
+        omissions=omissions,
     )
 
 
@@ -109,22 +112,14 @@ def _by_name(robot: Element, tag: str) -> dict[str, Element]:
 def _edges_by_child(joints: dict[str, Element], links: dict[str, Element]) -> dict[str, _Edge]:
     edges: dict[str, _Edge] = {}
     for name, element in joints.items():
-        parent, child = (_link_name(element.child(end), links) for end in ("parent", "child"))
+        parent, child = (elements.link_name(element.child(x), links) for x in ("parent", "child"))
         if child in edges:
             raise element.error(
                 f"link {child!r} is already the child of joint {edges[child].joint!r} on line "
-                f"{edges[child].element.line}. A link has one parent, so no loop can be closed."
+                f"{edges[child].element.line}. A link has one parent, so close a loop with <loop_joint>."
             )
         edges[child] = _Edge(name, parent, child, element)
     return edges
-
-
-def _link_name(end: Element, links: dict[str, Element]) -> str:
-    name = end.attribute("link")
-    if name not in links:
-        hint = 'Add <link name="world"/>.' if name == "world" else suggest(name, links)
-        raise end.error(f"{end.show('link')} names a link that is not defined. {hint}")
-    return name
 
 
 def _root(links: dict[str, Element], edges: dict[str, _Edge]) -> str:
