@@ -8,6 +8,7 @@ from typing import Any, Generic, overload
 import numpy as np
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.algorithms import assembly
 from torchrbd.algorithms import loop_dynamics as dynamics
 from torchrbd.algorithms.closed_loops import ClosedLoops
@@ -64,6 +65,9 @@ class Assembly(Generic[Array]):
     """`(...)`: whether `error` is within the tolerance."""
     error: Array
     """`(...)`: the largest entry of `loop_error` by size, in m or rad. It has no gradient."""
+
+
+torch_internals.register_pytree(Assembly, lambda x: (vars(x), None), lambda x, _: Assembly(*x))
 
 
 def close_loops(
