@@ -26,7 +26,7 @@ class Peer:
     Pinocchio has no constraint that couples joints, so those are left out.
     """
 
-    def __init__(self, model, frames=(), mu=1e-8):
+    def __init__(self, model, frames=(), mu=1e-8, iterations=2):
         description, self.model, self._frames = constants_of(model).description, pin.Model(), {}
         self.model.gravity.linear = model.gravity.numpy()
         for link in description.links:
@@ -44,11 +44,13 @@ class Peer:
         self.constraints = pin.StdVec_RigidConstraintModel()
         self.states, self.data = pin.StdVec_RigidConstraintData(), self.model.createData()
         for kind, *places in ends:
-            self.constraints.append(pin.RigidConstraintModel(KINDS[kind], self.model, *places, pin.LOCAL))
+            self.constraints.append(
+                pin.RigidConstraintModel(KINDS[kind], self.model, *places, pin.LOCAL)
+            )
             self.states.append(self.constraints[-1].createData())
         pin.initConstraintDynamics(self.model, self.data, self.constraints, self.states)
-        # Redundant rows need the proximal iterations.
-        self.settings = pin.ProximalSettings(1e-10, 1e-14, mu, 20)
+        # Redundant rows need the proximal iterations. More of them would only slow it down.
+        self.settings = pin.ProximalSettings(1e-10, 1e-14, mu, iterations)
 
     def accelerations(self, states, results):
         """Pinocchio has no batched call."""
@@ -89,13 +91,18 @@ def _joint_model(joint):
     return kind(), pin.SE3(pin.exp3(-joint.neutral[0] * axis), np.zeros(3))
 
 
-def closed_states(model, batch, spread=0.15):
-    """`q`, `v` and `tau` in float64, near the neutral configuration, with the loops closed."""
-    step, v, tau = torch.randn(3, batch, model.nv, dtype=torch.float64)
-    start = rbd.close_loops(model, model.neutral(dtype=torch.float64)).q
+def closed_states(model, batch, start=None, spread=0.15):
+    """`q`, `v` and `tau` in float64, near `start` or else the neutral `q`, with the loops closed.
+
+    The torques suit each joint's inertia, so that no light part's acceleration dwarfs the others.
+    """
+    step, v, a = torch.randn(3, batch, model.nv, dtype=torch.float64)
+    start = model.neutral(dtype=step.dtype) if start is None else step.new_tensor(start)
+    start = rbd.close_loops(model, start).q
     found = rbd.close_loops(model, rbd.integrate(model, start, spread * step))
     if not found.success.all():
         raise SystemExit(f"The loops do not close: an error of {found.error.max():.1e} is left.")
+    tau = torch.einsum("bij,bj->bi", rbd.crba(model, found.q), 30 * a)
     return found.q, rbd.project_velocity(model, found.q, v), tau
 
 
@@ -114,6 +121,7 @@ def main():
     parser.add_argument(
         "--loop", nargs=3, action="append", default=[], metavar=("FIRST", "SECOND", "KIND")
     )
+    parser.add_argument("--start", nargs="+", type=float, help="a q away from singularities")
     parser.add_argument("--floating-base", action="store_true", default=None)
     parser.add_argument("--mu", type=float, default=1e-8, help="Pinocchio's proximal weight")
     parser.add_argument("--batch", type=int, default=4096)
@@ -129,7 +137,7 @@ def main():
         model = model.with_loop(*loop)
     if not model.loop_names:
         parser.error("the robot has no loop; add some with --loop")
-    q, v, tau = closed_states(model, options.batch)
+    q, v, tau = closed_states(model, options.batch, options.start)
     pushed = with_coupling_forces(model, q, tau, rbd.loop_dynamics(model, q, v, tau)[1])
     rows = list(zip(q.numpy(), v.numpy(), pushed.numpy(), strict=True))
     theirs = partial(Peer(model, mu=options.mu).accelerations, rows, np.empty(v.shape))

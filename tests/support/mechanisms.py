@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import torchrbd as rbd
+
 from support.scenes import body, scene
 
 FOUR_BAR = """
@@ -75,3 +77,83 @@ TENDONS = """
   <spatial name="string"><site site="s1"/><site site="s3"/></spatial>
 </tendon>
 """
+
+
+ACTUATORS = """
+<actuator>
+  <motor name="plain" joint="a" gear="-3" ctrlrange="-0.5 0.8"/>
+  <position name="servo" joint="a" kp="7" kv="0.6" gear="1.5" forcerange="-4 9"/>
+  <velocity joint="b" kv="2" ctrlrange="-1 1"/>
+  <damper joint="d" kv="3" ctrlrange="0 1"/>
+  <general joint="f" gaintype="affine" gainprm="1 -2 0.3" biastype="affine" biasprm="0.4 -5 -0.6"/>
+  <general joint="f" gainprm="2 5 5" biasprm="7 7 7"/>
+  <position tendon="belt" kp="4" gear="0.5"/>
+  <motor tendon="rope" gear="2" group="2"/>
+  <velocity tendon="rope" kv="1.2" forcerange="-1 1"/>
+  <position joint="c" kp="3" kv="0.2" gear="0.6 -0.3 0.9"/>
+  <general jointinparent="c" gear="1 2 -1" biastype="affine" biasprm="0.1 -0.4 -0.2"/>
+  <velocity joint="e" gear="1 2 3 -0.4 0.5 0.6"/>
+  <velocity jointinparent="e" gear="0.3 -2 1 0.4 0.1 -0.6"/>
+  <velocity site="s5" gear="0 0.2 1 0.1 0 -0.3"/>
+</actuator>
+"""
+
+# One of each: a loop, a tendon, springs, gravity compensation and a servo.
+SPRUNG_FOUR_BAR = (
+    FOUR_BAR.replace('<body name="rocker"', '<body name="rocker" gravcomp="0.5"')
+    .replace(
+        '<joint name="pivot"/>', '<joint name="pivot" stiffness="2"/><site name="a" pos="0 0 .2"/>'
+    )
+    .replace('<joint name="motor"/>', '<joint name="motor"/><site name="b" pos="0 0 .05"/>')
+    .replace(
+        "</mujoco>",
+        """<tendon><spatial name="band" stiffness="9" damping="0.1" springlength="0.1">
+        <site site="a"/><site site="b"/></spatial></tendon>
+        <actuator><position name="servo" joint="motor" kp="5"/><motor name="winch" tendon="band"/>
+        </actuator></mujoco>""",
+    )
+)
+
+# Each function, with one result, for that robot.
+CALLS = {
+    "loop_error": lambda m, q, v: rbd.loop_error(m, q),
+    "loop_jacobian": lambda m, q, v: rbd.loop_jacobian(m, q),
+    "close_loops": lambda m, q, v: rbd.close_loops(m, q, ["motor"]).q,
+    "project_velocity": lambda m, q, v: rbd.project_velocity(m, q, v),
+    "loop_dynamics": lambda m, q, v: rbd.loop_dynamics(m, q, v, v, kp=9.0, kd=6.0)[0],
+    "loop_inverse_dynamics": lambda m, q, v: rbd.loop_inverse_dynamics(m, q, v, v, "motor"),
+    "tendon_length": lambda m, q, v: rbd.tendon_length(m, q),
+    "tendon_jacobian": lambda m, q, v: rbd.tendon_jacobian(m, q),
+    "spring_torque": lambda m, q, v: rbd.spring_torque(m, q, v),
+    "actuator_force": lambda m, q, v: rbd.actuator_force(m, q, v, v[..., :2]),
+    "actuator_torque": lambda m, q, v: rbd.actuator_torque(m, q, v, v[..., :2]),
+}
+
+
+def delta():
+    """Three arms, each with two rods on ball joints, that carry a plate. One rod is its parent."""
+
+    def rod(arm, side, more=""):
+        return (
+            f'<body name="rod{arm}{side}" pos="0.2 {0.04 * side} 0"><joint type="ball"/>'
+            f'<geom fromto="0 0 0 -0.25 0 -0.4"/>{more}</body>'
+        )
+
+    plate = (
+        '<body name="plate" pos="-0.25 0 -0.4"><joint type="ball"/>'
+        '<geom fromto="0 0 0 -0.1 -0.04 0"/></body>'
+    )
+    arms = "".join(
+        f'<frame euler="0 0 {120 * k}"><body pos="0.1 0 0"><joint name="motor{k}" axis="0 1 0"/>'
+        f'<geom fromto="0 0 0 0.2 0 0"/>{rod(k, 1, plate * (k == 0))}{rod(k, -1)}</body></frame>'
+        for k in range(3)
+    )
+    ends = "".join(
+        f'<connect body1="rod{k}{side}" body2="plate" anchor="-0.25 0 -0.4"/>'
+        for k in range(3)
+        for side in (1, -1)[k == 0 :]
+    )
+    return (
+        '<mujoco><default><geom type="capsule" size="0.02"/></default>'
+        f"<worldbody>{arms}</worldbody><equality>{ends}</equality></mujoco>"
+    )

@@ -11,10 +11,10 @@ from support.compare import assert_matches, random_state
 TOLERANCE = 1e-9
 
 
-def at(engine, q, v=0.0):
+def at(engine, q, v=0.0, ctrl=0.0):
     """MuJoCo's data after a forward pass at one state."""
     data = mujoco.MjData(engine)
-    data.qpos[:], data.qvel[:] = np.asarray(q), np.asarray(v)
+    data.qpos[:], data.qvel[:], data.ctrl[:] = map(np.asarray, (q, v, ctrl))
     mujoco.mj_forward(engine, data)
     return data
 
@@ -73,3 +73,18 @@ def comparisons(model, engine, samples=3):
 def check_against_mujoco(model, engine):
     for _, ours, theirs in comparisons(model, engine):
         assert_matches(ours, np.array(theirs), TOLERANCE)
+
+
+def check_forces(model, engine, samples=4):
+    """Tendons, springs and actuators, at random states and controls."""
+    (q, v, _), ctrl = random_state(model, samples), 2 * torch.randn(samples, engine.nu).double()
+    states = [at(engine, *x) for x in zip(q, v, ctrl, strict=True)]
+    ours = {
+        "ten_length": rbd.tendon_length(model, q),
+        "ten_velocity": (rbd.tendon_jacobian(model, q) @ v[..., None])[..., 0],
+        "qfrc_passive": rbd.spring_torque(model, q, v) - model.damping * v,
+        "actuator_force": rbd.actuator_force(model, q, v, ctrl),
+        "qfrc_actuator": rbd.actuator_torque(model, q, v, ctrl),
+    }
+    for field, value in ours.items():
+        assert_matches(value, np.array([getattr(data, field) for data in states]), 1e-10)

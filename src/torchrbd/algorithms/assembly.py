@@ -56,7 +56,7 @@ class _Search:
         replaced = {name: value.detach() for name, value in data.model.replaced.items()}
         self.model, self.start = ModelTensors(constants, data.tables, replaced), data.q.detach()
         self.data, self.nv = KinematicsCache(self.model, self.start), constants.nv
-        self.parts = data.tree.table(independent_parts, constants, held)
+        self.parts = independent_parts(data, held)
         self._iterations, self._control = iterations, control_for(data.q)
         like = 1 + self.start[0].abs()
         self._resolution = resolution(like)

@@ -8,6 +8,7 @@ and y of the second frame's z axis in place of the rotation. A `Coupling` has on
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,12 +16,18 @@ from torchrbd.algorithms.constraints import Rows
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.relative_motion import Pairs, RelativeMotion, chains
 from torchrbd.algorithms.tendons import Tendons, joint_as_tendon, tendon_paths
+from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import LOOP_ROWS, Coupling, Tendon
+from torchrbd.model.tables import Tables
+from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import compose, join, transpose
 from torchrbd.spatial.lie import RotationVector, log_rotation
 from torchrbd.spatial.vectors import halves, spatial
+
+_SAMPLES = 8
+_ROUNDING = 1e-14  # in m or rad per unit of a joint's motion
 
 
 class LoopLayout(NamedTuple):
@@ -46,7 +53,7 @@ class ClosedLoops:
     """The robot's loops at a configuration."""
 
     def __init__(self, data: KinematicsCache) -> None:
-        self._tables, self._nv = data.tables, data.tree.coordinates.nv
+        self._data, self._tables, self._nv = data, data.tables, data.tree.coordinates.nv
         self.layout = layout = data.tree.table(loop_layout, data.model.constants)
         self._parts: list[_FramePairs | _Couplings] = []
         if layout.frames:
@@ -61,12 +68,17 @@ class ClosedLoops:
         return self._rows_of([part.jacobian() for part in self._parts], self._nv)
 
     def rows(self) -> Rows:
-        layout = self.layout
+        layout, max_rank = self.layout, _structure(self._data).max_rank
         reach = self._tables.constant(layout.moved.astype(float))
-        return Rows(self.jacobian(), layout.groups, layout.angular, reach, layout.max_rank)
+        return Rows(self.jacobian(), layout.groups, layout.angular, reach, max_rank)
+
+    def holding_rows(self) -> tuple[Index, Rows]:
+        """The rows that some joint can change, and their places among all."""
+        places = np.flatnonzero(_structure(self._data).moved.any(1))
+        return places, self.rows().part(self._tables, places, np.arange(self._nv))
 
     def drift(self, v: Tensor) -> Tensor:
-        """`J̇ v` as `(rows, B)`, less a term that needs a loop to be twisted open and turning."""
+        """`J̇ v` as `(rows, B)`."""
         return self._rows_of([part.drift(v) for part in self._parts])
 
     def hessian(self, forces: Tensor) -> Tensor:
@@ -96,7 +108,9 @@ class _FramePairs:
         return self._motion.matrices(_rates(self._motion.columns, turns)).flatten(0, 1)
 
     def drift(self, v: Tensor) -> Tensor:
-        return _rates(self._motion.drift(v), self._turn).flatten(0, 1)
+        linear, angular = halves(_rates(self._motion.drift(v), self._turn))
+        twisting = RotationVector(self._turn).drift(halves(self._motion.velocity(v))[1])
+        return spatial(linear, angular + twisting).flatten(0, 1)
 
     def hessian(self, forces: Tensor) -> Tensor:
         return self._motion.hessian(forces.unflatten(0, (-1, 6)))
@@ -182,14 +196,37 @@ def _moved(tree: Tree, constants: ModelConstants, frames: Pairs) -> NDArray[np.b
     return np.isin(np.arange(constants.nv), tree.axis_columns[chains(tree, bodies).axes])
 
 
-def independent_parts(
-    tree: Tree, constants: ModelConstants, held: tuple[int, ...]
-) -> list[tuple[Index, Index]]:
+def _structure(data: KinematicsCache) -> LoopLayout:
+    is_known = "origin" not in data.model.replaced
+    return data.tree.table(_sampled_layout if is_known else loop_layout, data.model.constants)
+
+
+def _sampled_layout(tree: Tree, constants: ModelConstants) -> LoopLayout:
+    """The layout, knowing the rows that are always zero, as those out of a linkage's plane are.
+
+    `J` is analytic in `q`, so it has its greatest rank and its fewest zeros almost everywhere.
+    """
+    layout = tree.table(loop_layout, constants)
+    if not layout.moved.any():
+        return layout
+
+    def jacobians() -> NDArray[np.float64]:
+        q = torch.from_numpy(np.random.default_rng(0).normal(size=(constants.nq, _SAMPLES)))
+        model = ModelTensors(constants, Tables(q.dtype, q.device), {})
+        return np.moveaxis(ClosedLoops(KinematicsCache(model, q)).jacobian().numpy(), -1, 0)
+
+    J = isolated(jacobians)
+    holds = np.abs(J).max((0, 2)) > _ROUNDING
+    rank = int(np.linalg.matrix_rank(J, _ROUNDING).max())
+    return layout._replace(moved=layout.moved & holds[:, None], max_rank=min(rank, layout.max_rank))
+
+
+def independent_parts(data: KinematicsCache, held: tuple[int, ...]) -> list[tuple[Index, Index]]:
     """The rows and the columns of each set of loops that shares no column with the others.
 
     The `held` columns belong to none. Solving the sets apart saves most of a cubic cost.
     """
-    moved = tree.table(loop_layout, constants).moved & ~np.isin(np.arange(constants.nv), held)
+    moved = _structure(data).moved & ~np.isin(np.arange(data.tree.coordinates.nv), held)
     parts, left = [], moved.any(1)
     while left.any():
         rows = np.arange(len(left)) == left.argmax()

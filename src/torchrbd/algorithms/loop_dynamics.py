@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrbd.algorithms.closed_loops import ClosedLoops, independent_parts
-from torchrbd.algorithms.constraints import ConstraintSystem
+from torchrbd.algorithms.constraints import ConstraintSystem, one_or_nan
 from torchrbd.algorithms.contacts import ContactRows, Contacts
 from torchrbd.algorithms.crba import MassFactor
 from torchrbd.algorithms.joints import with_rows
@@ -29,28 +29,27 @@ def loop_dynamics(
     and their `target` are as for `constrained_dynamics`.
     """
     tables, loops, mass = data.tables, ClosedLoops(data), MassFactor(data)
-    rows, count, wanted = loops.rows(), len(loops.error), -loops.drift(v)
+    (places, rows), size = loops.holding_rows(), len(loops.error)
+    count, wanted = len(places), -tables.take(loops.drift(v), places)
     free, slack = mass.solve(tau - rnea(data, v, None, wrenches)), tables.zeros(count)
     if gains is not None:
-        pull = gains[0] * loops.error + gains[1] * apply(rows.jacobian, v)
+        pull = gains[0] * tables.take(loops.error, places) + gains[1] * apply(rows.jacobian, v)
         # No joint may be able to mend an error, as out of a linkage's plane. That is no conflict.
         wanted, slack = wanted - pull, slack + pull.detach().abs().sum(0)
-    if contacts is None:
-        return (
-            ConstraintSystem(tables, rows, mass).correct(free, wanted, slack)
-            if count
-            else (free, wanted)
-        )
-    held = ContactRows(data, contacts)
-    system = ConstraintSystem(tables, rows.followed_by(tables, held.rows), mass)
-    wanted = join([wanted, held.wanted(v, target)], 0)
-    a, forces = system.correct(free, wanted, join([slack, tables.zeros(len(wanted) - count)], 0))
-    return a, forces[:count], held.wrenches(forces[count:])
+    if held := contacts and ContactRows(data, contacts):
+        rows = rows.followed_by(tables, held.rows)
+        wanted = join([wanted, held.wanted(v, target)], 0)
+        slack = join([slack, tables.zeros(len(wanted) - count)], 0)
+    if not len(wanted):
+        return free, tables.zeros(size)
+    a, forces = ConstraintSystem(tables, rows, mass).correct(free, wanted, slack)
+    on_loops = tables.add_up(forces[:count], places, size) * one_or_nan(~a[0].isnan(), a)
+    return (a, on_loops, held.wrenches(forces[count:])) if held else (a, on_loops)
 
 
 def project_velocity(data: KinematicsCache, v: Tensor, held: tuple[int, ...]) -> Tensor:
     """The nearest velocity `(nv, B)` that opens no loop and keeps the `held` columns, or NaN."""
-    tables, rows = data.tables, ClosedLoops(data).rows()
+    tables, rows = data.tables, ClosedLoops(data).holding_rows()[1]
     if not len(rows.groups):
         return v
     free = ~np.isin(np.arange(len(v)), held)
@@ -69,7 +68,7 @@ def loop_inverse_dynamics(
     motors take the least `τ` that comes nearest, and what is left stands in the other columns.
     """
     tables, rows, tau = data.tables, ClosedLoops(data).rows(), rnea(data, v, a, wrenches)
-    for chosen, columns in data.tree.table(independent_parts, data.model.constants, ()):
+    for chosen, columns in independent_parts(data, ()):
         P = ConstraintSystem(tables, rows.part(tables, chosen, columns)).projector()
         needed = apply(P, tables.take(tau, columns))
         if len(driven := np.flatnonzero(np.isin(columns, motors))):

@@ -73,13 +73,17 @@ class RelativeMotion:
         pairs = Supports(self.chains.pairs, self.chains.axes)
         return as_matrices(self._data, columns, pairs, self._count).dense(self._data.tables)
 
+    def velocity(self, v: Tensor) -> Tensor:
+        """`J v` as `(pairs, 6, B)`."""
+        return self._data.tables.add_up(self._motions(v), self.chains.pairs, self._count)
+
     def drift(self, v: Tensor) -> Tensor:
         """`J̇ v` as `(pairs, 6, B)`: the rates of the linear and angular velocity at constant `v`."""
         tables, tree = self._data.tables, self._data.tree
         i, j, weights = tree.table(
             _carried, self._bodies, tree.coordinates.convention.linear_in_world
         )
-        motions = self.columns * tables.take(v, self._v_columns)[:, None]
+        motions = self._motions(v)
         spins = tables.take(halves(motions)[1], i) * tables.constant(weights[:, None])
         rates = cross_halves(tables.add_up(spins, j, len(motions)), motions)
         linear, angular = halves(tables.add_up(rates, self.chains.pairs, self._count))
@@ -99,6 +103,9 @@ class RelativeMotion:
         places = self._v_columns[i] * nv + self._v_columns[j]
         half = tables.add_up(terms, places, nv * nv).unflatten(0, (nv, nv))
         return half + transpose(half)
+
+    def _motions(self, v: Tensor) -> Tensor:
+        return self.columns * self._data.tables.take(v, self._v_columns)[:, None]
 
 
 def _carried(tree: Tree, bodies: Pairs, straight: bool) -> tuple[Index, Index, NDArray[np.float64]]:

@@ -25,7 +25,7 @@ from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Part
 from torchrbd.model.model import Model
 
-MAX_ITERATIONS = 1_000
+MAX_CLOSING_STEPS = 1_000
 _NUMBERS = (float, int, np.floating, np.integer)
 
 
@@ -92,9 +92,9 @@ def close_loops(
     """
     if tolerance is not None and not (isinstance(tolerance, _NUMBERS) and 0 < tolerance < math.inf):
         raise ArgumentError(f"tolerance must be a positive number, not {tolerance!r}.")
-    if not isinstance(iterations, (int, np.integer)) or not 1 <= iterations <= MAX_ITERATIONS:
+    if not isinstance(iterations, (int, np.integer)) or not 1 <= iterations <= MAX_CLOSING_STEPS:
         raise ArgumentError(
-            f"iterations must be a whole number from 1 to {MAX_ITERATIONS:,}, not {iterations!r}."
+            f"iterations must be a whole number from 1 to {MAX_CLOSING_STEPS:,}, not {iterations!r}."
         )
     options = (_joint_option("fixed", fixed), tolerance and float(tolerance), int(iterations))
     q, closed, error = evaluate_all(_close_loops, model, options, {"q0": q0})

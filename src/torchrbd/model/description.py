@@ -263,14 +263,19 @@ def from_json(text: str) -> Description:
     sites = tuple(Site(**site) for site in robot["sites"])
     robot |= {"links": links, "sites": sites}
     if stored["version"] == 1:
-        # Only a robot whose root has this name can have come from an MJCF.
-        return Description(**robot | (_LOST_IN_FORMAT_1 if links[0].name == "world" else {}))
+        return Description(**robot | (_LOST_IN_FORMAT_1 if _is_from_mjcf(links) else {}))
     robot["loops"] = tuple(
         (Loop if x["kind"] in LOOP_ROWS else Coupling)(**x) for x in robot["loops"]
     )
     for name, kind in (("tendons", Tendon), ("actuators", Actuator), ("omissions", Omission)):
         robot[name] = robot[name] and tuple(kind(**x) for x in robot[name])
     return Description(**robot)
+
+
+def _is_from_mjcf(links: tuple[Link, ...]) -> bool:
+    """A URDF's root may be called world too, but its joints have no `rest`."""
+    joints = (joint for link in links for joint in link.joints)
+    return links[0].name == "world" and all(x.rest or x.kind == "ball" for x in joints)
 
 
 _LOST_IN_FORMAT_1 = {

@@ -18,6 +18,7 @@ _HALF_ANGLE_SQUARED_LIMIT = 0.25
 _COSINE_REST = [(-1) ** k / math.factorial(2 * k + 2) for k in range(7)]
 _SINE_REST = [(-1) ** k / math.factorial(2 * k + 3) for k in range(7)]
 _TANGENT_SQUARED_LIMIT = 0.01
+_DRIFT_SQUARED_LIMIT = 1e-3
 _ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(9)]
 
 
@@ -50,8 +51,25 @@ class RotationVector:
     def inverse_jacobian(self, x: Tensor) -> Tensor:
         """The inverse of `jacobian`, for less than a full turn."""
         once = cross(self.vector, x)
-        second = 0.25 * (self._cos_rest - self._sin_rest) / self._sinc
-        return x - 0.5 * once + second * cross(self.vector, once)
+        return x - 0.5 * once + self._inverse_second() * cross(self.vector, once)
+
+    def drift(self, spin: Tensor) -> Tensor:
+        """The second derivative of `vector` at the constant angular velocity `spin`."""
+        vector, rate, second = self.vector, self.inverse_jacobian(spin), self._inverse_second()
+        square = _squared(vector)
+        small = square < _DRIFT_SQUARED_LIMIT
+        # Twice the derivative of `second` by the squared angle.
+        slope = (0.25 - 3 * second + square * second * second) / torch.where(small, 1.0, square)
+        slope = torch.where(small, 1 / 360 + square / 7560, slope)
+        once, once_rate = cross(vector, spin), cross(rate, spin)
+        return (
+            second * (cross(rate, once) + cross(vector, once_rate))
+            + slope * dot(vector, spin).unsqueeze(-2) * cross(vector, once)
+            - 0.5 * once_rate
+        )
+
+    def _inverse_second(self) -> Tensor:
+        return 0.25 * (self._cos_rest - self._sin_rest) / self._sinc
 
 
 def log_quaternion(quaternion: Tensor) -> Tensor:
