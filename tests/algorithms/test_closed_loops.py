@@ -151,6 +151,12 @@ def test_a_replaced_origin_can_tilt_a_linkage_out_of_its_plane():
     assert_matches(torch.cat(got, 1), torch.cat(rbd.loop_dynamics(tilted, *state), 1), 1e-9)
 
 
+def test_a_hinge_that_rounding_has_tilted_is_pointed_out():
+    model = rbd.load(FOUR_BAR.replace('name="pivot"', 'name="pivot" axis="0 1 4e-6"'))
+    with pytest.warns(rbd.ModelWarning, match="'pin' are almost, but not exactly, redundant"):
+        rbd.loop_dynamics(model, *random_state(model))
+
+
 def rocker_angle(motor, branch):
     """Where the circles about the crank's tip and the rocker's pivot meet."""
     x, z = 0.1 * motor.sin() - 0.3, 0.1 * motor.cos()

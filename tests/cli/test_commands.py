@@ -4,6 +4,7 @@ import pytest
 
 from torchrbd.cli import main
 
+from support.mechanisms import SPRUNG_FOUR_BAR
 from support.robots import ARM, BRANCHED, CASES, GEARED
 
 QUICK = ["--batch", "8", "--seconds", "0"]
@@ -29,6 +30,13 @@ def saved(tmp_path):
 
 def row(out, first):
     return next(words for words in map(str.split, out.splitlines()) if words[:1] == [first])
+
+
+def test_info_shows_loops_tendons_and_actuators(run, saved):
+    code, out, _ = run("info", saved(SPRUNG_FOUR_BAR))
+    assert code == 0 and row(out, "pin") == ["pin", "point", "coupler,", "rocker", "0:3"]
+    assert row(out, "band") == ["band", "spatial", "site:a,", "site:b", "9", "0.1"]
+    assert row(out, "winch") == ["winch", "tendon", "band", "1", "-", "-"]
 
 
 def test_info_shows_the_tree_and_the_layout(run):

@@ -15,6 +15,7 @@ from support.calls import CORE, TOOLBOX
 from support.compare import assert_matches, random_state
 from support.differential import rollout_on_terrain
 from support.gpu import GPU, IS_REAL, on_the_cpu, on_the_gpu, unseen
+from support.mechanisms import CALLS, SPRUNG_FOUR_BAR
 from support.obstacles import random_tensors, small_robot
 from support.robots import ARM, BRANCHED, GEARED, PAPER_ROBOTS, ROOT, chain_urdf, paper_robot
 
@@ -98,6 +99,13 @@ def test_the_other_functions(call):
     state = random_state(model, 3, dtype=torch.float32)
     expected = on_the_cpu(call, model, *(x.double() for x in state))
     assert_matches(call(model, *on_the_gpu(state)), expected, 1e-4)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_loops_tendons_springs_and_actuators(call):
+    pytest.importorskip("mujoco")
+    model, state = rbd.load(SPRUNG_FOUR_BAR), 0.3 * torch.randn(2, 3, 3).double()
+    assert_as_on_the_cpu(lambda *state: [call(model, *state)], *state, tolerance=1e-9)
 
 
 @pytest.mark.parametrize("call", CORE.values(), ids=CORE)

@@ -136,16 +136,12 @@ def test_one_warning_names_all_that_is_left_out():
         model = rbd.load(arm(more, 'stiffness="3"', 'gravcomp="1"'))
     assert (len(caught), caught[0].filename, model.nv) == (1, __file__, 3)
     for words in (
-        "'gears' are not modelled, so that q is MuJoCo's qpos; mimic=True",
-        "equality constraints 'loop'",
-        "the tendons 'belt';",
         "armature of the tendons 'belt'",
-        "(stiffness) of the joints 'shoulder'",
-        "(gravcomp) on the bodies 'upper'",
         "mocap bodies 'cart'",
         "fluid",
     ):
         assert words in str(caught[0].message)
+    assert str(caught[0].message).count(";") == 2 and model.loop_names == ["gears", "loop"]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +149,10 @@ def test_one_warning_names_all_that_is_left_out():
     [
         (arm(joint='damping="1 2"'), "nonlinear damping of the joints 'shoulder'"),
         (arm(joint='stiffness="0 2"'), "springs"),
-        (arm('<actuator><motor joint="elbow" damping="0 1"/></actuator>'), "damping of actuators"),
+        (
+            arm('<actuator><motor joint="elbow" damping="0 1"/></actuator>'),
+            "damping of the actuators",
+        ),
         (arm('<option density="1000"/>'), "fluid"),
     ],
     ids=range(4),

@@ -3,6 +3,7 @@
 import os
 import pickle
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import mujoco
@@ -77,6 +78,8 @@ def test_menagerie(path, backend):
         model = rbd.load(engine)
     try:
         results = list(oracle.comparisons(model, engine))
+        with suppress(rbd.NotModelledError):
+            oracle.check_forces(model, engine)
     except rbd.BackendError as error:
         pytest.skip(f"too large for one kernel: {error}")
     for name, ours, theirs in results:
@@ -223,11 +226,13 @@ class TestOptions:
         expected = np.linalg.solve(mass, tau - gears.T @ data.qfrc_bias)
         assert_matches(rbd.aba(model, q, v, tau), expected, TOLERANCE)
 
-    @pytest.mark.parametrize(
-        "left", [tie("c", "d", "0 1 0.5"), tie("a", "b", "0.1 1"), tie("b", "a", "0 0.999")]
-    )
-    def test_curved_or_contradictory_equalities_are_named(self, left):
-        with pytest.warns(rbd.ModelWarning, match="constraints 'equality#1' are not"):
+    def test_a_curved_equality_stays_a_loop(self):
+        model = rbd.load(gripper(tie("a", "b", "0 1") + tie("c", "d", "0 1 0.5")), mimic=True)
+        assert (model.joint_names, model.loop_names) == (list("bcd"), ["equality#1"])
+
+    @pytest.mark.parametrize("left", [tie("a", "b", "0.1 1"), tie("b", "a", "0 0.999")])
+    def test_contradictory_equalities_are_named(self, left):
+        with pytest.warns(rbd.ModelWarning, match="Not modelled: .* constraints 'equality#1'"):
             model = rbd.load(gripper(tie("a", "b", "0 1") + left), mimic=True)
         assert model.joint_names == list("bcd")
 

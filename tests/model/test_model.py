@@ -9,6 +9,7 @@ import torch
 
 import torchrbd as rbd
 from torchrbd.model import description
+from torchrbd.model.model import restore
 
 from support.calls import CORE
 from support.compare import assert_matches, random_state
@@ -180,8 +181,19 @@ def test_a_model_stored_in_format_1_opens():
     state = random_state(model, 2)
     assert_matches(rbd.rnea(model, *state), rbd.rnea(fresh, *state))
     assert model.frame_names == [*fresh.frame_names, "tip"]
+    assert model.actuator_names == fresh.actuator_names and model.loop_names == []
     with pytest.raises(rbd.RobotFileError, match="Upgrade"):
         description.from_json(stored.replace('"version": 1', '"version": 99'))
+
+
+def test_format_1_has_lost_the_actuators_of_an_mjcf_but_not_those_of_a_urdf():
+    stored = (ROOT / "tests/model/format_1_mjcf.json").read_text()
+    model, zero = restore(stored, {}), torch.zeros(1)
+    assert_matches(rbd.aba(model, zero, zero, zero + 3), [1.5])
+    with pytest.raises(rbd.NotModelledError, match="format 1"):
+        rbd.spring_torque(model, zero, zero)
+    model = restore((ROOT / "tests/model/format_1_world.json").read_text(), {})
+    assert model.link_names[0] == "world" and rbd.actuator_torque(model, zero, zero, zero + 3) == 3
 
 
 EDITS = [lambda m: m.mass.mul_(2), lambda m: m.com[1].zero_(), lambda m: m.gravity.requires_grad_()]

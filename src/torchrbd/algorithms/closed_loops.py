@@ -28,6 +28,8 @@ from torchrbd.spatial.vectors import halves, spatial
 
 _SAMPLES = 8
 _ROUNDING = 1e-14  # in m or rad per unit of a joint's motion
+_LEAST_SIZE = 1e-5
+_WEAK = (1e-9, 2e-3)  # up to what writing 3.14 for π leaves
 
 
 class LoopLayout(NamedTuple):
@@ -202,23 +204,43 @@ def _structure(data: KinematicsCache) -> LoopLayout:
 
 
 def _sampled_layout(tree: Tree, constants: ModelConstants) -> LoopLayout:
-    """The layout, knowing the rows that are always zero, as those out of a linkage's plane are.
-
-    `J` is analytic in `q`, so it has its greatest rank and its fewest zeros almost everywhere.
-    """
+    """The layout, knowing the rows that are always zero, as those out of a linkage's plane are."""
     layout = tree.table(loop_layout, constants)
     if not layout.moved.any():
         return layout
+    J = tree.table(_sampled_jacobians, constants)
+    holds = np.abs(J).max((0, 2)) > _ROUNDING
+    rank = int(np.linalg.matrix_rank(J, _ROUNDING).max())
+    return layout._replace(moved=layout.moved & holds[:, None], max_rank=min(rank, layout.max_rank))
+
+
+def _sampled_jacobians(_: Tree, constants: ModelConstants) -> NDArray[np.float64]:
+    """`(samples, rows, nv)`. `J` is analytic in `q`, so it has its greatest rank almost everywhere."""
 
     def jacobians() -> NDArray[np.float64]:
         q = torch.from_numpy(np.random.default_rng(0).normal(size=(constants.nq, _SAMPLES)))
         model = ModelTensors(constants, Tables(q.dtype, q.device), {})
         return np.moveaxis(ClosedLoops(KinematicsCache(model, q)).jacobian().numpy(), -1, 0)
 
-    J = isolated(jacobians)
-    holds = np.abs(J).max((0, 2)) > _ROUNDING
-    rank = int(np.linalg.matrix_rank(J, _ROUNDING).max())
-    return layout._replace(moved=layout.moved & holds[:, None], max_rank=min(rank, layout.max_rank))
+    return isolated(jacobians)
+
+
+def nearly_redundant(tree: Tree, constants: ModelConstants) -> list[str]:
+    """The loops with rows that are almost dependent at every `q`, as rounded angles leave them."""
+    layout, loops = tree.table(loop_layout, constants), constants.description.loops
+    if not layout.moved.any():
+        return []
+    J, same_group = (
+        tree.table(_sampled_jacobians, constants),
+        layout.groups[:, None] == layout.groups,
+    )
+    # Without units, so that neither a small link nor a high gear counts.
+    J = J / np.sqrt(same_group @ (J * J).sum(2, keepdims=True)).clip(_LEAST_SIZE)
+    J = J / np.linalg.norm(J, axis=1, keepdims=True).clip(_LEAST_SIZE)
+    U, sizes, _ = np.linalg.svd(J, full_matrices=False)
+    is_weak = (_WEAK[0] < sizes.max(0)) & (sizes.max(0) < _WEAK[1])
+    rows = (np.abs(U[:, :, is_weak]) > 0.1).any((0, 2))
+    return [loops[k].name for k in np.unique(layout.groups[rows] // 2)]
 
 
 def independent_parts(data: KinematicsCache, held: tuple[int, ...]) -> list[tuple[Index, Index]]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.algorithms import assembly
 from torchrbd.algorithms import loop_dynamics as dynamics
-from torchrbd.algorithms.closed_loops import ClosedLoops
+from torchrbd.algorithms.closed_loops import ClosedLoops, nearly_redundant
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation, simple_operation
 from torchrbd.api.contacts import ContactSlots, Names, contact_options, mask_input
@@ -20,7 +20,7 @@ from torchrbd.api.forces import check_modelled, needs
 from torchrbd.api.frames import WrenchSlots, wrench_inputs
 from torchrbd.api.operation_program import check_invertible
 from torchrbd.compiler.listing import Shape
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, suggest, warn
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Part
 from torchrbd.model.model import Model
@@ -285,6 +285,13 @@ def _check_loops(constants: ModelConstants, function: str, *parts: Part) -> None
     check_modelled(constants, function, "loops", *parts)
     if not constants.nv:
         raise ArgumentError(f"{function} needs a robot with a joint that moves.")
+    if names := constants.tree.table(nearly_redundant, constants):
+        warn(
+            f"The loops {quoted(names)} are almost, but not exactly, redundant, so the mechanism "
+            "jams. The usual cause is a rounded angle, such as 1.5708 for π/2, that tilts a hinge "
+            "out of a linkage's plane. Give that angle all its digits.",
+            ModelWarning,
+        )
 
 
 def _gain(name: str, value: Any, q: Any) -> Any:

@@ -26,7 +26,7 @@ from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
-from torchrbd.model.description import Description, Joint, Link
+from torchrbd.model.description import Description, Joint, Link, Tendon
 from torchrbd.model.model import Model, Parameters, constants_for, model_of, without_replaced
 from torchrbd.model.options import with_joint_order
 from torchrbd.model.sampling import sample_configurations

@@ -1,14 +1,14 @@
 """`torchrbd info`."""
 
 from torchrbd.api.load import load
-from torchrbd.api.toolkit import Coordinates, Description, Joint, Slot, constants_of
+from torchrbd.api.toolkit import Coordinates, Description, Joint, Model, Slot, Tendon, constants_of
 from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
 
 _DEEPEST_INDENT = 24
 
 
 def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) -> None:
-    """Print a robot's tree, joints, limits and masses, and the layout of q and v."""
+    """Print a robot's tree, joints, limits, masses, loops and actuators, and its layout."""
     model = load(robot, floating_base=floating_base, mimic=mimic)
     description, coordinates = constants_of(model).description, constants_of(model).coordinates
     base, mass = "floating" if model.floating_base else "fixed", float(model.mass.sum())
@@ -22,6 +22,43 @@ def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) 
     print_table(headings, [_layout(slot) for slot in coordinates.slots.values()], text_columns=2)
     if coordinates.base is not None:
         print(f"\n{_base_layout(coordinates)}")
+    for headings, rows in _mechanism(model):
+        if rows:
+            print()
+            print_table(headings, rows, text_columns=3)
+
+
+def _mechanism(model: Model) -> list[tuple[list[str], list[list[str]]]]:
+    """The tables of loops, tendons and actuators. A URDF's motors are just its joints."""
+    description, places = constants_of(model).description, model.loop_rows.values()
+    loops = [
+        [x.name, x.kind, ", ".join(filter(None, (x.first, x.second))), f"{at.start}:{at.stop}"]
+        for x, at in zip(description.loops, places, strict=True)
+    ]
+    tendons = [
+        [x.name, "fixed" if x.joints else "spatial", _path(x), *_numbers(x.stiffness, x.damping)]
+        for x in description.tendons
+    ]
+    actuators = [
+        [x.name, x.transmission, x.target, str(k), *_numbers(*x.control_range)]
+        if x.transmission != "unknown"
+        else [x.name, "not modelled", "", str(k), "-", "-"]
+        for k, x in enumerate(description.actuators or ())
+    ]
+    return [
+        (["loop", "kind", "between", "rows"], loops),
+        (["tendon", "kind", "through", "stiffness", "damping"], tendons),
+        (["actuator", "kind", "on", "ctrl", "lower", "upper"], actuators),
+    ]
+
+
+def _path(tendon: Tendon) -> str:
+    names = [name for name, _ in tendon.joints] + [x for ends in tendon.segments for x in ends[:2]]
+    return ", ".join(dict.fromkeys(names)) or "not modelled"
+
+
+def _numbers(*values: float) -> list[str]:
+    return ["-" if abs(x) == float("inf") else f"{x:.4g}" for x in values]
 
 
 def _tree(description: Description) -> list[list[str]]:
@@ -48,9 +85,8 @@ def _layout(slot: Slot) -> list[str]:
         f"{start}:{start + n}" if n > 1 else str(start)
         for start, n in ((slot.q, joint.nq), (slot.v, joint.nv))
     ]
-    limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
-    shown = ("-" if abs(x) == float("inf") else f"{x:.4g}" for x in limits)
-    return [joint.name, joint.kind, *places, *shown]
+    limits = _numbers(joint.lower, joint.upper, joint.velocity, joint.effort)
+    return [joint.name, joint.kind, *places, *limits]
 
 
 def _base_layout(coordinates: Coordinates) -> str:

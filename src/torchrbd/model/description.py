@@ -190,10 +190,11 @@ class Actuator:
     It acts on the joint, tendon or frame `target`. On a tendon or a one-axis joint, `gear[0]` is
     the ratio. Otherwise `gear` is the wrench of a unit force, as MuJoCo defines it for each kind of
     `transmission`. With a `period`, the control is the equivalent angle nearest to the length.
+    An `"unknown"` one keeps the place of an `Omission`.
     """
 
     name: str
-    transmission: Literal["joint", "jointinparent", "tendon", "site"]
+    transmission: Literal["joint", "jointinparent", "tendon", "site", "unknown"]
     target: str
     gear: Vector = (1.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     gain: Vector = (1.0, 0.0, 0.0)

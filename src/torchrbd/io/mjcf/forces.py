@@ -63,7 +63,7 @@ def read_actuators(model: Any) -> tuple[Actuator, ...]:
     actuators = []
     for k, name in enumerate(names_of(model, "actuator")):
         if unmodelled(model, k):
-            actuators.append(Actuator(name, "site", "world", gain=ZERO))
+            actuators.append(Actuator(name, "unknown", "", gain=ZERO))
             continue
         transmission, target = _TRANSMISSIONS[model.actuator_trntype[k]], model.actuator_trnid[k, 0]
         group = int(model.actuator_group[k])

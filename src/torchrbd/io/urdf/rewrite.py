@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from torchrbd.errors import ArgumentError, quoted
+from torchrbd.errors import ArgumentError, ModelWarning, quoted, warn
 from torchrbd.io import markup, xacro
 from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
@@ -37,6 +37,12 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
     root = markup.parse(as_document(text, document.label).text, document.label)
     present = robot.read(root, "pinocchio", False, [])
     _check_same_robot(present, wanted, document.label)
+    if added := [x.name for x in wanted.loops if x.name not in {y.name for y in present.loops}]:
+        warn(
+            f"The loops {quoted(added)} are not in {document.label}, so its copy lacks them too. "
+            "Add them again with with_loop.",
+            ModelWarning,
+        )
     editor = Editor(text, root)
     links = {link.name: link for link in wanted.links}
     by_name = {element.attribute("name"): element for element in root.all("link")}
