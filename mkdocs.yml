@@ -71,6 +71,7 @@ nav:
       - Kinematics: kinematics.md
       - Dynamics: dynamics.md
       - Rigid contacts: contacts.md
+      - Loops, tendons and actuators: mechanisms.md
       - Inverse kinematics: inverse-kinematics.md
       - Collision: collision.md
       - A robot's shapes: shapes.md

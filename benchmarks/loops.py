@@ -1,7 +1,9 @@
 """Time loop_dynamics against a loop over Pinocchio's constraintDynamics, and compare the two.
 
 python benchmarks/loops.py 2f85.xml
-python benchmarks/loops.py robot.urdf --loop closedloop1_A closedloop1_B 6d
+python benchmarks/loops.py robot_delta/robot.urdf --loop closedloop1_A closedloop1_B 6d \\
+    --loop closedloop2_B closedloop2_A 6d --loop closedloop3_A closedloop3_B 6d \\
+    --start 2.1 0.6 0.7 -1.4 -1.7 0.2 -2 -1.3 0.7 1 2.5 -1.5 -1.9 -0.8
 """
 
 import argparse
@@ -116,7 +118,9 @@ def with_coupling_forces(model, q, tau, forces):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("robot", type=Path, help="a URDF or an MJCF")
     parser.add_argument(
         "--loop", nargs=3, action="append", default=[], metavar=("FIRST", "SECOND", "KIND")

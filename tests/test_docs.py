@@ -118,6 +118,7 @@ def test_the_stated_sizes_are_those_of_the_code():
         "steps of one": constant("MAX_CHECKS"),
         "`iterations`": constant("MAX_ITERATIONS"),
         "`restarts`": constant("MAX_RESTARTS"),
+        "steps of `close_loops`": constant("MAX_CLOSING_STEPS"),
         "links in one fit": constant("MAX_FITTED_LINKS"),
         "fewest samples": constant("MIN_SAMPLES"),
         "numbers in a log": constant("MAX_CELLS"),
