@@ -136,7 +136,8 @@ def test_a_revolute_or_prismatic_loop_leaves_one_motion(kind, free):
 
 
 def test_redundant_loops_share_their_load():
-    twice = FOUR_BAR.replace("</equality>", '<connect body1="coupler" body2="rocker" anchor="0.3 0 0.15"/></equality>')  # fmt: skip
+    again = '<connect body1="coupler" body2="rocker" anchor="0.3 0 0.15"/></equality>'
+    twice = FOUR_BAR.replace("</equality>", again)
     state = closed_states(once := rbd.load(FOUR_BAR), 3)
     a, forces = rbd.loop_dynamics(once, *state)
     got = rbd.loop_dynamics(rbd.load(twice), *state)
@@ -220,7 +221,11 @@ def test_implicit_gradients_are_the_transmission_ratio(without_compiling, backen
     assert_matches(got, expected, 1e-10)
 
 
-@pytest.mark.parametrize(("text", "fixed"), [(CRANK_AND_ROD, "motor"), (tangled("weld", "couplings"), ())], ids=["rod", "tangle"])  # fmt: skip
+@pytest.mark.parametrize(
+    ("text", "fixed"),
+    [(CRANK_AND_ROD, "motor"), (tangled("weld", "couplings"), ())],
+    ids=["rod", "tangle"],
+)
 def test_implicit_gradients_where_the_mechanism_stays_free(text, fixed):
     model = rbd.load(text, convention="pinocchio")
     step = 0.1 * torch.randn(model.nv).double()

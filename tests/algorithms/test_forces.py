@@ -204,7 +204,8 @@ def test_a_robot_without_these_parts_has_empty_results(without_compiling, backen
     assert_matches(rbd.loop_inverse_dynamics(model, q, v, a, []), tau)
 
 
-WRAPPED = """<worldbody><geom name="pulley" size="0.1"/></worldbody><tendon><spatial name="cable" {}>
+WRAPPED = """<worldbody><geom name="pulley" size="0.1"/></worldbody>
+  <tendon><spatial name="cable" {}>
   <site site="s1"/><geom geom="pulley"/><site site="s3"/></spatial></tendon>"""
 USES = {
     "tendon_length": lambda m, q, v: rbd.tendon_length(m, q),
@@ -217,20 +218,32 @@ USES = {
 @pytest.mark.parametrize(
     ("more", "words", "refusing"),
     [
-        ('<actuator><muscle name="m" joint="a" lengthrange="0 1"/></actuator>', "muscles 'm'", "actuator"),
+        (
+            '<actuator><muscle name="m" joint="a" lengthrange="0 1"/></actuator>',
+            "muscles 'm'",
+            "actuator",
+        ),
         ('<actuator><intvelocity joint="a" actrange="0 1"/></actuator>', "dyntype", "actuator"),
         ('<actuator><motor site="s3" refsite="s1"/></actuator>', "refsite", "actuator"),
         ('<actuator><adhesion body="b1" ctrlrange="0 1"/></actuator>', "adhesion", "actuator"),
         ('<option viscosity="0.1"/>', "fluid", "spring"),
         (WRAPPED.format(""), "wrapping tendons 'cable'", "tendon"),
         (WRAPPED.format('damping="1"'), "wrapping tendons 'cable'", "tendon spring"),
-        (WRAPPED.format("") + '<actuator><motor tendon="cable"/></actuator>', "'cable'", "tendon actuator"),
-        (WRAPPED.format("") + '<equality><tendon tendon1="cable"/></equality>', "'cable'", "tendon loop"),
+        (
+            WRAPPED.format("") + '<actuator><motor tendon="cable"/></actuator>',
+            "'cable'",
+            "tendon actuator",
+        ),
+        (
+            WRAPPED.format("") + '<equality><tendon tendon1="cable"/></equality>',
+            "'cable'",
+            "tendon loop",
+        ),
         (TENDONS.replace('"belt"', '"belt" armature="1"'), "armature", "loop"),
         (TENDONS.replace('stiffness="3"', 'stiffness="3 1"'), "nonlinear", "spring"),
     ],
     ids=range(11),
-)  # fmt: skip
+)
 def test_only_the_functions_that_need_what_is_not_modelled_refuse(more, words, refusing):
     with pytest.warns(rbd.ModelWarning, match=words):
         model = rbd.load(tangle(more))

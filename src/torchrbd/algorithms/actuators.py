@@ -8,7 +8,7 @@ The forces on one tendon are scaled together into its range. Then each is clampe
 last each joint's sum, with its gravity compensation, to the joint's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import UNLIMITED, Tendon
 from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Index, Tree, index
-from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.algebra import dot
 from torchrbd.spatial.lie import log_rotation
 from torchrbd.spatial.vectors import rotate
 
@@ -37,17 +37,14 @@ def actuator_torque(data: KinematicsCache, v: Tensor, control: Tensor) -> Tensor
 
 
 class Actuators:
-    """The robot's actuators at a state: their `length` and `speed (actuators, B)`, and `jacobian`."""
+    """The actuators at a state: their `length` and `speed (actuators, B)`, and `jacobian`."""
 
     def __init__(self, data: KinematicsCache, v: Tensor) -> None:
         self._data, self._layout = data, data.tree.table(_layout, data.model.constants)
         self.length, self.jacobian = self._on_tendons()
         if self._layout.frames:
             length, others = self._on_frames()
-            parts = zip(self.jacobian[2:4], others[2:4], strict=True)
-            values = join([self.jacobian.values, others.values], 0)
-            self.length = self.length + length
-            self.jacobian = AxisJacobian(data, others.size, *map(np.concatenate, parts), values)
+            self.length, self.jacobian = self.length + length, self.jacobian.plus(others)
         self.speed = self.jacobian.speeds(v)
 
     def forces(self, control: Tensor) -> Tensor:
@@ -127,8 +124,8 @@ def clamped(tables: Tables, x: Tensor, ranges: Floats) -> Tensor:
 class _Layout(NamedTuple):
     """Each actuator has one of the `tendons` as its target. A one-axis joint counts as a tendon.
 
-    That of the `pushers` has no path. They apply `wrenches` between two `frames`, in the axes of the
-    second where `turned` and otherwise in those of the first.
+    That of the `pushers` has no path. They apply `wrenches` between two `frames`, in the axes of
+    the second where `turned` and otherwise in those of the first.
     """
 
     tendons: tuple[Tendon, ...]
@@ -149,7 +146,8 @@ def _layout(tree: Tree, constants: ModelConstants) -> _Layout:
     actuators = constants.actuators
     joints = {joint.name: joint for joint in constants.description.joints}
     named = {tendon.name: tendon for tendon in constants.description.tendons}
-    targets, pushers = [], []
+    targets: list[Tendon] = []
+    pushers: list[tuple[Any, ...]] = []
     for k, actuator in enumerate(actuators):
         name, gear, target = actuator.target, actuator.gear, Tendon("")
         if actuator.transmission == "tendon":

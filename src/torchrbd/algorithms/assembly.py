@@ -36,7 +36,7 @@ _NUDGE = 0.01
 def close_loops(
     data: KinematicsCache, held: tuple[int, ...], tolerance: float | None, iterations: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`q (nq, B)` with the `held` columns as they were, 1 where it is closed, and its error `(B,)`."""
+    """`q (nq, B)` with the `held` columns kept, 1 where it is closed, and its error `(B,)`."""
     search = _Search(data, held, tolerance, iterations)
     q = search.nearest() if search.parts else search.start
     loops = search.loops_at(q)
@@ -102,7 +102,7 @@ class _Search:
                 gradient, own_cost = apply(weighted, c), dot(weights * c, c)
                 damping = dot(gradient, gradient).sqrt() / radius + self._resolution
                 normal = mirror(compose(weighted, J)) + damping * identity(len(columns), J)
-                # With its links in one line a linkage has no gradient, and both branches are as near.
+                # With its links in line a linkage has no gradient, and both branches are as near.
                 is_flat = dot(gradient, gradient) <= self._resolution * own_cost
                 is_stuck = (before < 0) & is_flat & (_largest(c) > self.tolerance)
                 nudge = self.tables.constant(_NUDGE * np.cos(columns**2))
@@ -122,7 +122,7 @@ class _Search:
     def with_derivatives(
         self, data: KinematicsCache, loops: ClosedLoops, q: Tensor, closed: Tensor
     ) -> Tensor:
-        """`q` as a function of `data`. Each Newton step of length zero adds one order of derivatives."""
+        """`q` as a function of `data`. Each Newton step of length zero adds one derivative."""
         newton, moves = _Newton(self, loops, self.away(q, self.start)), self._moving_entries()
         q, forces = torch.where(moves, q, data.q), newton.forces
         for _ in range(2):
@@ -210,7 +210,7 @@ def _distance_hessian(data: KinematicsCache, d: Tensor) -> Tensor:
     blocks = RotationVector(turns).inverse_jacobian(unit)
     excess = (0.5 * (blocks + transpose(blocks)) - unit).flatten(0, 2)
     places = (triples[:, :, None] * nv + triples[:, None]).ravel()
-    return identity(nv, d) + tables.add_up(excess, places, nv * nv).unflatten(0, (nv, nv))
+    return identity(nv, d) + torch.unflatten(tables.add_up(excess, places, nv * nv), 0, (nv, nv))
 
 
 def _largest(error: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ are in the first frame's axes, so they depend only on the joints in the loop. A 
 and y of the second frame's z axis in place of the rotation. A `Coupling` has one row.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,8 +33,8 @@ _WEAK = (1e-9, 2e-3)  # up to what writing 3.14 for π leaves
 
 
 class LoopLayout(NamedTuple):
-    """Where the rows come from: six quantities for each pair of `frames`, one for each coupling, and
-    a zero. A row is the quantity in `plus` less that in `minus`.
+    """Where the rows come from: six quantities for each pair of `frames`, one for each coupling,
+    and a zero. A row is the quantity in `plus` less that in `minus`.
 
     `tendons` has the two sides of each coupling in turn. `moved (rows, nv)` flags the columns that
     a row depends on.
@@ -62,7 +62,7 @@ class ClosedLoops:
             self._parts.append(_FramePairs(data, layout))
         if layout.couplings:
             self._parts.append(_Couplings(data, layout))
-        self.error = self._rows_of([part.error for part in self._parts])
+        self.error: Tensor = self._rows_of([part.error for part in self._parts])
         """`c`, as `(rows, B)`."""
 
     def jacobian(self) -> Tensor:
@@ -163,7 +163,8 @@ def loop_layout(tree: Tree, constants: ModelConstants) -> LoopLayout:
     tendons = tuple(side for coupling in couplings for side in _tendons_of(constants, coupling))
     frames: list[tuple[int, int]] = []
     start = 6 * sum(1 + (loop.kind == "revolute") for loop in constants.loop_frames)
-    zero, rows, max_rank = start + len(couplings), [], 0
+    rows: list[tuple[Any, ...]] = []
+    zero, max_rank = start + len(couplings), 0
     for k, loop in enumerate(loops):
         if isinstance(loop, Coupling):
             paths = tendon_paths(tree, constants, _tendons_of(constants, loop))
@@ -215,7 +216,7 @@ def _sampled_layout(tree: Tree, constants: ModelConstants) -> LoopLayout:
 
 
 def _sampled_jacobians(_: Tree, constants: ModelConstants) -> NDArray[np.float64]:
-    """`(samples, rows, nv)`. `J` is analytic in `q`, so it has its greatest rank almost everywhere."""
+    """`(samples, rows, nv)`. Being analytic, `J` has its greatest rank at almost every `q`."""
 
     def jacobians() -> NDArray[np.float64]:
         q = torch.from_numpy(np.random.default_rng(0).normal(size=(constants.nq, _SAMPLES)))
@@ -251,7 +252,7 @@ def independent_parts(data: KinematicsCache, held: tuple[int, ...]) -> list[tupl
     moved = _structure(data).moved & ~np.isin(np.arange(data.tree.coordinates.nv), held)
     parts, left = [], moved.any(1)
     while left.any():
-        rows = np.arange(len(left)) == left.argmax()
+        rows = np.arange(len(moved)) == left.argmax()
         while (grown := moved[:, moved[rows].any(0)].any(1)).sum() > rows.sum():
             rows = grown
         parts.append((np.flatnonzero(rows), np.flatnonzero(moved[rows].any(0))))

@@ -1,6 +1,6 @@
 """Rigid constraints, solved for their forces first (Featherstone, section 3.2).
 
-From the acceleration `a_free` without them, rows `J` that are to have the acceleration `wanted` give
+From the acceleration `a_free` without them, rows `J` whose acceleration is to be `wanted` give
 
     (J M⁻¹ Jᵀ) forces = wanted - J a_free        a = a_free + M⁻¹ Jᵀ forces
 
@@ -23,15 +23,15 @@ from torchrbd.spatial.algebra import apply, compose, dot, identity, join, mirror
 from torchrbd.spatial.factors import SemidefiniteFactor, diagonal
 
 CONFLICT_TOLERANCE = 1e-4
-"""The error allowed in a row, relative to 1 + the largest in rows of its unit without constraints."""
+"""The error allowed in a row, relative to 1 + the largest in its unit without constraints."""
 
 
 class Rows(NamedTuple):
     """The `jacobian (n, nv, B)` of some constraints, whose rank is at most `max_rank`.
 
-    Rows in one of the `groups (n,)` are the components of one vector, and `angular (n,)` tells their
-    unit. `reach (n, nv, B)` is about the square of the most that each column could do to a row.
-    Rows that are not `active (n, B)` hold nothing.
+    Rows in one of the `groups (n,)` are the components of one vector, and `angular (n,)` tells
+    their unit. `reach (n, nv, B)` is about the square of the most that each column could do to a
+    row. Rows that are not `active (n, B)` hold nothing.
     """
 
     jacobian: Tensor
@@ -86,7 +86,7 @@ class ConstraintSystem:
         return tau if self._mass is None else self._mass.solve(tau)
 
     def projector(self) -> Tensor:
-        """The symmetric `(nv, nv, B)` that leaves of a motion what the rows allow. It needs no mass."""
+        """`(nv, nv, B)`: the projector on the motions that the rows allow. Only without a mass."""
         removed = self.motion(self.forces(transpose(self._rows.jacobian)))
         return identity(len(removed), removed) - mirror(removed)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrbd.algorithms.constraints import ConstraintSystem, Rows, delassus, one_or_nan, row_scales
@@ -97,7 +98,8 @@ class ContactRows:
     def wrenches(self, forces: Tensor) -> Tensor:
         """`(contacts, 6, B)`, from the force in each row. A NaN in one spoils them all."""
         count = len(self._frames)
-        wrenches = self._data.tables.add_up(forces, self._held, 6 * count).unflatten(0, (count, 6))
+        wrenches = self._data.tables.add_up(forces, self._held, 6 * count)
+        wrenches = torch.unflatten(wrenches, 0, (count, 6))
         return wrenches * one_or_nan(~forces[0].isnan(), forces)
 
 

@@ -106,7 +106,7 @@ def relative_jacobian(
 def axis_motions(
     data: KinematicsCache, axes: Index, signs: NDArray[Any], joints: WorldPoses, points: WorldPoses
 ) -> Tensor:
-    """`(n, 6, B)` in world axes: what some `axes` at `joints`, times `signs (n, 1)`, do to `points`."""
+    """`(n, 6, B)` in world axes: what `axes` at `joints`, times `signs (n, 1)`, do to `points`."""
     own = data.tables.take(data.axes, axes) * data.tables.constant(signs)
     return motion_at(separation(joints, points), rotate(joints.rotation, own))
 

@@ -64,8 +64,8 @@ def loop_inverse_dynamics(
 ) -> Tensor:
     """Generalised forces `(nv, B)` that give the acceleration `a`, in the columns of the `motors`.
 
-    With `P` the projector on the motions that the loops allow, any `τ` with `P τ = P rnea` does. The
-    motors take the least `τ` that comes nearest, and what is left stands in the other columns.
+    With `P` the projector on the motions that the loops allow, any `τ` with `P τ = P rnea` does.
+    The motors take the least `τ` that comes nearest, and what is left stands in the other columns.
     """
     tables, rows, tau = data.tables, ClosedLoops(data).rows(), rnea(data, v, a, wrenches)
     for chosen, columns in independent_parts(data, ()):

@@ -78,7 +78,7 @@ class RelativeMotion:
         return self._data.tables.add_up(self._motions(v), self.chains.pairs, self._count)
 
     def drift(self, v: Tensor) -> Tensor:
-        """`J̇ v` as `(pairs, 6, B)`: the rates of the linear and angular velocity at constant `v`."""
+        """`J̇ v` as `(pairs, 6, B)`: the linear and angular acceleration at constant `v`."""
         tables, tree = self._data.tables, self._data.tree
         i, j, weights = tree.table(
             _carried, self._bodies, tree.coordinates.convention.linear_in_world
@@ -101,7 +101,7 @@ class RelativeMotion:
         moments = cross(linear, force) + 0.5 * cross(angular, torque)
         terms = dot(tables.take(angular, i), tables.take(moments, j)) * tables.constant(weights)
         places = self._v_columns[i] * nv + self._v_columns[j]
-        half = tables.add_up(terms, places, nv * nv).unflatten(0, (nv, nv))
+        half: Tensor = tables.add_up(terms, places, nv * nv).unflatten(0, (nv, nv))
         return half + transpose(half)
 
     def _motions(self, v: Tensor) -> Tensor:

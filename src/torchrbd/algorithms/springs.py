@@ -75,7 +75,9 @@ def gravity_compensation(data: KinematicsCache) -> Tensor:
     frames = index(model.constants.link_frames)[links]
     held, rows = (share * mass)[:, None], data.rows_of(frames.tolist())
     moment = held * tables.take_pose(model.placements, frames).point(com)
-    bodies = Moments(*(data.on_bodies(x, rows) for x in (held, moment)), tables.zeros(1, 3, 3))
+    bodies = Moments(
+        data.on_bodies(held, rows), data.on_bodies(moment, rows), tables.zeros(1, 3, 3)
+    )
     forces = body_forces(data, tables.zeros(tree.coordinates.nv), None, None, bodies)
     return dot(data.axes, tables.take(inwards(data, forces), tree.axis_rows))
 

@@ -40,6 +40,13 @@ class AxisJacobian(NamedTuple):
         tables, size = self.data.tables, len(self.data.tree.axes)
         return tables.add_up(self.values * tables.take(forces, self.rows), self.axes, size)
 
+    def plus(self, other: "AxisJacobian") -> "AxisJacobian":
+        return self._replace(
+            rows=np.concatenate([self.rows, other.rows]),
+            axes=np.concatenate([self.axes, other.axes]),
+            values=join([self.values, other.values], 0),
+        )
+
     def dense(self) -> Tensor:
         """`(size, nv, B)`."""
         tree, nv = self.data.tree, self.data.tree.coordinates.nv
@@ -66,8 +73,11 @@ class Tendons:
         tendons = constants.description.tendons if tendons is None else tendons
         self._data, self._count = data, len(tendons)
         self._paths = paths = data.tree.table(tendon_paths, constants, tendons)
-        rows, axes, values = paths.rows, paths.axes, tables.constant(paths.factors)
-        travel = tables.add_up(values * tables.take(data.q, paths.entries), rows, self._count)
+        factors = tables.constant(paths.factors)
+        self.jacobian = AxisJacobian(data, self._count, paths.rows, paths.axes, factors)
+        travel = tables.add_up(
+            factors * tables.take(data.q, paths.entries), paths.rows, self._count
+        )
         self.length = tables.constant(paths.offsets) + travel
         if paths.ends:
             self._motion = motion = RelativeMotion(data, paths.ends)
@@ -79,10 +89,9 @@ class Tendons:
             self._curvature = self._weights * inverse
             self.length = self.length + self._summed(self._curvature * square)
             pull = tables.take(self._weights[:, None] * self._direction, motion.chains.pairs)
-            rows = np.concatenate([rows, paths.owners[motion.chains.pairs]])
-            axes = np.concatenate([axes, motion.chains.axes])
-            values = join([values, dot(pull, halves(motion.columns)[0])], 0)
-        self.jacobian = AxisJacobian(data, self._count, rows, axes, values)
+            rows, values = paths.owners[motion.chains.pairs], dot(pull, halves(motion.columns)[0])
+            segments = AxisJacobian(data, self._count, rows, motion.chains.axes, values)
+            self.jacobian = self.jacobian.plus(segments)
 
     def drift(self, v: Tensor) -> Tensor:
         """`J̇ v` as `(tendons, B)`."""

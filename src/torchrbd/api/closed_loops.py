@@ -33,7 +33,7 @@ def loop_error(model: Model, q: Array, *, out: Array | None = None) -> Array:
     """How far the loops are open at `q (..., nq)`, as `(..., rows)` in m and rad.
 
     A point loop has three rows: its second frame's position in its first. A 6-D loop adds the
-    rotation vector. A coupling of joints or tendons has one. `model.loop_rows` tells which are whose.
+    rotation vector. A coupling of joints or tendons has one. See `model.loop_rows`.
     """
     return evaluate(_loop_error, model, (), {"q": q}, out)
 
@@ -64,7 +64,7 @@ class Assembly(Generic[Array]):
     success: Array
     """`(...)`: whether `error` is within the tolerance."""
     error: Array
-    """`(...)`: the largest entry of `loop_error` by size, in m or rad. It has no gradient."""
+    """`(...)`: the largest entry of `loop_error` by size, in m or rad. Its gradient is zero."""
 
 
 torch_internals.register_pytree(Assembly, lambda x: (vars(x), None), lambda x, _: Assembly(*x))
@@ -80,7 +80,7 @@ def close_loops(
 ) -> Assembly[Array]:
     """Assemble the mechanism: move `q0 (..., nq)` as little as closes its loops.
 
-    The search is local, so the result lies on the branch that `q0` is near. It ignores joint limits.
+    The search is local, so it stays on the branch that `q0` is near. It ignores joint limits.
     First and second derivatives reach `q0` and a replaced `origin`. They are implicit, and zero for
     the joints that moved in a sample that failed.
 
@@ -94,7 +94,8 @@ def close_loops(
         raise ArgumentError(f"tolerance must be a positive number, not {tolerance!r}.")
     if not isinstance(iterations, (int, np.integer)) or not 1 <= iterations <= MAX_CLOSING_STEPS:
         raise ArgumentError(
-            f"iterations must be a whole number from 1 to {MAX_CLOSING_STEPS:,}, not {iterations!r}."
+            f"iterations must be a whole number from 1 to {MAX_CLOSING_STEPS:,}, "
+            f"not {iterations!r}."
         )
     options = (_joint_option("fixed", fixed), tolerance and float(tolerance), int(iterations))
     q, closed, error = evaluate_all(_close_loops, model, options, {"q0": q0})
@@ -312,7 +313,7 @@ def _joint_option(label: str, names: Any) -> tuple[str, ...]:
 
 
 def _columns(constants: ModelConstants, label: str, names: tuple[str, ...]) -> tuple[int, ...]:
-    """The columns of `v` of some joints. A mimic joint stands for its leader, a locked one for none."""
+    """Some joints' columns of `v`. A mimic joint has its leader's, and a locked one none."""
     coordinates, columns = constants.coordinates, set[int]()
     locked = {joint.name for joint in constants.description.joints if joint.locked}
     for name in names:

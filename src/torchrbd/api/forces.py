@@ -71,8 +71,8 @@ def actuator_torque(
 ) -> Array:
     """The generalised forces `(..., nv)` of the actuators, in N m and N: MuJoCo's `qfrc_actuator`.
 
-    `ctrl (..., actuators)` is in the order of `model.actuator_names`. Controls and forces are clamped
-    to the file's ranges. For a URDF, `ctrl` is each joint's torque, and is clamped to its `effort`.
+    `ctrl (..., actuators)` is in the order of `model.actuator_names`. Controls and forces are
+    clamped to the file's ranges. For a URDF, `ctrl` is each joint's torque, within its `effort`.
     """
     return evaluate(_actuator_torque, model, (), {"q": q, "v": v, "ctrl": ctrl}, out)
 

@@ -116,7 +116,8 @@ def _edges_by_child(joints: dict[str, Element], links: dict[str, Element]) -> di
         if child in edges:
             raise element.error(
                 f"link {child!r} is already the child of joint {edges[child].joint!r} on line "
-                f"{edges[child].element.line}. A link has one parent, so close a loop with <loop_joint>."
+                f"{edges[child].element.line}. A link has one parent, so close a loop with "
+                "<loop_joint>."
             )
         edges[child] = _Edge(name, parent, child, element)
     return edges
