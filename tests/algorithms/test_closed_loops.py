@@ -144,6 +144,16 @@ def test_redundant_loops_share_their_load():
     assert_matches(torch.cat(got, 1), torch.cat([a, forces / 2, forces / 2], 1))
 
 
+def test_two_points_make_a_hinge():
+    tree, tip = rbd.load(tangle("")), [0, 0, 0.2]
+    pinned = tree.with_frame("p3", "s3", tip).with_frame("p4", "s4", tip)
+    hinged = tree.with_loop("s3", "s4", "revolute")
+    pinned = pinned.with_loop("s3", "s4").with_loop("p3", "p4")
+    q = rbd.close_loops(pinned, tree.neutral(dtype=torch.float64)).q
+    v = rbd.project_velocity(pinned, q, torch.randn(tree.nv).double())
+    assert_matches(*(rbd.loop_dynamics(x, q, v, v)[0] for x in (pinned, hinged)), 1e-10)
+
+
 def test_a_replaced_origin_can_tilt_a_linkage_out_of_its_plane():
     text = FOUR_BAR.replace('pos="0.3 0 0"', 'pos="0.3 0 0" euler="0 0 30"')
     tilted, flat = rbd.load(text), rbd.load(FOUR_BAR)

@@ -108,6 +108,14 @@ def test_loops_tendons_springs_and_actuators(call):
     assert_as_on_the_cpu(lambda *state: [call(model, *state)], *state, tolerance=1e-9)
 
 
+def test_rows_that_conflict_under_most_motions_pass_the_first_use_check():
+    model = rbd.load(chain_urdf(1), floating_base=True).with_frame("end", "link0", [0.1, 0, 0])
+    q, _, tau = random_state(model, 3)
+    assert_as_on_the_cpu(
+        lambda q, tau: rbd.constrained_dynamics(model, q, 0 * tau, tau, ["link0", "end"]), q, tau
+    )
+
+
 @pytest.mark.parametrize("call", CORE.values(), ids=CORE)
 def test_the_torch_backend_keeps_its_accuracy_under_tf32(call, model):
     state = random_state(model, 40, dtype=torch.float32)

@@ -109,9 +109,14 @@ class OperationProgram(Program):
     def examples(self) -> list[Tensor]:
         values = (torch.from_numpy(self._constants.parameters[name]) for name in self._replaced)
         q, shape = example_configurations(self._constants), self.signature.shapes[0]
+        arguments = random_examples(list(self._binding.arguments.values()))
+        for name, x in zip(self._binding.arguments, arguments, strict=True):
+            # Redundant constraints conflict under an arbitrary motion, so one sample is at rest.
+            if name in ("v", "acceleration"):
+                x[-1:] = 0
         return [
             q if q.shape[1:] == shape else random_examples([shape, shape])[1],
-            *random_examples(list(self._binding.arguments.values())),
+            *arguments,
             *(x.expand(SAMPLES, *x.shape).contiguous() for x in values),
         ]
 
