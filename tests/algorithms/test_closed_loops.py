@@ -1,8 +1,10 @@
 """Closed loops, against Pinocchio's constraintDynamics and MuJoCo's equality constraints."""
 
 import math
+import os
 import pickle
 import runpy
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -25,6 +27,7 @@ from support.mechanisms import (
 from support.robots import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
+MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 BENCHMARK = runpy.run_path(ROOT / "benchmarks/loops.py")
 Peer, closed_states = BENCHMARK["Peer"], BENCHMARK["closed_states"]
 EQUALITIES = {
@@ -63,7 +66,8 @@ def check_against_pinocchio(model, frames=()):
         rows = [rbd.loop_jacobian(model, q), rbd.jacobian(model, q, frames)[:, :, :3].flatten(1, 2)]
         v = v - times(torch.linalg.pinv(torch.cat(rows, 1), 1e-10) @ torch.cat(rows, 1), v)
     a, forces, *contacts = rbd.loop_dynamics(model, q, v, tau, frames or None)
-    states = zip(q.numpy(), v.numpy(), tau.numpy(), strict=True)
+    pushed = BENCHMARK["with_coupling_forces"](model, q, tau, forces)
+    states = zip(q.numpy(), v.numpy(), pushed.numpy(), strict=True)
     assert_matches(a, Peer(model, frames).accelerations(states, np.empty(a.shape)), 1e-9)
     wrenches = dict(zip(frames, contacts[0].unbind(1), strict=True)) if frames else None
     on_joints = tau + times(rbd.loop_jacobian(model, q).mT, forces)
@@ -81,6 +85,12 @@ def test_a_four_bar_matches_pinocchio(without_compiling, backend):
 )
 def test_other_mechanisms_match_pinocchio(text, frames):
     check_against_pinocchio(rbd.load(text, convention="pinocchio"), frames)
+
+
+@pytest.mark.skipif(not MENAGERIE, reason="MUJOCO_MENAGERIE does not name a checkout")
+@pytest.mark.parametrize("file", ["agility_cassie/cassie.xml", "robotiq_2f85/2f85.xml"])
+def test_menagerie_matches_pinocchio(file):
+    check_against_pinocchio(rbd.load(Path(MENAGERIE, file), convention="pinocchio"))
 
 
 @pytest.mark.parametrize("name", EQUALITIES)

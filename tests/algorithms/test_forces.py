@@ -135,6 +135,16 @@ def test_mimic_and_locked_joints_pass_their_forces_on():
         assert_matches(force(model, q, v), force(full, full_q, v @ gears.T) @ gears)
 
 
+@pytest.mark.parametrize("wxyz", [(1, 0, 0, 0), (0.5, 0.5, -0.5, 0.5)])
+def test_a_servo_on_a_locked_ball_joint_still_strains(wxyz):
+    full, model = rbd.load(WHOLE), rbd.load(WHOLE, locked_joints={"c": wxyz})
+    (q, v, _), ctrl = random_state(model), torch.randn(14).double()
+    full_q = torch.cat([q[:2], q.new_tensor(wxyz), q[2:]])
+    full_v = torch.cat([v[:2], v.new_zeros(3), v[2:]])
+    expected = rbd.actuator_force(full, full_q, full_v, ctrl)
+    assert_matches(rbd.actuator_force(model, q, v, ctrl), expected)
+
+
 FIELDS = {
     "stiffness": "jnt_stiffness",
     "rest_position": "qpos_spring",

@@ -20,7 +20,8 @@ from torchrbd.algorithms.relative_motion import Pairs, RelativeMotion
 from torchrbd.algorithms.springs import compensated_by_actuators, gravity_compensation
 from torchrbd.algorithms.tendons import AxisJacobian, Tendons, joint_as_tendon, on_columns
 from torchrbd.model.constants import ModelConstants
-from torchrbd.model.description import UNLIMITED, Tendon
+from torchrbd.model.description import UNLIMITED, Joint, Tendon
+from torchrbd.model.placements import joint_motion
 from torchrbd.model.tables import Tables
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import dot
@@ -156,9 +157,8 @@ def _layout(tree: Tree, constants: ModelConstants) -> _Layout:
             pushers.append((k, (0, constants.frame_id(name)), gear, (True, True), False))
         elif joints[name].nv == 1:
             target = joint_as_tendon(name)
-        elif joints[name].moves:
-            frame, is_ball = constants.frame_id(f"joint:{name}"), joints[name].kind == "ball"
-            ends = (constants.bodies[constants.frames[frame].body].joint_frame, frame)
+        else:
+            ends, is_ball = _across(constants, joints[name]), joints[name].kind == "ball"
             wrench = (0.0, 0.0, 0.0, *gear[:3]) if is_ball else gear
             pushers.append((k, ends, wrench, (False, actuator.transmission == "joint"), is_ball))
         targets.append(target)
@@ -181,3 +181,12 @@ def _layout(tree: Tree, constants: ModelConstants) -> _Layout:
         np.reshape(turned, (-1, 2)).repeat(3, 1),
         np.reshape(wrenches, (-1, 6))[:, 3:] * np.reshape(balls, (-1, 1)),
     )
+
+
+def _across(constants: ModelConstants, joint: Joint) -> tuple[int, int]:
+    """The frames before and after the motion of a ball or floating joint."""
+    after = constants.frame_id(f"joint:{joint.name}")
+    if joint.locked is None:
+        return constants.bodies[constants.frames[after].body].joint_frame, after
+    is_moved = (joint_motion(joint, joint.locked) != np.eye(4)).any()
+    return constants.frames[after].parent if is_moved else after, after
