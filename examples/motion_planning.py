@@ -75,18 +75,23 @@ def optimise(model, shapes, world, start, goal, seeds, spread, iterations):
             yield points.detach(), cost.detach()
 
 
+def known(limit):
+    """Exporters write a limit of zero where they know none."""
+    return torch.where(limit > 0, limit, torch.inf).float()
+
+
 def timed(model, points):
     """The spline in its shortest duration T, or None if the arm cannot hold itself up on it.
 
     Speeds scale with 1 / T, and all torque but that of gravity with 1 / T².
     """
     q, v, a = (matrix @ points for matrix in FINE)
-    gravity, limit = rbd.gravity_torque(model, q), model.effort_limit.float()
+    gravity, limit = rbd.gravity_torque(model, q), known(model.effort_limit)
     moving = rbd.rnea(model, q, v, a) - gravity
     if (gravity.abs() >= limit).any():
         return None
     by_torque = (moving.abs() / (limit - moving.sign() * gravity)).max().sqrt()
-    duration = 1.001 * max(by_torque, (v.abs() / model.velocity_limit).max(), 1e-3)
+    duration = 1.001 * max(by_torque, (v.abs() / known(model.velocity_limit)).max(), 1e-3)
     return Trajectory(q, v / duration, a / duration**2, float(duration))
 
 
@@ -146,7 +151,7 @@ def main(arguments=None):
         raise SystemExit("No free trajectory was found.")
     seconds = time.perf_counter() - began
     clearance = collision.distance(model, trajectory.q, shapes, world).min()
-    effort = (rbd.rnea(model, *trajectory[:3]).abs() / model.effort_limit).max()
+    effort = (rbd.rnea(model, *trajectory[:3]).abs() / known(model.effort_limit)).max()
     print(
         f"Planned in {seconds:.2f} s, with any compiling. The motion takes "
         f"{trajectory.duration:.2f} s, clears the shelves by {1e3 * clearance:.0f} mm, and needs "

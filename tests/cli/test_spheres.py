@@ -71,3 +71,28 @@ def test_an_mjcf_is_reported_but_not_saved(tmp_path, capsys):
     (path := tmp_path / "rod.xml").write_text(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
     assert main(["spheres", str(path)]) == 0 and "rod" in capsys.readouterr().out
     assert spheres(path, tmp_path / "out.urdf") == 1 and "is MJCF" in capsys.readouterr().err
+
+
+def test_a_pair_that_a_coarse_fit_drops_is_named_again_at_each_load(tmp_path):
+    rod = collision_of('<capsule radius="0.02" length="1.4"/>', rpy="1.5708 0 0")
+    (robot := tmp_path / "robot.urdf").write_text(arm_of(rod, *[collision_of(ball(0.04))] * 2))
+    out = tmp_path / "out.urdf"
+    assert main(["spheres", str(robot), "--max-spheres", "3", "--out", str(out)]) == 0
+    with pytest.warns(rbd.ModelWarning, match=r"not tested.*\('a', 'c'\)"):
+        assert collision.load(out, rbd.load(out)).pairs == []
+
+
+def test_package_dir_reaches_xacros_find(tmp_path):
+    head = '<robot name="arm" xmlns:xacro="http://www.ros.org/wiki/xacro">'
+    (package := tmp_path / "src/repository/parts").mkdir(parents=True)
+    (package / "package.xml").write_text("<package><name>parts</name></package>")
+    (package / "a.xacro").write_text(
+        f'{head}<link name="a">{collision_of(ball(0.1))}</link></robot>'
+    )
+    robot, out = tmp_path / "robot.xacro", tmp_path / "out.urdf"
+    robot.write_text(f'{head}<xacro:include filename="$(find parts)/a.xacro"/></robot>')
+    assert spheres(robot, out, "--package-dir", str(tmp_path / "src")) == 0
+    model = rbd.load(out)
+    assert collision.load(robot, model, package_dirs=tmp_path / "src").radii.tolist() == [0.1]
+    with pytest.raises(rbd.RobotFileError, match="'parts' was not found.*package_dirs"):
+        collision.load(robot, model)

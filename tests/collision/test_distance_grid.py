@@ -7,6 +7,9 @@ from scipy.spatial.distance import cdist
 import torchrbd as rbd
 from torchrbd import collision
 
+from support.obstacles import random_poses
+from support.robots import urdf_tree
+
 SPACING, SIZE = 0.02, np.array([0.2, 0.32, 0.12])
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
 
@@ -79,3 +82,36 @@ def test_points_have_their_exact_distances_and_gaps_are_left_out(count):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(rbd.ArgumentError, match=message):
         collision.distance_grid(*arguments)
+
+
+def measured(grid, points):
+    """The distances of a large sphere at `points`, with its radius added back."""
+    model = rbd.load(urdf_tree([(0, "fixed")]), floating_base=True)
+    q = model.neutral(len(points), dtype=torch.float64)
+    q[:, :3] = points
+    return collision.distance(model, q, collision.Shapes(["link0"], [[0, 0, 0]], [0.3]), grid) + 0.3
+
+
+def test_beyond_the_grid_the_distance_lies_between_the_bounding_boxs_and_the_true_one(backend):
+    points = 1.6 * torch.rand(500, 3, dtype=torch.float64) - 0.8
+    points = points[(points.abs().numpy() > SIZE / 2 + 0.11).any(1)]
+    got = measured(collision.distance_grid(trimesh.creation.box(SIZE), SPACING), points)
+    np.testing.assert_allclose(got, to_box(points.numpy(), SIZE), atol=SPACING / 10)
+    cloud = (torch.rand(30, 3, dtype=torch.float64) - 0.5) * torch.tensor(SIZE)
+    got = measured(collision.distance_grid(cloud, SPACING), points).numpy()
+    low, high = cloud.amin(0), cloud.amax(0)
+    assert (got < cdist(points, cloud).min(1) + SPACING / 4).all()
+    assert (got > to_box((points - (low + high) / 2).numpy(), (high - low).numpy()) - 1e-6).all()
+
+
+@pytest.mark.parametrize("batch", [(), (20,)])
+def test_a_pose_places_the_source(batch, backend):
+    pose, local = random_poses(*batch), 0.8 * torch.rand(20, 3, dtype=torch.float64) - 0.4
+    points = (pose[..., :3, :3] @ local[..., None])[..., 0] + pose[..., :3, 3]
+    grid = collision.distance_grid(trimesh.creation.box(SIZE), SPACING, pose=pose)
+    assert grid.distances.dim() == 3
+    np.testing.assert_allclose(
+        measured(grid, points), to_box(local.numpy(), SIZE), atol=SPACING / 2
+    )
+    with pytest.raises(rbd.ArgumentError, match="pose.* is not rigid"):
+        collision.distance_grid(local, SPACING, pose=2 * pose)

@@ -77,10 +77,9 @@ def test_every_way_to_give_a_box_means_the_same(backend):
         assert torch.equal(distance(model, q, shapes, World(box)), expected)
 
 
-@pytest.mark.parametrize("array", [torch.tensor, np.array])
-def test_values_are_read_at_every_query(array, backend):
+def test_tensors_are_read_at_every_query(backend):
     model, shapes = small_robot()
-    q, center, radius = model.neutral(), array([[3.0, 0, 0], [9, 0, 0]]), array([0.5])
+    q, center, radius = model.neutral(), torch.tensor([[3, 0, 0], [9, 0, 0]]), torch.tensor([0.5])
     world = World(Spheres(center, radius))
     before = distance(model, q, shapes, world).item()
     radius += 0.25
@@ -94,3 +93,15 @@ def test_a_world_is_indexed_converted_and_taken_apart():
     assert repr(world[0]).startswith("World(<Boxes: pose (2, 4, 4)>, <Spheres")
     with pytest.raises(IndexError, match="shared by all environments"):
         world[0][0]
+
+
+def test_arrays_are_copied_and_tensors_kept_whatever_their_layout():
+    arrays = [np.zeros((3, 3), dtype) for dtype in (float, np.int16, ">f4")]
+    arrays += [turn(np.zeros((3, 3))) for turn in (np.flipud, np.rot90, np.transpose)]
+    tensors = [torch.zeros(3, 3).T, torch.zeros(3, 3, dtype=torch.int16), torch.zeros(6, 3)[::2]]
+    for heights in arrays + tensors:
+        world = World(HeightField(heights, 1.0))
+        unconverted, converted = world.to("cpu"), world.to(torch.float16)
+        heights[:] = 2
+        found = [x.obstacles[0].heights.max().item() for x in (world, unconverted, converted)]
+        assert found == ([2, 2, 0] if torch.is_tensor(heights) else [0, 0, 0])

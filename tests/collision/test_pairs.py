@@ -33,8 +33,9 @@ def test_adjacent_links_are_skipped_even_across_a_link_without_shapes():
 
 def test_links_that_always_overlap_are_skipped():
     urdf = arm_of(collision_of(ball(0.75)), BALL, BALL, BALL)
-    with pytest.warns(rbd.ModelWarning, match=r"are tested, but .*\('a', 'd'\)"):
+    with pytest.warns(rbd.ModelWarning, match=r"not tested.*\('a', 'c'\).*are tested.*'a', 'd'"):
         assert pairs_of(urdf) == {"ad", "bd"}
+    assert pairs_of(urdf, ignore=[("a", "c"), ("a", "d")]) == {"bd"}
     with pytest.warns(rbd.ModelWarning, match=r"not tested.*\('a', 'b'\), \('a', 'c'\)"):
         assert pairs_of(urdf, rule("ad")) == {"bc", "bd", "cd"}
 

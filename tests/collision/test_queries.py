@@ -242,3 +242,24 @@ def test_bad_arguments(arguments, message):
     model, shapes = small_robot()
     with pytest.raises(rbd.ArgumentError, match=message):
         collision.penalty(model, **{"q": model.neutral(), "shapes": shapes} | arguments)
+
+
+def test_each_pairs_distance_against_coal(backend):
+    model, shapes = two_arms()
+    q = model.sample(9, dtype=torch.float64)
+    got, world = collision.pair_distances(model, q, shapes), collision.World()
+    assert got.shape == (9, len(shapes.pairs))
+    for row, centers in zip(got, centers_by_pinocchio(TWO_ARMS, model, q, shapes), strict=True):
+        for found, pair in zip(row, shapes.pairs, strict=True):
+            alone = collision.Shapes(shapes.links, shapes.centers, shapes.radii, [pair])
+            assert_near(found, distances_by_coal(centers, alone, world)[1].min())
+    q[0, 0] = math.nan
+    assert collision.pair_distances(model, q, shapes)[0].isnan().all()
+
+
+def test_pair_distances_have_gradients_and_may_be_none(backend):
+    model, shapes = small_robot()
+    q = model.sample(3, dtype=torch.float64).requires_grad_()
+    assert torch.autograd.gradcheck(lambda q: collision.pair_distances(model, q, shapes), [q])
+    unpaired = collision.Shapes(shapes.links, shapes.centers, shapes.radii)
+    assert collision.pair_distances(model, q, unpaired).shape == (3, 0)

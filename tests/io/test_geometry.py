@@ -52,7 +52,7 @@ def test_a_urdf_matches_pinocchio(file, role):
     path = str(EXAMPLE_ROBOTS / file)
     model, kind = pin.buildModelFromUrdf(path), getattr(pin.GeometryType, role.upper())
     theirs = pin.buildGeomFromUrdf(model, path, kind, package_dirs=[str(EXAMPLE_ROBOTS.parents[1])])
-    geometries, pairs = read_geometry(path, role)
+    geometries, pairs, _ = read_geometry(path, role)
     assert pairs is None
     for ours, peer in zip(
         sorted(geometries, key=lambda x: x.link),
@@ -86,7 +86,7 @@ def test_a_urdf_matches_pinocchio(file, role):
     ],
 )
 def test_primitives(shape, kind, size, volume):
-    (geometry,), _ = read_geometry(urdf(shape), "collision")
+    (geometry,), *_ = read_geometry(urdf(shape), "collision")
     assert (geometry.kind, geometry.size.tolist(), geometry.mesh) == (kind, size, None)
     mesh = geometry.to_mesh()
     assert np.allclose(mesh.bounds, np.outer([-0.5, 0.5], size), rtol=0.01)
@@ -105,7 +105,7 @@ def test_a_cylinder_that_is_marked_for_pinocchio_is_a_capsule():
 
 def test_primitives_need_no_trimesh(monkeypatch):
     monkeypatch.setitem(sys.modules, "trimesh", None)
-    geometries, _ = read_geometry("spined_quadruped", "collision")
+    geometries, *_ = read_geometry("spined_quadruped", "collision")
     assert {x.link for x in geometries} <= {*rbd.load("spined_quadruped").link_names}
     with pytest.raises(rbd.MissingExtraError, match="`collision` extra"):
         geometries[0].to_mesh()
@@ -136,7 +136,9 @@ def test_a_fault_is_an_error_in_collision_and_one_warning_in_visuals(shape, mess
     with pytest.raises(rbd.RobotFileError, match=f"line 1.*link 'base'.*{message}"):
         read_geometry(urdf(shape), "collision")
     with pytest.warns(rbd.ModelWarning, match=message) as caught:
-        left, _ = read_geometry(urdf(shape, '<sphere radius="1"/>', shape, role="visual"), "visual")
+        left, *_ = read_geometry(
+            urdf(shape, '<sphere radius="1"/>', shape, role="visual"), "visual"
+        )
     assert (len(caught), [x.kind for x in left]) == (1, ["sphere"])
 
 
@@ -144,7 +146,7 @@ def test_a_fault_is_an_error_in_collision_and_one_warning_in_visuals(shape, mess
 def test_a_mirrored_mesh_in_each_format(tmp_path, suffix):
     write(tmp_path / f"a.{suffix}")
     path = write(tmp_path / "r.urdf", urdf(f'<mesh filename="a.{suffix}" scale="2 -1 3"/>'))
-    (geometry,), _ = read_geometry(path, "collision")
+    (geometry,), *_ = read_geometry(path, "collision")
     assert_same_points(geometry.mesh.vertices, CORNERS * [2, -1, 3])
     assert geometry.mesh.is_watertight
     assert geometry.mesh.volume == pytest.approx(6 * TETRAHEDRON.volume)
@@ -261,14 +263,14 @@ def test_where_meshes_are_found(tmp_path, monkeypatch, name, place):
     path = write(
         tmp_path / "ws/arm/urdf/r.urdf", urdf(f'<mesh filename="{name.format(tmp_path)}"/>')
     )
-    (geometry,), _ = read_geometry(path, "collision", package_dirs=tmp_path / "given")
+    (geometry,), *_ = read_geometry(path, "collision", package_dirs=tmp_path / "given")
     assert_same_points(geometry.mesh.vertices, CORNERS)
 
 
 def test_a_package_that_pip_installed_is_found():
     name = "robots/panda_description/meshes/collision/link1.stl"
     text = urdf(f'<mesh filename="package://example-robot-data/{name}"/>')
-    (geometry,), _ = read_geometry(text, "collision")
+    (geometry,), *_ = read_geometry(text, "collision")
     assert_same_points(geometry.mesh.vertices, read_mesh(EXAMPLE_ROBOTS.parent / name).vertices)
 
 
@@ -288,7 +290,7 @@ def test_xacro_from_a_module_of_robot_descriptions(tmp_path):
     module = types.ModuleType("robot")
     module.XACRO_PATH = str(write(tmp_path / "a/b/r.xacro", text))
     module.XACRO_PACKAGE_PATHS = {"p": str(tmp_path / "elsewhere")}
-    (geometry,), _ = read_geometry(module, "collision", xacro_args={"s": 10})
+    (geometry,), *_ = read_geometry(module, "collision", xacro_args={"s": 10})
     assert np.allclose(geometry.size, [3, 0.2, 0.5])
 
 
@@ -331,7 +333,7 @@ def test_an_mjcf_matches_mujoco(mjcf, form):
     data, model = mujoco.MjData(engine), rbd.load(source)
     data.qpos[-1] = 0.7
     mujoco.mj_kinematics(engine, data)
-    geometries, _ = read_geometry(source, "collision")
+    geometries, *_ = read_geometry(source, "collision")
     assert [x.link for x in geometries] == ["trunk"] + ["body#3"] * 5
     for geom, ours in enumerate(geometries, 3):
         pose = rbd.forward_kinematics(model, data.qpos, ours.link) @ ours.pose
@@ -356,7 +358,7 @@ def test_no_stand_in_for_a_missing_mesh_becomes_geometry(mjcf):
     whole = read_geometry(mjcf, "collision")
     (mjcf.parent / "parts/skin.obj").unlink()
     mjcf.write_text(mjcf.read_text().replace("skin.obj", "lost.obj"))
-    geometries, pairs = read_geometry(mjcf, "collision")
+    geometries, pairs, _ = read_geometry(mjcf, "collision")
     assert pairs == whole.pairs
     for ours, before in zip(geometries, whole.geometries, strict=True):
         assert np.array_equal(ours.pose, before.pose) and np.array_equal(ours.size, before.size)
@@ -401,5 +403,5 @@ def test_a_geom_in_an_explicit_pair_can_collide():
     text = """<mujoco><default><geom size="1" contype="0" conaffinity="0"/></default><worldbody>
       <geom name="floor"/><body name="leg"><joint/><geom/><geom name="foot" size="2"/></body>
     </worldbody><contact><pair geom1="floor" geom2="foot"/></contact></mujoco>"""
-    (foot,), pairs = read_geometry(text, "collision")
+    (foot,), pairs, _ = read_geometry(text, "collision")
     assert (foot.size[0], pairs) == (4, set())

@@ -3,6 +3,7 @@
 import re
 import socket
 import sys
+import threading
 import time
 
 import mujoco
@@ -17,10 +18,11 @@ from torchrbd.cli import main
 from torchrbd.io.geometry.meshes import MAX_MESH_BYTES, MAX_TRIANGLES
 from torchrbd.viewer import Viewer
 from torchrbd.viewer.instances import MAX_COPIES
-from torchrbd.viewer.motion import MAX_ROBOTS, MAX_SHOWN_NUMBERS
+from torchrbd.viewer.motion import MAX_ROBOTS, MAX_SHOWN_NUMBERS, Motion
 from torchrbd.viewer.obstacles import MAX_TABLES
 
 from support.robots import ROOT
+from support.shapes import arm_of, ball, collision_of
 
 HOPPER = """<mujoco><worldbody><body name="trunk" pos="0 0 1" euler="10 20 30"><freejoint/>
   <geom type="ellipsoid" size="0.3 0.2 0.1" pos="0.05 0 0" euler="40 0 0"/>
@@ -223,7 +225,7 @@ def test_it_listens_on_loopback_until_it_is_closed():
         ({"q": torch.zeros(()).expand(10**8, 7), "dt": 1}, "more numbers than the limit"),
         ({"q": "home"}, "q must be a tensor"),
         ({"robot": HOPPER, "q": torch.zeros(12)}, "quaternion .* is zero"),
-        ({"model": rbd.load("spined_quadruped")}, "no frame of the model"),
+        ({"model": rbd.load("spined_quadruped")}, "does not match the model"),
         ({"q": torch.zeros(4096, 7), "shapes": MANY_SPHERES}, "copies of a shape"),
         ({"world": collision.World(collision.HeightField(torch.zeros(65, 2, 2), 1))}, "of 64"),
         ({"world": []}, "must be a collision.World"),
@@ -314,3 +316,40 @@ def test_the_command_refuses_what_is_no_motion(tmp_path, capsys, save, message):
         save(file)
     assert run("arm7", "--motion", tmp_path / "motion.npy") == 1
     assert re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("delay", ["before its lock", "within a step"])
+def test_a_slow_player_does_not_undo_a_seek(show, monkeypatch, delay):
+    q = np.linspace(0, 1, 10_000)[:, None]
+    page = show(BARE.format(""), q, dt=0.01)
+
+    def seek():
+        page.switches["Play"].value = False
+        page.sliders["Step"].value = 9_999
+
+    if delay == "before its lock":
+        with page._drawing:
+            time.sleep(0.2)
+            seek()
+    else:
+        stepping = threading.Event()
+
+        def moments(_):
+            stepping.set()
+            time.sleep(0.1)
+            return len(q)
+
+        monkeypatch.setattr(Motion, "moments", property(moments))
+        assert stepping.wait(30)
+        seek()
+    time.sleep(0.2)
+    assert page.q.tolist() == [1]
+
+
+def test_another_robots_model_or_shapes_are_refused(show):
+    urdf, longer = (arm_of(*[collision_of(ball(0.05))] * 2, step=x) for x in (0.3, 0.4))
+    for other in (longer, "arm7"):
+        with pytest.raises(rbd.ArgumentError, match="file of 'arm' does not match the model"):
+            show(urdf, model=rbd.load(other))
+    with pytest.raises(rbd.ArgumentError, match="made for another robot"):
+        show(urdf, shapes=collision.load(longer, rbd.load(longer)))

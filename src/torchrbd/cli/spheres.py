@@ -16,19 +16,22 @@ from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.io.geometry.packages import as_folders
 from torchrbd.io.reader import document_of
 from torchrbd.io.spherized import check_urdf, with_spheres
+from torchrbd.io.xacro import finding_in
 
 
 def spheres(
     robot: Robot,
     out: Annotated[Path | None, typer.Option(help="The URDF to write.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace it if it exists.")] = False,
-    max_spheres: Annotated[int, typer.Option(help="The budget for the whole robot.")] = 100,
+    max_spheres: Annotated[
+        int | None, typer.Option(help="The budget for the whole robot. Default: 100.")
+    ] = None,
     tolerance: Annotated[
         float, typer.Option(help="How far in m a surface may lie outside the spheres.")
     ] = TOLERANCE,
     srdf: Annotated[Path | None, typer.Option(help="An SRDF, for the pairs to check.")] = None,
     package_dir: Annotated[
-        list[Path] | None, typer.Option(help="A folder with meshes. May be repeated.")
+        list[Path] | None, typer.Option(help="A folder with meshes or packages. May be repeated.")
     ] = None,
     xacro_arg: Annotated[
         list[str] | None, typer.Option(help="A xacro argument, as NAME=VALUE. May be repeated.")
@@ -38,13 +41,16 @@ def spheres(
     if wrong := [x for x in xacro_arg or () if "=" not in x]:
         raise ArgumentError(f"--xacro-arg takes NAME=VALUE, not {wrong[0]!r}.")
     arguments = dict(x.split("=", 1) for x in xacro_arg) if xacro_arg else None
-    folders, document = as_folders(package_dir or ()), document_of(robot, arguments, [])
+    folders = as_folders(package_dir or ())
+    with finding_in(folders):
+        document = document_of(robot, arguments, [])
     target = out and check_destination(out)
     if target:
         check_urdf(document, target)
         if target.exists() and not force:
             raise ArgumentError(f"{out} exists. Name a new file, or add --force to replace it.")
-    model = load(robot, xacro_args=arguments)
+    with finding_in(folders):
+        model = load(robot, xacro_args=arguments)
     shapes = loading.load(
         robot,
         model,

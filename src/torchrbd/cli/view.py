@@ -9,6 +9,8 @@ import typer
 from torchrbd.api.load import load
 from torchrbd.cli.options import FloatingBase, Mimic, Robot
 from torchrbd.errors import ArgumentError
+from torchrbd.io.geometry.packages import as_folders
+from torchrbd.io.xacro import finding_in
 
 
 def view(
@@ -25,7 +27,7 @@ def view(
         typer.Option(help="The motion's layout: pinocchio or mujoco. Default: the file's."),
     ] = None,
     package_dir: Annotated[
-        list[Path] | None, typer.Option(help="A further folder with meshes. May be repeated.")
+        list[Path] | None, typer.Option(help="A folder with meshes or packages. May be repeated.")
     ] = None,
     host: Annotated[
         str, typer.Option(help="Where to listen. 0.0.0.0 admits anyone on your network.")
@@ -35,7 +37,8 @@ def view(
     """Show a robot in a browser, with joint sliders or a recorded motion."""
     from torchrbd.viewer import show
 
-    model = load(robot, floating_base=floating_base, mimic=mimic, convention=convention)
+    with finding_in(as_folders(package_dir or ())):
+        model = load(robot, floating_base=floating_base, mimic=mimic, convention=convention)
     q = None if motion is None else _read_motion(motion, model.nq)
     viewer = show(
         robot,

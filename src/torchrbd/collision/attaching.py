@@ -9,6 +9,7 @@ import torch
 from torchrbd.api.toolkit import Model, check_model, constants_of
 from torchrbd.collision.fitting.budget import TOLERANCE
 from torchrbd.collision.fitting.outlines import spheres_for
+from torchrbd.collision.matching import check_shapes
 from torchrbd.collision.meshes import as_mesh
 from torchrbd.collision.obstacles import Boxes, Capsules, Cylinders, Spheres
 from torchrbd.collision.pairs import ancestors, separable
@@ -18,6 +19,8 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice
 from torchrbd.io.geometry import Geometry
 from torchrbd.io.geometry.records import Kind
 from torchrbd.io.reader import warn_once
+
+_BUDGET = 20
 
 
 def attach(
@@ -30,7 +33,7 @@ def attach(
     pose: Any = None,
     touch_links: Iterable[str] = (),
     touch_below: bool = True,
-    max_spheres: int = 20,
+    max_spheres: int | None = None,
     tolerance: float = TOLERANCE,
 ) -> Shapes:
     """`shapes` and an object that `link` holds. `Shapes.without(name)` takes it off again.
@@ -48,16 +51,22 @@ def attach(
         touch_links: Further links, or other attached objects, that it may touch.
         touch_below: Whether it may touch what hangs from `link` and from the links that are fixed
             to it, such as fingers.
-        max_spheres: The object's own budget.
+        max_spheres: The object's own budget, 20 by default.
         tolerance: How far in m its surface may lie outside the fitted spheres.
     """
     check_model(model)
     if not isinstance(shapes, Shapes):
         raise ArgumentTypeError(f"shapes must be Shapes, not {type(shapes).__name__}.")
+    check_shapes(shapes._places, constants_of(model).description)
     body, carriers = (
         constants_of(model).body_of(link),
         dict(zip(shapes.parts, shapes.links, strict=True)),
     )
+    if isinstance(name, str) and carriers.get(name, name) != name:
+        raise ArgumentError(
+            f"{name!r} is attached already, to {carriers[name]!r}. Give this one another name=, or "
+            f"take that one off with shapes.without({name!r})."
+        )
     if not isinstance(name, str) or name in carriers or name in model.link_names:
         raise ArgumentError(f"name must be text that no link or object has yet, not {name!r}.")
     touched = [touch_links] if isinstance(touch_links, str) else list(touch_links)
@@ -69,7 +78,7 @@ def attach(
 
     notes: list[str] = []
     geometries = list(_geometries(object, link, placement.reshape(4, 4)))
-    fit = spheres_for({name: geometries}, max_spheres, tolerance, notes).get(name)
+    fit = spheres_for({name: geometries}, max_spheres, tolerance, notes, default=_BUDGET).get(name)
     if fit is None:
         raise ArgumentError("The object is empty, or has no size.")
 
@@ -81,7 +90,7 @@ def attach(
             shapes.pairs + pairs,
             parts=shapes.parts + [name] * len(fit.spheres),
             coverage={**shapes.coverage, **({name: fit.coverage} if fit.coverage else {})},
-        )
+        )._made_for(shapes._places)
 
     pairs = [
         (part, name)

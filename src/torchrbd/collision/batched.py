@@ -25,11 +25,17 @@ class Batched(Parameters):
         torch_internals.register_pytree(cls, _flatten, _unflatten)
 
     def to(self: Kind, *args: Any, **kwargs: Any) -> Kind:
-        """The same on another device or in another dtype, given as to `Tensor.to`."""
+        """The same on another device or in another dtype, given as to `Tensor.to`.
+
+        A tensor that has to be converted is copied, and no longer follows writes to the original.
+        """
         return self._around(x.to(*args, **kwargs) for x in self._replaced.values())
 
     def __getitem__(self: Kind, environments: Any) -> Kind:
-        """Index the leading dimensions: `[3]` is one environment, and `[:, None]` adds an axis."""
+        """Index the leading dimensions: `[3]` is one environment, and `[:, None]` adds an axis.
+
+        As with a tensor, numbers and slices give a view, and a list or a mask gives a copy.
+        """
         if not self._batch():
             raise IndexError(f"{self!r} is shared by all environments, so it cannot be indexed.")
         key = environments if isinstance(environments, tuple) else (environments,)

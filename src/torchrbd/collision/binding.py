@@ -11,6 +11,7 @@ from torchrbd.algorithms.collision.hierarchy import Hierarchy
 from torchrbd.algorithms.collision.queries import Obstacles
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Binding, Model, ModelConstants, Shape
+from torchrbd.collision.matching import check_shapes
 from torchrbd.collision.obstacles import Obstacle
 from torchrbd.collision.shapes import Fields, Shapes
 from torchrbd.collision.world import World
@@ -24,7 +25,11 @@ _ROWS: dict[str, dict[str, Shape]] = {
     "Cylinders": _ALONG_Z,
 }
 """The shape of each solid's row in its tensors."""
-_TABLES = {"HeightField": ("heights", 2), "Grid": ("distances", 3)}
+_TABLES: dict[str, tuple[str, int, dict[str, Shape]]] = {
+    "HeightField": ("heights", 2, {"spacing": (2,), "pose": _POSE}),
+    "Grid": ("distances", 3, {"spacing": (3,), "pose": _POSE, "padding": (3,)}),
+}
+"""Each table's name and number of axes, and the shapes of the tensors that follow it."""
 _CONFIGURATIONS = ("q", "q0", "q1")
 _MOST_COPIED = 256  # obstacles, or entries of a table
 
@@ -98,7 +103,7 @@ def _unpacked(
     for kind in world._kinds:
         kinds.append(name := kind.__name__)
         count = 0
-        for _ in range(1 + len(_ROWS[name]) if name in _ROWS else 4):
+        for _ in range(1 + len(_ROWS[name]) if name in _ROWS else 2 + len(_TABLES[name][2])):
             key, x = next(supply)
             shape = world._shapes[key]
             if x.dtype is not dtype or x.device != device:
@@ -125,7 +130,9 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
         constants: ModelConstants, shapes: str, kinds: tuple[str, ...], counts: tuple[int, ...]
     ) -> Binding:
         if (Hierarchy, shapes) not in constants.cache:
-            constants.cache[Hierarchy, shapes] = Hierarchy(constants, *Fields.of(shapes))
+            fields = Fields.of(shapes)
+            check_shapes(fields.places, constants.description)
+            constants.cache[Hierarchy, shapes] = Hierarchy(constants, *fields[:5])
         hierarchy = constants.cache[Hierarchy, shapes]
         arguments: dict[str, Shape] = {x: (constants.nq,) if x == "q1" else () for x in others}
         groups = [_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)]
@@ -148,5 +155,5 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
 def _arguments(kind: str, count: int) -> dict[str, Shape]:
     if kind in _ROWS:
         return {key: (count, *shape) for key, shape in (_ROWS[kind] | {"enabled": ()}).items()}
-    name, axes = _TABLES[kind]
-    return {name: (count,), "shape": (axes,), "spacing": (axes,), "pose": _POSE, "enabled": ()}
+    name, axes, others = _TABLES[kind]
+    return {name: (count,), "shape": (axes,), **others, "enabled": ()}

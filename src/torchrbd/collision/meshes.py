@@ -1,6 +1,7 @@
 """A mesh that a user passes, as a file or as a `trimesh.Trimesh`."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from torchrbd.io.geometry.meshes import check_triangles
 
 def as_mesh(given: object) -> Any:
     """The checked `trimesh.Trimesh`, or None if `given` is neither a mesh nor a path."""
+    if isinstance(given, str) and re.match(r"[a-zA-Z][\w+.-]+://", given):
+        raise ArgumentError(
+            f"{given!r} is an address, and those are looked up only in a robot's file. Pass the "
+            "mesh's path."
+        )
     if isinstance(given, str | os.PathLike):
         return read_mesh(given)
     triangles = getattr(given, "triangles", None)

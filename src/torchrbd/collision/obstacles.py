@@ -1,8 +1,8 @@
 """The kinds of obstacle. Lengths are in m, and poses are 4×4 transforms in the world.
 
 Values may be tensors, NumPy arrays, lists or numbers. Leading dimensions give each environment its
-own, and broadcast against those of `q`. Tensors and arrays are kept by reference and read at every
-query, and tensors receive gradients. Values are checked once, when the obstacle is made.
+own, and broadcast against those of `q`. A tensor is kept by reference, is read at every query and
+receives gradients. All else is copied. Values are checked once, when the obstacle is made.
 """
 
 import math
@@ -36,7 +36,7 @@ class Obstacle(Batched):
     """What all kinds share."""
 
     def _keep(self, **given: tuple[Values, Shape]) -> None:
-        """The first value is a tensor. Numbers and lists go to its device."""
+        """The first value is a tensor. Arrays, lists and numbers go to its device."""
         self._shapes, self._replaced = {name: shape for name, (_, shape) in given.items()}, {}
         device = next(iter(given.values()))[0].device
         for name, (value, shape) in given.items():
@@ -44,13 +44,13 @@ class Obstacle(Batched):
             x = _spread(label, _tensor(label, value), shape, _WHOLE_AXES.get(name, 0))
             if not torch.compiler.is_dynamo_compiling() and is_plain([x]):
                 _check_values(name, label, x.detach())
-            is_shared = isinstance(value, Tensor | np.ndarray)
+            is_shared = isinstance(value, Tensor)
             self._replaced[name] = x if is_shared else x.to(device).contiguous()
         self._batch()
 
     @property
     def enabled(self) -> Tensor:
-        """Booleans: False where an obstacle is switched off."""
+        """A copy as booleans: False where an obstacle is switched off."""
         return self._replaced["enabled"] > 0
 
     def __repr__(self) -> str:
@@ -130,7 +130,7 @@ class Table(Obstacle):
     pose = _shown("pose", "`(..., 4, 4)`: the frame in which the first entry is at the origin.")
 
     def __init__(
-        self, name: str, table: Values, spacing: Values, pose: Values, enabled: Values
+        self, name: str, table: Values, spacing: Values, pose: Values, enabled: Values, **more: Any
     ) -> None:
         table = _tensor(label := f"{type(self).__name__}.{name}", table)
         shape = tuple(table.shape[-self._axes :])
@@ -143,6 +143,7 @@ class Table(Obstacle):
             **{name: (table, shape)},
             spacing=(spacing, (self._axes,)),
             pose=(torch.eye(4, device=table.device) if pose is None else pose, (4, 4)),
+            **more,
             enabled=(_or_all(enabled, table), ()),
         )
 
@@ -168,17 +169,26 @@ class Grid(Table):
     """Signed distances on voxels, negative inside, which are interpolated trilinearly.
 
     `distances[..., i, j, k]` is the value at `spacing * (i, j, k)` in the frame `pose`, which is
-    the world's by default. `spacing` is one number or three. Nothing is taken to lie outside the
-    grid. `enabled` is `(...)`.
+    the world's by default. `spacing` is one number or three. `enabled` is `(...)`.
+
+    Nothing is taken to lie outside the grid, or within `padding` of its faces, which is one number
+    or three. Beyond the grid the distance is a lower bound, which a true `padding` makes closer.
     """
 
     _axes = 3
     distances = _shown("distances", "`(..., nx, ny, nz)`.")
+    padding = _shown("padding", "`(..., 3)`: how deep the empty layer is, along each axis.")
 
     def __init__(
-        self, distances: Values, spacing: Values, pose: Values = None, enabled: Values = None
+        self,
+        distances: Values,
+        spacing: Values,
+        pose: Values = None,
+        enabled: Values = None,
+        *,
+        padding: Values = 0.0,
     ) -> None:
-        super().__init__("distances", distances, spacing, pose, enabled)
+        super().__init__("distances", distances, spacing, pose, enabled, padding=(padding, (3,)))
 
 
 def _tensor(label: str, value: Values) -> Tensor:
@@ -191,7 +201,8 @@ def _tensor(label: str, value: Values) -> Tensor:
             ) from None
     if (tensor := as_tensor(label, value, kinds="biuf")).is_complex():
         raise ArgumentTypeError(f"{label} must hold real numbers, not {tensor.dtype}.")
-    return tensor
+    # PyTorch can share only some arrays' memory, and the rule must not depend on their layout.
+    return tensor if isinstance(value, Tensor) else tensor.clone()
 
 
 def _or_all(enabled: Values, like: Tensor, *shape: int) -> Values:
@@ -221,7 +232,7 @@ def _check_values(name: str, label: str, x: Tensor) -> None:
             raise ArgumentError(f"{label}{place or ''} {fault}.")
 
     refuse(~x.isfinite(), "is NaN or infinite")
-    if name in ("size", "radius", "length"):
+    if name in ("size", "radius", "length", "padding"):
         refuse(x < 0, "is negative")
     elif name == "spacing":
         refuse(x <= 0, "is not positive")

@@ -51,12 +51,11 @@ def separable(
     notes: list[str],
     *,
     option: str,
-    expected: bool = False,
 ) -> list[Pair]:
     """`pairs` less those that nearly always overlap, since they would leave nothing free.
 
-    `notes` gets the pairs that are dropped, unless that is `expected` and their spheres are
-    exact, and those that are kept although they may overlap by the fit's excess alone.
+    `notes` gets the pairs that are dropped, and those that are kept although they may overlap by
+    the fit's excess alone. A file's own spheres are no exception: they may be a saved, coarse fit.
     """
     if not pairs:
         return []
@@ -69,13 +68,14 @@ def separable(
     excess = {part: coverage.excess for part, coverage in shapes.coverage.items()}
     bulge = {pair: sum(excess.get(part, 0.0) for part in pair) for pair in pairs}
     kept = [x for x in pairs if share[x] < _ALWAYS]
-    dropped = [x for x in pairs if share[x] >= _ALWAYS and (bulge[x] or not expected)]
+    dropped = [x for x in pairs if share[x] >= _ALWAYS]
     may_be_free = all(neutral[x] >= -bulge[x] for x in kept)
     doubtful = [x for x in kept if share[x] > _OFTEN or (may_be_free and neutral[x] < 0)]
     if dropped:
         notes.append(
             "These pairs are not tested, since their spheres overlap in nearly every "
-            f"configuration: {_listed(dropped)}."
+            f"configuration: {_listed(dropped)}. If the real parts can collide, use more spheres. "
+            f"If not, name them in `{option}`."
         )
     if doubtful:
         notes.append(

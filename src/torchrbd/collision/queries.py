@@ -31,6 +31,11 @@ def self_distance(model: Model, q: Array, shapes: Shapes) -> Array:
     return _like(q, query(_self_distance, model, shapes, None, q=q))
 
 
+def pair_distances(model: Model, q: Array, shapes: Shapes) -> Array:
+    """The least signed distance `(..., pairs)` within each of `shapes.pairs`, in their order."""
+    return _like(q, query(_pair_distances, model, shapes, None, q=q))
+
+
 def sphere_distances(model: Model, q: Array, shapes: Shapes, world: World) -> Array:
     """The least signed distance `(..., spheres)` from each of the robot's spheres to the world."""
     return _like(q, query(_sphere_distances, model, shapes, _required(world), q=q))
@@ -99,6 +104,7 @@ def _operation(name: str, method: Any, *others: str) -> str:
 
 _distance = _operation("distance", PlacedSpheres.distance)
 _self_distance = _operation("self_distance", lambda spheres, _: spheres.self_distance())
+_pair_distances = _operation("pair_distances", lambda spheres, _: spheres.pair_distances())
 _sphere_distances = _operation("sphere_distances", PlacedSpheres.sphere_distances)
 _sphere_centers = _operation("sphere_centers", lambda spheres, _: spheres.in_world())
 _is_free = _operation("is_free", PlacedSpheres.is_free)

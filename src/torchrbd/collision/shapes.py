@@ -10,7 +10,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
+from torchrbd.collision.matching import Places
+from torchrbd.errors import ArgumentError, ArgumentTypeError, quoted, suggest
 
 MAX_SPHERES = 1000
 
@@ -28,6 +29,8 @@ class Coverage(NamedTuple):
 
 class Shapes:
     """Spheres fixed to a robot's links. `load` makes them from a file, and they are immutable.
+
+    Those from `load` remember where their robot's joints lie, and refuse another robot's model.
 
     Args:
         links: For each sphere, the name of its link, or of any other frame.
@@ -98,28 +101,44 @@ class Shapes:
     def padded(self, margin: float) -> "Shapes":
         """The same spheres, with `margin` m added to every radius."""
         radii = self.radii + margin
-        return Shapes(self.links, self.centers, radii, self.pairs, parts=self.parts)
+        padded = Shapes(self.links, self.centers, radii, self.pairs, parts=self.parts)
+        return padded._made_for(self._places)
 
-    def without(self, *names: str) -> "Shapes":
-        """The other spheres, once some links or attached objects are taken away."""
+    def without(self, *names: str | Iterable[str]) -> "Shapes":
+        """The other spheres, once some links or attached objects are taken away.
+
+        Each argument is a name or a list of names.
+        """
+        gone = [x for y in names for x in ([y] if isinstance(y, str) else _names("names", y))]
         parts = self.parts
-        _check_parts(names, parts)
-        kept = [k for k, part in enumerate(parts) if part not in names]
+        _check_parts(gone, parts)
+        kept = [k for k, part in enumerate(parts) if part not in gone]
         links = self.links
         return Shapes(
             [links[k] for k in kept],
             self.centers[kept],
             self.radii[kept],
-            [pair for pair in self.pairs if {*pair}.isdisjoint(names)],
+            [pair for pair in self.pairs if {*pair}.isdisjoint(gone)],
             parts=[parts[k] for k in kept],
-            coverage={part: x for part, x in self._coverage.items() if part not in names},
-        )
+            coverage={part: x for part, x in self._coverage.items() if part not in gone},
+        )._made_for(self._places)
+
+    @property
+    def _places(self) -> Places:
+        return Fields.of(self._text).places
+
+    def _made_for(self, places: Places) -> "Shapes":
+        """The last step in making new shapes. In the text, the check costs a query nothing."""
+        self._text = json.dumps(Fields.of(self._text)._replace(places=dict(places)))
+        return self
 
     def __repr__(self) -> str:
         fit = ""
         if self._coverage:
             uncovered, excess = 1e3 * np.max(list(self._coverage.values()), 0)
-            fit = f", covered to {uncovered:.1f} mm, with at most {excess:.1f} mm of excess"
+            fit = f"covered to {uncovered:.1f} mm, with at most {excess:.1f} mm of excess"
+            is_whole = self._coverage.keys() >= {*self.parts}
+            fit = f", {fit}" if is_whole else f"; fitted only to {quoted(self._coverage)}: {fit}"
         counts = f"{len(self.links)} spheres on {len({*self.links})} links, {len(self.pairs)} pairs"
         return f"<Shapes: {counts}{fit}>"
 
@@ -132,6 +151,7 @@ class Fields(NamedTuple):
     radii: list[float]
     pairs: list[list[str]]
     parts: list[str]
+    places: Places = MappingProxyType({})
 
     @staticmethod
     def of(text: str) -> "Fields":

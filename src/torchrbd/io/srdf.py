@@ -36,6 +36,10 @@ def read_srdf(source: RobotSource, links: Collection[str], notes: list[str]) -> 
         document = fetch(source)
     except ArgumentTypeError:
         raise ArgumentTypeError(f"srdf must be a path or XML text, not {source!r}.") from None
+    except RobotFileError as error:
+        if isinstance(error.__context__, FileNotFoundError):  # its hints are about robots
+            raise RobotFileError(f"{error.__context__.filename}: no such SRDF file.") from None
+        raise
     robot = markup.parse(document.text, document.label)
     if robot.tag != "robot" or robot.all("link"):
         raise RobotFileError(

@@ -4,8 +4,9 @@ import copy
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,20 @@ from torchrbd.io.source import Document, as_document
 _EXPANDING = threading.Lock()
 _FINDING_PACKAGES = (
     " Only a package that holds the file is found unaided. For another, add its workspace to "
-    "ROS_PACKAGE_PATH, or call xacrodoc.packages.look_in([folder])."
+    "ROS_PACKAGE_PATH, or call xacrodoc.packages.look_in([folder]). package_dirs and --package-dir "
+    "serve too, but rbd.load has neither."
 )
+_FOLDERS: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
+
+
+@contextmanager
+def finding_in(folders: Iterable[Path]) -> Iterator[None]:
+    """Let `$(find)` look in `folders` too, for whatever this thread loads meanwhile."""
+    token = _FOLDERS.set(tuple(map(str, folders)))
+    try:
+        yield
+    finally:
+        _FOLDERS.reset(token)
 
 
 def is_named_xacro(document: Document) -> bool:
@@ -95,6 +108,9 @@ def _rooted_at(xacrodoc: Any, path: Path | None, packages: Mapping[str, str]) ->
     ours.update_package_cache(packages)
     if path is not None:
         ours.walk_up_from(path)
+    if folders := _FOLDERS.get():
+        # Last, so that a file expands as it did for its model, which was loaded without them.
+        ours.look_in(folders, priority=len(ours.finder_funcs))
     xacrodoc.packages._finder = ours
     xacro.init_stacks(path and str(path.absolute()))
     try:

@@ -10,10 +10,12 @@ from typing import Any
 from torchrbd import collision
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import Array, Model, check_model, constants_of
+from torchrbd.collision.matching import check_file, check_shapes
 from torchrbd.errors import ArgumentError, ArgumentTypeError, RobotFileError, require
 from torchrbd.io import RobotSource
 from torchrbd.io.geometry import read_geometry
-from torchrbd.io.geometry.packages import Folders
+from torchrbd.io.geometry.packages import Folders, as_folders
+from torchrbd.io.xacro import finding_in
 from torchrbd.viewer import obstacles
 from torchrbd.viewer import robot as drawn
 from torchrbd.viewer.layers import Layer, Still
@@ -48,7 +50,7 @@ def show(
             turned on.
         spacing: The distance in m between the environments of a batch. By default they stand
             clear of each other, unless they share one world.
-        package_dirs: Further folders in which to look for meshes.
+        package_dirs: Further folders in which to look for meshes, and for xacro's `$(find)`.
         xacro_args: As for `rbd.load`.
         host: The address to listen at. The default admits this computer only.
         port: If it is busy, the next free one is taken. With 0, the system chooses.
@@ -56,16 +58,18 @@ def show(
     require("viser", "viewer", "The viewer")
     _check(robot, model, q, world, shapes, spacing)
     source = None if isinstance(robot, Model) else robot
+    folders, is_given = as_folders(package_dirs), model is not None
     if model is None and robot is not None:
-        model = robot if isinstance(robot, Model) else load(robot, xacro_args=xacro_args)
+        with finding_in(folders):
+            model = robot if isinstance(robot, Model) else load(robot, xacro_args=xacro_args)
     world_batch = () if world is None else world._batch()
     motion = Motion(model, q, dt, world_batch)
 
     layers: dict[str, Layer] = {}
     shown: list[str] = []
     if motion.model is not None:
-        options = {"package_dirs": package_dirs, "xacro_args": xacro_args}
-        layers, shown = _layers(source, motion.model, shapes, options)
+        options = {"package_dirs": folders, "xacro_args": xacro_args}
+        layers, shown = _layers(source, motion.model, shapes, options, check=is_given)
         if q is None:
             motion.stand(layers[shown[0]].instances)
     if world is not None:
@@ -77,12 +81,24 @@ def show(
 
 
 def _layers(
-    source: RobotSource | None, model: Model, shapes: collision.Shapes | None, options: Any
+    source: RobotSource | None,
+    model: Model,
+    shapes: collision.Shapes | None,
+    options: Any,
+    *,
+    check: bool,
 ) -> tuple[dict[str, Layer], list[str]]:
-    """The robot's layers by their labels, and those that are on at first."""
-    layers, shown = {}, ["Skeleton"]
+    """The robot's layers by their labels, and those that are on at first.
+
+    With `check`, the model may come from another file than `source`.
+    """
+    layers, shown, description = {}, ["Skeleton"], constants_of(model).description
     if source is not None:
         read: Callable[..., Any] = cache(lambda x: read_geometry(source, x, **options).geometries)
+        if check:
+            shaped = [x.link for x in read("visual")]
+            with finding_in(options["package_dirs"]):
+                check_file(source, options["xacro_args"], description, shaped)
         shown = _best_view(model, read)
         opacity = 1.0 if "Collision shapes" in shown else 0.5
         layers["Visual shapes"] = Layer("/visual", lambda: drawn.visuals(model, read("visual")))
@@ -93,6 +109,7 @@ def _layers(
             "/spheres", lambda: drawn.spheres(model, collision.load(source, model, **options))
         )
     if shapes is not None:
+        check_shapes(shapes._places, description)
         given = drawn.spheres(model, shapes)
         layers["Spheres"] = Layer("/spheres", lambda: given)
         shown.append("Spheres")

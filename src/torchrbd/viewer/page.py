@@ -141,6 +141,7 @@ class Viewer:
                 self.sliders["Step"] = gui.add_slider("Step", 0, motion.moments - 1, 1, 0)
                 seconds = gui.add_number("Seconds", 0.0, step=0.001, disabled=True)
                 self.switches["Play"] = gui.add_checkbox("Play", motion.moments > 1)
+            self.switches["Play"].on_update(self._finish_step)
             self.sliders["Step"].on_update(partial(self._seek, seconds, motion.dt))
             threading.Thread(target=self._play, args=[motion.dt], daemon=True).start()
         elif motion.model is not None and motion.q.size == motion.model.nq > 0:
@@ -168,18 +169,24 @@ class Viewer:
         self._message.value, self._message.visible = text, bool(text)
 
     def _seek(self, seconds: Any, dt: float, _: object) -> None:
-        self._moment = int(self.sliders["Step"].value)
-        seconds.value = self._moment * dt
-        self._draw()
+        with self._drawing:
+            self._moment = int(self.sliders["Step"].value)
+            seconds.value = self._moment * dt
+            self._draw()
+
+    def _finish_step(self, _: object) -> None:
+        """Switching Play off waits for a step under way, which could undo the next seek."""
+        with self._drawing:
+            pass
 
     def _play(self, dt: float) -> None:
         """In real time and in a loop. Steps are skipped where there are too many to draw."""
         step, before, owed = self.sliders["Step"], time.monotonic(), 0.0
         while not self._closed.wait(1 / _FRAME_RATE):
-            now = time.monotonic()
-            steps, owed = divmod(owed + (now - before) / dt * self.switches["Play"].value, 1)
-            before = now
             with self._drawing:
+                now = time.monotonic()
+                steps, owed = divmod(owed + (now - before) / dt * self.switches["Play"].value, 1)
+                before = now
                 if steps and not self._closed.is_set():
                     step.value = (step.value + int(steps)) % self._motion.moments
 

@@ -79,7 +79,14 @@ class Field:
 
 
 class Grid(Field):
-    """Trilinear. Beyond the grid, the least distance that the obstacles within it can have."""
+    """Trilinear. Beyond the grid, the least distance that the obstacles within it can have.
+
+    They lie at least `padding (3, B)` from its faces.
+    """
+
+    def __init__(self, control: Control, origin: Tensor, *tensors: Tensor) -> None:
+        *table, self._padding = tensors
+        super().__init__(control, origin, *table)
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
         return self._control.for_each(lambda x: self._distance(self._local(x)), points) - radii
@@ -91,7 +98,11 @@ class Grid(Field):
             values = [a + weight * (b - a) for a, b in zip(values[::2], values[1::2], strict=True)]
         beyond = points - _within(points, 0.0, (self._shape - 1) * self._spacing)
         (value,), square = values, dot(beyond, beyond)
-        outside = torch.where(value > 0, root(square + value * value), root(square) + value)
+        # The law of cosines: from a face, the way to any obstacle leads inwards by the padding.
+        inwards = 2 * dot(beyond.abs(), self._padding)
+        outside = torch.where(
+            value > 0, root(square + inwards + value * value), root(square) + value
+        )
         return torch.where(square == 0, value, outside)
 
 

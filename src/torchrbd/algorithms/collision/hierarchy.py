@@ -34,6 +34,8 @@ class Node(NamedTuple):
 class Hierarchy:
     """A table of spheres, and two trees of tests on it: `spheres` and `pairs`.
 
+    `each_pair` has the latter's branch for each pair of parts, in the order given.
+
     The robot's own `count` spheres come first, and then bounding spheres, each fixed to a frame.
     Last come those of the `groups`, which enclose rows on several bodies, and so change with `q`.
     """
@@ -60,10 +62,9 @@ class Hierarchy:
         alone, together = (defaultdict[tuple[int, ...], list[Node]](list) for _ in range(2))
         for part, tree in trees.items():
             alone[row[part],].append(_pruned(tree))
-        for a, b in pairs:
-            together[min(row[a], row[b]), max(row[a], row[b])].append(
-                self._paired(trees[a], trees[b])
-            )
+        self.each_pair = [self._paired(trees[a], trees[b]) for a, b in pairs]
+        for (a, b), node in zip(pairs, self.each_pair, strict=True):
+            together[min(row[a], row[b]), max(row[a], row[b])].append(node)
         self.spheres, self.pairs = _root(alone, 1), _root(together, 2)
 
     def _tree(self, spheres: Index) -> Node:

@@ -114,6 +114,19 @@ class PlacedSpheres:
         apart = first - second
         return self._unless_nan(Separation(dot(apart, apart), radii.sum(0)).distance())
 
+    def pair_distances(self) -> Tensor:
+        """The least signed distance `(pairs, B)` within each pair of parts."""
+        if not (nodes := self._tree.each_pair):
+            return self._unless_nan(self._tables.zeros(0))
+        with torch.no_grad():
+            start = [self._zero + math.inf, self._zero, self._zero]
+            found = [self._walk(self._search(), self._between, node, start) for node in nodes]
+        (first, radius), (second, other) = (
+            self._look_up(join([x[k][None] for x in found], 0)) for k in (1, 2)
+        )
+        apart = first - second
+        return self._unless_nan(Separation(dot(apart, apart), radius + other).distance())
+
     def sphere_distances(self, world: Sequence[Obstacles]) -> Tensor:
         """Each sphere's least signed distance `(spheres, B)` to any obstacle."""
 

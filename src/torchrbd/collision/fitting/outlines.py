@@ -21,16 +21,20 @@ _FACET_ERROR = {"cylinder": 0.00121, "ellipsoid": 0.0046}
 
 def spheres_for(
     parts: Mapping[str, Sequence[Geometry]],
-    max_spheres: int,
+    max_spheres: int | None,
     tolerance: float,
     notes: list[str],
     weights: Mapping[str, float] | None = None,
     model: Model | None = None,
+    *,
+    default: int,
 ) -> dict[str, Fit]:
     """The spheres of each part that has any extent. Doubts are added to `notes`.
 
     With a `model`, the parts are its links, and those that need it most get the closest fit.
+    Without `max_spheres`, the budget is `default`, and it concerns only parts that need a fit.
     """
+    is_asked, max_spheres = max_spheres is not None, default if max_spheres is None else max_spheres
     if not isinstance(max_spheres, Integral) or not 1 <= max_spheres <= MAX_SPHERES:
         raise ArgumentError(
             f"max_spheres must be a whole number from 1 to {MAX_SPHERES:,}, not {max_spheres!r}."
@@ -61,11 +65,14 @@ def spheres_for(
         notes.append(
             f"It takes {least} spheres to give each shape one, so max_spheres is exceeded."
         )
+    elif is_asked and least > max_spheres:
+        notes.append(f"Its own {least} spheres are used as they are, so max_spheres is exceeded.")
     sizes = {name: max(x.size.max() for x in parts[name]) for name in excess}
     if huge := [name for name in sizes if sizes[name] > _HUGE]:
+        remedy = "give it a scale of 0.001" if model else "pass a Trimesh after apply_scale(0.001)"
         notes.append(
             f"The shapes of {quoted(huge)} are up to {max(sizes.values()):.0f} m long. If a mesh "
-            "is in millimetres, give it a scale of 0.001."
+            f"is in millimetres, {remedy}."
         )
     elif poor := sorted((x for x in excess if excess[x] > ACCEPTABLE), key=lambda x: -excess[x]):
         notes.append(

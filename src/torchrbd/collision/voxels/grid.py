@@ -14,8 +14,8 @@ from torchrbd.collision.triangles import Floats
 from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, require, warn
 
 
-def distance_grid(source: Any, spacing: float, padding: float = 0.1) -> Grid:
-    """The distances to a mesh or to points, as an obstacle in their own frame.
+def distance_grid(source: Any, spacing: float, padding: float = 0.1, *, pose: Any = None) -> Grid:
+    """The distances to a mesh or to points, as an obstacle.
 
     Distances are negative inside the closed pieces of a mesh. Points have no inside, and nor has
     a piece with a hole, which gives a warning. A node's distance is never too small in magnitude,
@@ -25,10 +25,13 @@ def distance_grid(source: Any, spacing: float, padding: float = 0.1) -> Grid:
         source: A mesh's file, a `trimesh.Trimesh`, or points `(..., 3)` in m, such as a depth
             camera's. Those that are not finite are left out. No gradient reaches them.
         spacing: The distance between nodes in m.
-        padding: How far in m the grid reaches beyond the source, at least.
+        padding: How far in m the grid reaches beyond the source, at least. Further out, the
+            distance is a lower bound, but no less than that to the source's bounding box.
+        pose: `(..., 4, 4)`, the source's frame in the world, which it is by default. It is read
+            once. With leading dimensions, the environments share one table of distances.
 
     Returns:
-        A float32 `Grid`, on the points' device if they are a tensor.
+        A float32 `Grid`, on the device of the points or else of `pose`, if either is a tensor.
     """
     if not isinstance(spacing, Real) or not 0 < float(spacing) < math.inf:
         raise ArgumentError(f"spacing must be a positive number of metres, not {spacing!r}.")
@@ -38,6 +41,9 @@ def distance_grid(source: Any, spacing: float, padding: float = 0.1) -> Grid:
         require(package, "collision", "Making a distance grid")
     from torchrbd.collision.voxels import crossings, distance_transform
 
+    device = next((x.device for x in (source, pose) if isinstance(x, torch.Tensor)), "cpu")
+    # This checks the pose before the long work.
+    placed = Grid(torch.zeros(2, 2, 2), 1.0, pose).pose.to(device, torch.float32)
     mesh = as_mesh(source)
     points = _points(source) if mesh is None else mesh.triangles.reshape(-1, 3)
     low, high = points.min(0), points.max(0)
@@ -62,10 +68,11 @@ def distance_grid(source: Any, spacing: float, padding: float = 0.1) -> Grid:
                 "wholly within one is free.",
                 ModelWarning,
             )
-    pose = np.eye(4, dtype=np.float32)
-    pose[:3, 3] = origin
-    grid = Grid(torch.from_numpy(distances * np.float32(spacing)), spacing, torch.from_numpy(pose))
-    return grid.to(source.device if isinstance(source, torch.Tensor) else "cpu", torch.float32)
+    corner = np.eye(4)
+    corner[:3, 3] = origin
+    table = torch.from_numpy(distances * np.float32(spacing))
+    grid = Grid(table, spacing, placed @ placed.new_tensor(corner), padding=low - origin)
+    return grid.to(device, torch.float32)
 
 
 def _points(given: Any) -> Floats:

@@ -33,6 +33,16 @@ def mesh_names(robot: Element) -> list[str]:
     return [mesh.attributes.get("filename", "") for mesh in meshes]
 
 
+def only_visual(robot: Element) -> tuple[str, ...]:
+    """The links that can be seen, but have nothing to collide with."""
+
+    def has(link: Element, role: Role) -> bool:
+        return any(x.children for x in link.all(role))
+
+    links = robot.all("link")
+    return tuple(x.attribute("name") for x in links if has(x, "visual") and not has(x, "collision"))
+
+
 def read(robot: Element, role: Role, finder: MeshFinder, notes: list[str]) -> tuple[Geometry, ...]:
     """The geometry of a <robot>, in the file's order. Lost visuals are added to `notes`."""
     if robot.tag != "robot":

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from torchrbd.errors import check_choice, require
-from torchrbd.io import markup
+from torchrbd.io import markup, xacro
 from torchrbd.io.geometry import from_mjcf, from_urdf
 from torchrbd.io.geometry.packages import Folders, MeshFinder, as_folders
 from torchrbd.io.geometry.records import RobotGeometry, Role
@@ -23,8 +23,9 @@ def read_geometry(
 ) -> RobotGeometry:
     """The `"visual"` or `"collision"` geometry of any source that `load` takes.
 
-    `package_dirs` are further folders in which to look for a URDF's meshes. A collision shape
-    that cannot be read is an error. Visual ones are left out, with one `ModelWarning`.
+    `package_dirs` are further folders in which to look for a URDF's meshes and for xacro's
+    packages. A collision shape that cannot be read is an error. Visual ones are left out, with one
+    `ModelWarning`.
     """
     check_choice("role", role, ("visual", "collision"))
     check_xacro_args(source, xacro_args)
@@ -35,7 +36,8 @@ def read_geometry(
         found = from_mjcf.read_object(source, role, label, notes)
     else:
         # `load` has given the notes on the text itself.
-        document = document_of(source, xacro_args, [])
+        with xacro.finding_in(folders):
+            document = document_of(source, xacro_args, [])
         label = document.label
         if markup.top_tag(document.text) == "mujoco":
             mujoco = require("mujoco", "mujoco", f"{label}: reading MJCF")
@@ -44,6 +46,7 @@ def read_geometry(
         else:
             robot = markup.parse(document.text, label)
             finder = MeshFinder(source, document.path, folders, from_urdf.mesh_names(robot))
-            found = RobotGeometry(from_urdf.read(robot, role, finder, notes), None)
+            geometries = from_urdf.read(robot, role, finder, notes)
+            found = RobotGeometry(geometries, None, from_urdf.only_visual(robot))
     warn_once(label, notes)
     return found

@@ -53,7 +53,9 @@ class RobotGeometry(NamedTuple):
     """A robot's `geometries`, and the `pairs` of links that an MJCF lets collide.
 
     Each pair stands once, with the lower-numbered body first. For a URDF, `pairs` is None.
+    `only_visual` names a URDF's links that have a <visual> and no <collision>.
     """
 
     geometries: tuple[Geometry, ...]
     pairs: frozenset[tuple[str, str]] | None
+    only_visual: tuple[str, ...] = ()
