@@ -143,7 +143,7 @@ class Table(Obstacle):
             **{name: (table, shape)},
             spacing=(spacing, (self._axes,)),
             pose=(torch.eye(4, device=table.device) if pose is None else pose, (4, 4)),
-            **more,
+            **{key: (table.new_zeros(y) if x is None else x, y) for key, (x, y) in more.items()},
             enabled=(_or_all(enabled, table), ()),
         )
 
@@ -172,7 +172,8 @@ class Grid(Table):
     the world's by default. `spacing` is one number or three. `enabled` is `(...)`.
 
     Nothing is taken to lie outside the grid, or within `padding` of its faces, which is one number
-    or three. Beyond the grid the distance is a lower bound, which a true `padding` makes closer.
+    or three, and zero by default. Beyond the grid the distance is a lower bound, which a true
+    `padding` makes closer.
     """
 
     _axes = 3
@@ -186,7 +187,7 @@ class Grid(Table):
         pose: Values = None,
         enabled: Values = None,
         *,
-        padding: Values = 0.0,
+        padding: Values = None,
     ) -> None:
         super().__init__("distances", distances, spacing, pose, enabled, padding=(padding, (3,)))
 
