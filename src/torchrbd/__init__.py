@@ -15,6 +15,7 @@ from torchrbd.api.closed_loops import (
     loop_error,
     loop_inverse_dynamics,
     loop_jacobian,
+    project_acceleration,
     project_velocity,
 )
 from torchrbd.api.configuration import difference, integrate, interpolate, pose_error
@@ -122,6 +123,7 @@ __all__ = [
     "passive_torque",
     "pose_error",
     "potential_energy",
+    "project_acceleration",
     "project_velocity",
     "regressor",
     "rnea",

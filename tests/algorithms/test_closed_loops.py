@@ -172,10 +172,38 @@ def test_a_replaced_origin_can_tilt_a_linkage_out_of_its_plane():
     assert_matches(torch.cat(got, 1), torch.cat(rbd.loop_dynamics(tilted, *state), 1), 1e-9)
 
 
-def test_a_hinge_that_rounding_has_tilted_is_pointed_out():
-    model = rbd.load(FOUR_BAR.replace('name="pivot"', 'name="pivot" axis="0 1 4e-6"'))
-    with pytest.warns(rbd.ModelWarning, match="'pin' are almost, but not exactly, redundant"):
-        rbd.loop_dynamics(model, *random_state(model))
+def test_the_forces_are_minus_pinocchios():
+    model = rbd.load(CRANK_AND_ROD, convention="pinocchio")
+    state, peer = closed_states(model, 1), Peer(model, ())
+    peer.accelerations([[x[0].numpy() for x in state]], np.empty((1, model.nv)))
+    assert_matches(rbd.loop_dynamics(model, *state)[1][0], -peer.data.lambda_c, 1e-9)
+
+
+def test_the_motors_accelerations_are_completed_or_refused():
+    model = rbd.load(FOUR_BAR)
+    q, v, tau = closed_states(model, 3)
+    a, only_motor = rbd.loop_dynamics(model, q, v, tau)[0], torch.tensor([1, 0, 0])
+    assert_matches(rbd.project_acceleration(model, q, v, a * only_motor, "motor"), a, 1e-10)
+    assert rbd.project_acceleration(model, q, v, a * only_motor, ["motor", "pivot"]).isnan().all()
+    a[1] *= only_motor
+    found = rbd.loop_inverse_dynamics(model, q, v, a, "motor")
+    assert found.isnan().tolist() == [[False] * 3, [True] * 3, [False] * 3]
+
+
+def test_a_hopeless_kernel_is_not_traced(monkeypatch):
+    pins = '<connect body1="coupler" body2="rocker" anchor="0.3 0 0.15"/>' * 300
+    model, zero = rbd.load(FOUR_BAR.replace("</equality>", pins + "</equality>")), torch.zeros(3)
+    monkeypatch.setattr("torchrbd.api.operation_program.trace", None)
+    with rbd.backend("fused"), pytest.raises(rbd.BackendError, match="operations per sample"):
+        rbd.project_velocity(model.replace(origin=model.origin), zero, zero)
+
+
+def test_an_actuator_is_not_taken_for_a_joint():
+    model, q = rbd.load(SPRUNG_FOUR_BAR), torch.zeros(3)
+    with pytest.raises(rbd.ArgumentError, match="an actuator: give its joint, 'motor'"):
+        rbd.loop_inverse_dynamics(model, q, q, q, "servo")
+    with pytest.raises(rbd.ArgumentError, match="an actuator, and it does not act on a joint"):
+        rbd.close_loops(model, q, "winch")
 
 
 def rocker_angle(motor, branch):
@@ -336,6 +364,7 @@ def test_copies_of_a_model_keep_its_mechanism():
         (lambda m, q: rbd.loop_dynamics(m, q, q, q, kp=-1), "kp must be finite"),
         (lambda m, q: rbd.loop_dynamics(m, q, q, q, active=q > 0), "need frames"),
         (lambda m, q: rbd.actuator_torque(m, q, q, q), "ctrl"),
+        (lambda m, q: m.with_loop_rounding(1), "from 0 to 0.02 rad"),
         (lambda m, q: m.with_loop("rocker", "pivot"), "no loop"),
         (lambda m, q: m.with_loop("rocker", "crnk"), "'crank'"),
         (lambda m, q: m.with_loop("rocker", "crank", "weld"), "kind"),

@@ -37,6 +37,7 @@ def test_info_shows_loops_tendons_and_actuators(run, saved):
     assert code == 0 and row(out, "pin") == ["pin", "point", "coupler,", "rocker", "0:3"]
     assert row(out, "band") == ["band", "spatial", "site:a,", "site:b", "9", "0.1"]
     assert row(out, "winch") == ["winch", "tendon", "band", "1", "-", "-"]
+    assert "Degrees of freedom: 1. The loops have 3 rows, of rank 2." in out
 
 
 def test_info_shows_the_tree_and_the_layout(run):

@@ -121,7 +121,10 @@ CALLS = {
     "close_loops": lambda m, q, v: rbd.close_loops(m, q, ["motor"]).q,
     "project_velocity": lambda m, q, v: rbd.project_velocity(m, q, v),
     "loop_dynamics": lambda m, q, v: rbd.loop_dynamics(m, q, v, v, kp=9.0, kd=6.0)[0],
-    "loop_inverse_dynamics": lambda m, q, v: rbd.loop_inverse_dynamics(m, q, v, v, "motor"),
+    "project_acceleration": lambda m, q, v: rbd.project_acceleration(m, q, v, v),
+    "loop_inverse_dynamics": lambda m, q, v: rbd.loop_inverse_dynamics(
+        m, q, v, rbd.project_acceleration(m, q, v, v), "motor"
+    ),
     "tendon_length": lambda m, q, v: rbd.tendon_length(m, q),
     "tendon_jacobian": lambda m, q, v: rbd.tendon_jacobian(m, q),
     "spring_torque": lambda m, q, v: rbd.spring_torque(m, q, v),

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.closed_loops import ClosedLoops, independent_parts
+from torchrbd.algorithms.closed_loops import ClosedLoops
 from torchrbd.algorithms.configuration import difference, integrate, joint_layout
 from torchrbd.algorithms.constraints import ConstraintSystem, row_scales
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.algorithms.loop_rows import independent_parts, loop_rows, part_of, redundancy_of
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index
@@ -60,8 +61,11 @@ class _Search:
         self._iterations, self._control = iterations, control_for(data.q)
         like = 1 + self.start[0].abs()
         self._resolution = resolution(like)
+        self._gap = gap = redundancy_of(constants).gap
         self._last_step = by_precision(like, _SINGLE_LAST_STEP, _DOUBLE_LAST_STEP)
-        self.tolerance = tolerance or by_precision(like, SINGLE_TOLERANCE, DOUBLE_TOLERANCE)
+        self.tolerance = tolerance or by_precision(
+            like, max(SINGLE_TOLERANCE, gap), max(DOUBLE_TOLERANCE, gap)
+        )
         self._one = torch.ones_like(like)
 
     def nearest(self) -> Tensor:
@@ -90,10 +94,10 @@ class _Search:
         def iterate(values: Tensors) -> Tensors:
             q, radius, before, _ = values
             loops, steps, cost = self.loops_at(q), [], 0 * before
-            rows = loops.rows()
+            rows = loop_rows(loops)
             for chosen, columns in self.parts:
                 part, c = (
-                    rows.part(self.tables, chosen, columns),
+                    part_of(self.data, rows, chosen, columns),
                     self.tables.take(loops.error, chosen),
                 )
                 J = part.jacobian
@@ -106,6 +110,10 @@ class _Search:
                 is_flat = dot(gradient, gradient) <= self._resolution * own_cost
                 is_stuck = (before < 0) & is_flat & (_largest(c) > self.tolerance)
                 nudge = self.tables.constant(_NUDGE * np.cos(columns**2))
+                if self._gap:
+                    # Rows that only rounding makes independent would pull the mechanism along.
+                    P = ConstraintSystem(self.tables, part).projector()
+                    normal, gradient = normal + P, gradient - apply(P, gradient)
                 steps.append(torch.where(is_stuck, nudge, -SymmetricFactor(normal).solve(gradient)))
                 cost = cost + own_cost
             step = self.on_columns(steps)
@@ -165,8 +173,8 @@ class _Newton:
     """
 
     def __init__(self, search: _Search, loops: ClosedLoops, d: Tensor) -> None:
-        self._search, tables, rows = search, search.tables, loops.rows()
-        self._rows = [rows.part(tables, *part) for part in search.parts]
+        self._search, tables, rows = search, search.tables, loop_rows(loops)
+        self._rows = [part_of(search.data, rows, *part) for part in search.parts]
         self._systems = [ConstraintSystem(tables, part) for part in self._rows]
         self._count = len(loops.error)
         self.forces = self._balancing([tables.take(d, columns) for _, columns in search.parts])

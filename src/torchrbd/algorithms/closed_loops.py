@@ -8,28 +8,18 @@ and y of the second frame's z axis in place of the rotation. A `Coupling` has on
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.constraints import Rows
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.relative_motion import Pairs, RelativeMotion, chains
 from torchrbd.algorithms.tendons import Tendons, joint_as_tendon, tendon_paths
-from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import LOOP_ROWS, Coupling, Tendon
-from torchrbd.model.tables import Tables
-from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import compose, join, transpose
 from torchrbd.spatial.lie import RotationVector, log_rotation
 from torchrbd.spatial.vectors import halves, spatial
-
-_SAMPLES = 8
-_ROUNDING = 1e-14  # in m or rad per unit of a joint's motion
-_LEAST_SIZE = 1e-5
-_WEAK = (1e-9, 2e-3)  # up to what writing 3.14 for π leaves
 
 
 class LoopLayout(NamedTuple):
@@ -55,7 +45,7 @@ class ClosedLoops:
     """The robot's loops at a configuration."""
 
     def __init__(self, data: KinematicsCache) -> None:
-        self._data, self._tables, self._nv = data, data.tables, data.tree.coordinates.nv
+        self.data, self._tables, self._nv = data, data.tables, data.tree.coordinates.nv
         self.layout = layout = data.tree.table(loop_layout, data.model.constants)
         self._parts: list[_FramePairs | _Couplings] = []
         if layout.frames:
@@ -68,16 +58,6 @@ class ClosedLoops:
     def jacobian(self) -> Tensor:
         """`J`, as `(rows, nv, B)`: the rate of `error` is `J v`."""
         return self._rows_of([part.jacobian() for part in self._parts], self._nv)
-
-    def rows(self) -> Rows:
-        layout, max_rank = self.layout, _structure(self._data).max_rank
-        reach = self._tables.constant(layout.moved.astype(float))
-        return Rows(self.jacobian(), layout.groups, layout.angular, reach, max_rank)
-
-    def holding_rows(self) -> tuple[Index, Rows]:
-        """The rows that some joint can change, and their places among all."""
-        places = np.flatnonzero(_structure(self._data).moved.any(1))
-        return places, self.rows().part(self._tables, places, np.arange(self._nv))
 
     def drift(self, v: Tensor) -> Tensor:
         """`J̇ v` as `(rows, B)`."""
@@ -197,64 +177,3 @@ def _tendons_of(constants: ModelConstants, coupling: Coupling) -> tuple[Tendon, 
 def _moved(tree: Tree, constants: ModelConstants, frames: Pairs) -> NDArray[np.bool_]:
     bodies = tuple((constants.frames[a].body, constants.frames[b].body) for a, b in frames)
     return np.isin(np.arange(constants.nv), tree.axis_columns[chains(tree, bodies).axes])
-
-
-def _structure(data: KinematicsCache) -> LoopLayout:
-    is_known = "origin" not in data.model.replaced
-    return data.tree.table(_sampled_layout if is_known else loop_layout, data.model.constants)
-
-
-def _sampled_layout(tree: Tree, constants: ModelConstants) -> LoopLayout:
-    """The layout, knowing the rows that are always zero, as those out of a linkage's plane are."""
-    layout = tree.table(loop_layout, constants)
-    if not layout.moved.any():
-        return layout
-    J = tree.table(_sampled_jacobians, constants)
-    holds = np.abs(J).max((0, 2)) > _ROUNDING
-    rank = int(np.linalg.matrix_rank(J, _ROUNDING).max())
-    return layout._replace(moved=layout.moved & holds[:, None], max_rank=min(rank, layout.max_rank))
-
-
-def _sampled_jacobians(_: Tree, constants: ModelConstants) -> NDArray[np.float64]:
-    """`(samples, rows, nv)`. Being analytic, `J` has its greatest rank at almost every `q`."""
-
-    def jacobians() -> NDArray[np.float64]:
-        q = torch.from_numpy(np.random.default_rng(0).normal(size=(constants.nq, _SAMPLES)))
-        model = ModelTensors(constants, Tables(q.dtype, q.device), {})
-        return np.moveaxis(ClosedLoops(KinematicsCache(model, q)).jacobian().numpy(), -1, 0)
-
-    return isolated(jacobians)
-
-
-def nearly_redundant(tree: Tree, constants: ModelConstants) -> list[str]:
-    """The loops with rows that are almost dependent at every `q`, as rounded angles leave them."""
-    layout, loops = tree.table(loop_layout, constants), constants.description.loops
-    if not layout.moved.any():
-        return []
-    J, same_group = (
-        tree.table(_sampled_jacobians, constants),
-        layout.groups[:, None] == layout.groups,
-    )
-    # Without units, so that neither a small link nor a high gear counts.
-    J = J / np.sqrt(same_group @ (J * J).sum(2, keepdims=True)).clip(_LEAST_SIZE)
-    J = J / np.linalg.norm(J, axis=1, keepdims=True).clip(_LEAST_SIZE)
-    U, sizes, _ = np.linalg.svd(J, full_matrices=False)
-    is_weak = (_WEAK[0] < sizes.max(0)) & (sizes.max(0) < _WEAK[1])
-    rows = (np.abs(U[:, :, is_weak]) > 0.1).any((0, 2))
-    return [loops[k].name for k in np.unique(layout.groups[rows] // 2)]
-
-
-def independent_parts(data: KinematicsCache, held: tuple[int, ...]) -> list[tuple[Index, Index]]:
-    """The rows and the columns of each set of loops that shares no column with the others.
-
-    The `held` columns belong to none. Solving the sets apart saves most of a cubic cost.
-    """
-    moved = _structure(data).moved & ~np.isin(np.arange(data.tree.coordinates.nv), held)
-    parts, left = [], moved.any(1)
-    while left.any():
-        rows = np.arange(len(moved)) == left.argmax()
-        while (grown := moved[:, moved[rows].any(0)].any(1)).sum() > rows.sum():
-            rows = grown
-        parts.append((np.flatnonzero(rows), np.flatnonzero(moved[rows].any(0))))
-        left = left & ~rows
-    return parts

@@ -9,6 +9,7 @@ with the least norm.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from torchrbd.spatial.factors import SemidefiniteFactor, diagonal
 
 CONFLICT_TOLERANCE = 1e-4
 """The error allowed in a row, relative to 1 + the largest in its unit without constraints."""
+REACH_SHARE = 1e-6
+"""How much of a row's reach is added to its scale."""
 
 
 class Rows(NamedTuple):
@@ -31,7 +34,8 @@ class Rows(NamedTuple):
 
     Rows in one of the `groups (n,)` are the components of one vector, and `angular (n,)` tells
     their unit. `reach (n, nv, B)` is about the square of the most that each column could do to a
-    row. Rows that are not `active (n, B)` hold nothing.
+    row. Rows that are not `active (n, B)` hold nothing. A row that is independent of the others
+    by less than the share `cutoff` of its size is redundant.
     """
 
     jacobian: Tensor
@@ -40,6 +44,7 @@ class Rows(NamedTuple):
     reach: Tensor
     max_rank: int
     active: Tensor | None = None
+    cutoff: float = 0.0
 
     def part(self, tables: Tables, rows: Index, columns: Index) -> "Rows":
         """Some rows, in which only some columns may move. All rows must be active."""
@@ -47,7 +52,7 @@ class Rows(NamedTuple):
             tables.take(tables.take(x, rows), columns, 1) for x in (self.jacobian, self.reach)
         )
         rank = min(self.max_rank, len(rows), len(columns))
-        return Rows(jacobian, self.groups[rows], self.angular[rows], reach, rank)
+        return Rows(jacobian, self.groups[rows], self.angular[rows], reach, rank, None, self.cutoff)
 
     def followed_by(self, tables: Tables, other: "Rows") -> "Rows":
         """These rows, which must all be active, and then the `other` ones."""
@@ -59,6 +64,7 @@ class Rows(NamedTuple):
             join([self.reach, other.reach], 0),
             min(self.max_rank + other.max_rank, self.jacobian.shape[1]),
             None if other.active is None else join([always, other.active], 0),
+            self.cutoff,
         )
 
 
@@ -74,7 +80,7 @@ class ConstraintSystem:
         scales = row_scales(tables, diagonal(matrix), rows.groups, rows.reach, mass)
         if active is not None:
             matrix = torch.where(active[:, None] & active, matrix, 0.0)
-        self._factor = SemidefiniteFactor(matrix, scales, max(rows.max_rank, 1))
+        self._factor = SemidefiniteFactor(matrix, scales, max(rows.max_rank, 1), rows.cutoff**2)
 
     def forces(self, residual: Tensor) -> Tensor:
         """The forces `(..., n, B)` that change the rows' motion by `residual`, or come nearest."""
@@ -91,30 +97,31 @@ class ConstraintSystem:
         return identity(len(removed), removed) - mirror(removed)
 
     def correct(
-        self, free: Tensor, wanted: Tensor, slack: Tensor | None = None
+        self, free: Tensor, wanted: Tensor, slack: Callable[[Tensor], Tensor] | None = None
     ) -> tuple[Tensor, Tensor]:
         """The motion nearest `free` that gives the active rows `wanted`, and the forces for it.
 
-        Both are NaN where the rows conflict, by more than any `slack (n, B)`.
+        Both are NaN where the rows conflict, by more than any `slack(motion) (n, B)`.
         """
         residual = self._residual(free, wanted)
         forces = self.forces(residual)
         motion = free + self.motion(forces)
         left = self._residual(motion, wanted).abs()
-        valid = one_or_nan(
-            self._is_satisfied(residual, left if slack is None else left - slack), motion
-        )
+        left = left if slack is None else left - slack(motion.detach())
+        valid = one_or_nan(is_satisfied(self._tables, self._rows, residual, left), motion)
         return motion * valid, forces * valid
-
-    def _is_satisfied(self, before: Tensor, left: Tensor) -> Tensor:
-        angular, sizes = self._tables.constant(self._rows.angular), before.detach().abs()
-        most_angular = torch.where(angular, sizes, 0.0).amax(0)
-        most = torch.where(angular, most_angular, torch.where(angular, 0.0, sizes).amax(0))
-        return (left <= CONFLICT_TOLERANCE * (1 + most)).all(0)
 
     def _residual(self, motion: Tensor, wanted: Tensor) -> Tensor:
         residual, active = wanted - apply(self._rows.jacobian, motion), self._rows.active
         return residual if active is None else torch.where(active, residual, 0.0)
+
+
+def is_satisfied(tables: Tables, rows: Rows, before: Tensor, left: Tensor) -> Tensor:
+    """`(B,)`: whether the errors that are `left (n, B)` are negligible beside those `before`."""
+    angular, sizes = tables.constant(rows.angular), before.detach().abs()
+    most_angular = torch.where(angular, sizes, 0.0).amax(0)
+    most = torch.where(angular, most_angular, torch.where(angular, 0.0, sizes).amax(0))
+    return (left <= CONFLICT_TOLERANCE * (1 + most)).all(0)
 
 
 def delassus(mass: MassFactor | None, rows: Tensor) -> Tensor:
@@ -132,7 +139,8 @@ def row_scales(
     Hence a little of the `reach` is added.
     """
     traces = tables.take(tables.add_up(diagonal, groups, int(groups.max()) + 1, -2), groups, -2)
-    return traces + 1e-6 * (reach.sum(-2) if mass is None else dot(reach, mass.pivots.reciprocal()))
+    most = reach.sum(-2) if mass is None else dot(reach, mass.pivots.reciprocal())
+    return traces + REACH_SHARE * most
 
 
 def one_or_nan(valid: Tensor, like: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ class Binding(NamedTuple):
     raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
     and shape of the first argument, `data.q`, where it is not `q (nq,)`. `counts` repeats the
     last option, if that holds numbers of rows which one kernel serves whatever they are. Each is
-    at least 1, and is the first size of the arguments that it belongs to.
+    at least 1, and is the first size of the arguments that it belongs to. `least_operations` is a
+    lower bound on the graph's size, which saves tracing one that would be too large.
     """
 
     arguments: dict[str, Shape]
@@ -27,6 +28,7 @@ class Binding(NamedTuple):
     check: Check | None = None
     first: tuple[str, Shape] | None = None
     counts: tuple[int, ...] = ()
+    least_operations: int = 0
 
 
 Binder = Callable[..., Binding]

@@ -11,8 +11,9 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.algorithms import assembly
 from torchrbd.algorithms import loop_dynamics as dynamics
-from torchrbd.algorithms.closed_loops import ClosedLoops, nearly_redundant
+from torchrbd.algorithms.closed_loops import ClosedLoops, loop_layout
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.algorithms.loop_rows import least_operations, redundancy_of
 from torchrbd.api.binding import Binding, operation, simple_operation
 from torchrbd.api.contacts import ContactSlots, Names, contact_options, mask_input
 from torchrbd.api.evaluate import Array, evaluate, evaluate_all, scalar_input
@@ -87,7 +88,8 @@ def close_loops(
     Args:
         fixed: The joints that keep their positions in `q0`, such as the motors.
         tolerance: The largest error, in m or rad, that counts as closed. The default is 1e-10 in
-            float64 and 1e-5 in float32. The search goes on to the least error that it can reach.
+            float64 and 1e-5 in float32, or else what the file's rounding can leave. The search
+            goes on to the least error that it can reach.
         iterations: The most steps, each of at most 0.5 rad or m.
     """
     if tolerance is not None and not (isinstance(tolerance, _NUMBERS) and 0 < tolerance < math.inf):
@@ -112,6 +114,8 @@ def _close_loops(
         {},
         lambda data: assembly.close_loops(data, held, tolerance, iterations),
         first=("q0", (constants.nq,)),
+        # The search and its derivatives take as much as four such projections, or more.
+        least_operations=4 * least_operations(constants, held),
     )
 
 
@@ -131,7 +135,34 @@ def project_velocity(
 def _project_velocity(constants: ModelConstants, fixed: tuple[str, ...]) -> Binding:
     _check_loops(constants, "project_velocity")
     held = _columns(constants, "fixed", fixed)
-    return Binding({"v": (constants.nv,)}, lambda data, v: dynamics.project_velocity(data, v, held))
+    return Binding(
+        {"v": (constants.nv,)},
+        lambda data, v: dynamics.project_motion(data, v, held),
+        least_operations=least_operations(constants),
+    )
+
+
+def project_acceleration(
+    model: Model, q: Array, v: Array, a: Array, fixed: Names = (), *, out: Array | None = None
+) -> Array:
+    """The acceleration `(..., nv)` nearest to `a` that opens no loop at `q (..., nq)` and `v`.
+
+    `q` and `v` must keep the loops closed. The `fixed` joints keep their accelerations. A sample in
+    which the loops do not allow that is NaN.
+    """
+    options = (_joint_option("fixed", fixed),)
+    return evaluate(_project_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
+
+
+@operation
+def _project_acceleration(constants: ModelConstants, fixed: tuple[str, ...]) -> Binding:
+    _check_loops(constants, "project_acceleration")
+    held = _columns(constants, "fixed", fixed)
+    return Binding(
+        {"v": (constants.nv,), "a": (constants.nv,)},
+        lambda data, v, a: dynamics.project_motion(data, a, held, v),
+        least_operations=least_operations(constants),
+    )
 
 
 @overload
@@ -241,7 +272,9 @@ def _loop_dynamics(
         )
         return (a, forces, held.chosen.shaped(*on_frames)) if held else (a, forces)
 
-    return Binding(arguments, compute, check_invertible)
+    return Binding(
+        arguments, compute, check_invertible, least_operations=least_operations(constants)
+    )
 
 
 def loop_inverse_dynamics(
@@ -256,9 +289,10 @@ def loop_inverse_dynamics(
 ) -> Array:
     """The torques `(..., nv)`, in N m and N, with which the joints in `motors` give a motion.
 
-    `q (..., nq)`, `v` and `a (..., nv)` must keep the loops closed. `loop_dynamics` with the result
-    then gives `a`. Redundant motors share the load with the least norm. The other joints' entries
-    are zero if the motors can give the motion, and otherwise hold what is lacking, as those of a
+    `q (..., nq)`, `v` and `a (..., nv)` must keep the loops closed. A sample whose `a` does not is
+    NaN: `project_acceleration` completes one from the motors'. `loop_dynamics` with the result
+    gives `a`. Redundant motors share the load with the least norm. The other joints' entries are
+    zero if the motors can give the motion, and otherwise hold what is lacking, as those of a
     floating base do for `rnea`. `wrenches` are as for `rnea`.
     """
     pushed, external = wrench_inputs(wrenches)
@@ -279,6 +313,7 @@ def _loop_inverse_dynamics(
         lambda data, v, a, *external: dynamics.loop_inverse_dynamics(
             data, v, a, driven, slots.gather(external)
         ),
+        least_operations=least_operations(constants, ()),
     )
 
 
@@ -286,11 +321,12 @@ def _check_loops(constants: ModelConstants, function: str, *parts: Part) -> None
     check_modelled(constants, function, "loops", *parts)
     if not constants.nv:
         raise ArgumentError(f"{function} needs a robot with a joint that moves.")
-    if names := constants.tree.table(nearly_redundant, constants):
+    groups = constants.tree.table(loop_layout, constants).groups[redundancy_of(constants).jammed]
+    if names := [constants.description.loops[k].name for k in np.unique(groups // 2)]:
         warn(
-            f"The loops {quoted(names)} are almost, but not exactly, redundant, so the mechanism "
-            "jams. The usual cause is a rounded angle, such as 1.5708 for π/2, that tilts a hinge "
-            "out of a linkage's plane. Give that angle all its digits.",
+            f"The loops {quoted(names)} are almost redundant, but by more than is taken for "
+            "rounding, so the mechanism jams. The usual cause is a hinge that is tilted out of a "
+            "linkage's plane. Correct its angle, or give the tilt to model.with_loop_rounding.",
             ModelWarning,
         )
 
@@ -321,6 +357,15 @@ def _columns(constants: ModelConstants, label: str, names: tuple[str, ...]) -> t
             slot = coordinates.slots[coordinates.drives[name].leader]
             columns.update(range(slot.v, slot.v + slot.joint.nv))
         elif name not in locked:
-            hint = suggest(name, coordinates.slots)
+            hint = _as_actuator(constants, name) or suggest(name, coordinates.slots)
             raise ArgumentError(f"{label}: no moving joint is named {name!r}. {hint}")
     return tuple(sorted(columns))
+
+
+def _as_actuator(constants: ModelConstants, name: str) -> str:
+    for x in constants.actuators:
+        if x.name == name:
+            if x.transmission in ("joint", "jointinparent"):
+                return f"That is an actuator: give its joint, {x.target!r}."
+            return "That is an actuator, and it does not act on a joint."
+    return ""

@@ -15,6 +15,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.api.binding import BINDERS
 from torchrbd.compiler.counts import template_counts
+from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.compiler.program import Program, cached_listing, random_examples
 from torchrbd.compiler.runtime.cache import source_digest
@@ -61,6 +62,8 @@ class OperationProgram(Program):
             self.template = template, dict(zip(primes, counts, strict=True))
 
     def build(self) -> Listing:
+        if self._binding.least_operations > MAX_OPERATIONS:
+            raise GraphTooLarge
         return cached_listing(self._identity, self._trace)
 
     def guard(self) -> None:
@@ -112,7 +115,7 @@ class OperationProgram(Program):
         arguments = random_examples(list(self._binding.arguments.values()))
         for name, x in zip(self._binding.arguments, arguments, strict=True):
             # Redundant constraints conflict under an arbitrary motion, so one sample is at rest.
-            if name in ("v", "acceleration"):
+            if name in ("v", "a", "acceleration"):
                 x[-1:] = 0
         return [
             q if q.shape[1:] == shape else random_examples([shape, shape])[1],

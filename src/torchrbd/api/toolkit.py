@@ -9,6 +9,7 @@ the modules behind it. It is no part of the public interface.
 
 from torch import Tensor
 
+from torchrbd.algorithms.loop_rows import redundancy_of
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import (
     Array,

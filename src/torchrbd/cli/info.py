@@ -1,7 +1,16 @@
 """`torchrbd info`."""
 
 from torchrbd.api.load import load
-from torchrbd.api.toolkit import Coordinates, Description, Joint, Model, Slot, Tendon, constants_of
+from torchrbd.api.toolkit import (
+    Coordinates,
+    Description,
+    Joint,
+    Model,
+    Slot,
+    Tendon,
+    constants_of,
+    redundancy_of,
+)
 from torchrbd.cli.options import FloatingBase, Mimic, Robot, print_table, printable
 
 _DEEPEST_INDENT = 24
@@ -26,6 +35,23 @@ def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) 
         if rows:
             print()
             print_table(headings, rows, text_columns=3)
+    if description.loops:
+        print(f"\n{_freedom(model)}")
+
+
+def _freedom(model: Model) -> str:
+    constants = constants_of(model)
+    if any("loops" in omission.parts for omission in constants.description.omissions):
+        return "Degrees of freedom: unknown, since some loops are not modelled."
+    found = redundancy_of(constants)
+    if not found.closes:
+        return "Degrees of freedom: unknown, since the loops did not close near the neutral q."
+    text = (
+        f"Degrees of freedom: {model.nv - found.rank}. "
+        f"The loops have {len(found.sizes)} rows, of rank {found.rank}."
+    )
+    rounded = f"\nRows that are independent by {found.rounding:.1e} or less count as redundant."
+    return text + rounded * bool(found.rounding)
 
 
 def _mechanism(model: Model) -> list[tuple[list[str], list[list[str]]]]:

@@ -233,6 +233,8 @@ class Description:
     actuation: bool = True
     """False where the file switches all actuators' forces off."""
     omissions: tuple[Omission, ...] = ()
+    loop_rounding: float | None = None
+    """The tilt, in rad, up to which the loops' hinges count as aligned. None has it found."""
 
     @property
     def joints(self) -> list[Joint]:

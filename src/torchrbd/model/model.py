@@ -16,7 +16,7 @@ from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description, from_json, to_json
 from torchrbd.model.exposed import Exposed
-from torchrbd.model.options import with_loop, with_site
+from torchrbd.model.options import with_loop, with_loop_rounding, with_site
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.tensors import folded
 
@@ -205,6 +205,15 @@ class Model:
         self._exposed.check(self._replaced)
         description = with_loop(self._constants.description, first, second, kind, name)
         return model_of(description, self._replaced)
+
+    def with_loop_rounding(self, angle: float) -> "Model":
+        """A model whose loops take tilts of up to `angle`, from 0 to 0.02 rad, for rounding.
+
+        Rows that only such tilts make independent stay redundant, so they jam nothing. Without
+        this, the rounding is found from the file. Zero takes every number as exact.
+        """
+        self._exposed.check(self._replaced)
+        return model_of(with_loop_rounding(self._constants.description, angle), self._replaced)
 
     def __repr__(self) -> str:
         base = "floating" if self.floating_base else "fixed"

@@ -14,6 +14,7 @@ from torchrbd.model.coordinates import Coordinates, find_base, find_convention, 
 from torchrbd.model.description import LOOP_ROWS, Description, Joint, Loop, Site, Vector
 from torchrbd.model.placements import as_tuples, translation
 
+MAX_LOOP_ROUNDING = 0.02
 _ROTATION_TOLERANCE = 1e-5
 
 
@@ -94,6 +95,15 @@ def with_site(description: Description, name: str, parent: str, pose: Any) -> De
         raise ArgumentError("pose is no rigid transform: expected [[R, p], [0, 1]], R a rotation.")
     site = Site(name, parent, as_tuples(matrix))
     return replace(description, sites=(*description.sites, site))
+
+
+def with_loop_rounding(description: Description, angle: Any) -> Description:
+    is_number = isinstance(angle, (int, float, np.floating, np.integer))
+    if not (is_number and 0 <= angle <= MAX_LOOP_ROUNDING):
+        raise ArgumentError(
+            f"The rounding must be an angle from 0 to {MAX_LOOP_ROUNDING} rad, not {angle!r}."
+        )
+    return replace(description, loop_rounding=float(angle))
 
 
 def with_loop(

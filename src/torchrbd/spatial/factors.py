@@ -47,13 +47,14 @@ class SemidefiniteFactor:
     """`L D Lᵀ` of a positive-semidefinite `(..., n, n, B)`, by diagonal pivoting (Higham, 1990).
 
     Each sample picks the largest diagonal entry relative to `scale (..., n, B)` as its next pivot,
-    and stops at its own rank, which is at most `max_rank`, from 1 to `n`.
+    and stops at its own rank, which is at most `max_rank`, from 1 to `n`. A pivot below the share
+    `floor` of its scale is taken for rounding in any dtype.
     """
 
-    def __init__(self, matrix: Tensor, scale: Tensor, max_rank: int) -> None:
+    def __init__(self, matrix: Tensor, scale: Tensor, max_rank: int, floor: float = 0.0) -> None:
         self._matrix, scale = matrix, scale.detach()
         weights = torch.where(scale > 0, scale, 1.0).reciprocal()
-        least = resolution(weights[..., :1, :])
+        least = resolution(weights[..., :1, :], floor)
         columns, inverses, found_pivots = [], [], []
         for _ in range(max_rank):
             pick = _largest(diagonal(matrix).detach() * weights, least).to(matrix.dtype)
@@ -98,8 +99,8 @@ def _largest(sizes: Tensor, least: Tensor) -> Tensor:
     return join(flags, -2)
 
 
-def resolution(positive: Tensor) -> Tensor:
-    return by_precision(positive, SINGLE_RESOLUTION, DOUBLE_RESOLUTION)
+def resolution(positive: Tensor, floor: float = 0.0) -> Tensor:
+    return by_precision(positive, max(SINGLE_RESOLUTION, floor), max(DOUBLE_RESOLUTION, floor))
 
 
 def by_precision(positive: Tensor, single: float, double: float) -> Tensor:
