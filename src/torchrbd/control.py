@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrbd.torch_modes import is_concrete
+
 Tensors = Sequence[Tensor]
+_MOST_UNROLLED = 8  # iterations, which all run where PyTorch records a graph
 
 
 class Control:
@@ -51,8 +54,9 @@ class Control:
         The condition is `(B,)`. Within `for_each` it may have a row for each of its rows.
         """
         active = condition(values)
+        can_stop = max_iterations > _MOST_UNROLLED or _is_readable(active)
         for _ in range(max_iterations):
-            if not any_sample(active):
+            if can_stop and not any_sample(active):
                 break
             values = _where(active, body(values), values)
             active = active & condition(values)
@@ -63,6 +67,11 @@ class Control:
 def control_for(like: Tensor) -> Control:
     """The constructs for an algorithm of which `like` is an argument."""
     return Control()
+
+
+def _is_readable(x: Tensor) -> bool:
+    is_captured = x.is_cuda and torch.cuda.is_current_stream_capturing()
+    return is_concrete([x]) and not (x.is_meta or is_captured)
 
 
 def _where(flag: Tensor, yes: Tensors, no: Tensors) -> Tensors:

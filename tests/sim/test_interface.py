@@ -139,3 +139,9 @@ def test_torques_clamped_to_the_float64_limits_keep_the_states_dtype(backend):
         )
         torch.testing.assert_close(got, expected, rtol=0, atol=0)
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), tau) for y in (got, expected)))
+
+
+def test_the_torch_backend_needs_no_values_to_take_a_step():
+    model = rbd.load("arm7")
+    q = model.sample(3).to("meta")
+    assert sim.step(model, q, q, q, 1e-3)[1].shape == (3, 7)

@@ -57,36 +57,65 @@ def dense_step(model, q, v, tau, frames, radius, friction):
         )
         return strength * (stiffness * depth - viscosity * rise), strength * viscosity
 
-    force = tau + rbd.passive_torque(model, q, v)
-    diagonal, hinges = -rbd.passive_torque(model, q, v) / v, slice(model.nq - model.nv, None)
+    # Each one-sided force: its Jacobian, its value at the start, and its viscosity.
+    rows, normals, viscosities, slips, rubs = [], [], [], [], []
+    hinges, eye = slice(model.nq - model.nv, None), torch.eye(model.nv).double()
     for sign, limit in ((1, model.lower_limit), (-1, model.upper_limit)):
-        depth = (sign * (limit - q))[:, hinges].clamp_min(0)
-        spring, viscosity = push(depth, sign * v, 1e4, 1e2)
-        force, diagonal = force + sign * spring, diagonal + viscosity
-    matrix = diagonal.diag_embed()
+        normal, viscosity = push((sign * (limit - q))[:, hinges].clamp_min(0), sign * v, 1e4, 1e2)
+        rows += [sign * eye.expand(len(q), -1, -1)]
+        normals, viscosities = [*normals, normal], [*viscosities, viscosity]
     for frame in frames:
         linear, angular = rbd.jacobian(model, q, frame).split(3, 1)
         lowest = linear + torch.linalg.cross(angular, doubles([[[0], [0], [-radius]]]), dim=1)
         velocity = (lowest @ v[..., None])[..., 0]
-        depth = radius - rbd.forward_kinematics(model, q, frame)[:, 2, 3]
+        depth = radius - rbd.forward_kinematics(model, q, frame)[:, 2:3, 3]
         assert (depth > 0).any() and (depth < 0).any()
-        normal, viscosity = push(depth, velocity[:, 2], 2e4, 2e2)
-        speed = velocity[:, :2].norm(dim=1)
-        rub = friction * normal * (speed / rbd.FRICTION_SPEED).tanh() / speed
-        contact = torch.cat([-rub[:, None] * velocity[:, :2], normal[:, None]], 1)
-        force = force + (contact[:, None] @ lowest)[:, 0]
-        matrix = matrix + lowest.mT @ torch.stack([rub, rub, viscosity], 1).diag_embed() @ lowest
-    force = force - rbd.bias_forces(model, q, v)
-    matrix = rbd.crba(model, q) + DT * matrix
-    predicted = v + DT * torch.linalg.solve(matrix, force)
+        normal, viscosity = push(depth, velocity[:, 2:], 2e4, 2e2)
+        rows, normals, viscosities = (
+            [*rows, lowest[:, 2:]],
+            [*normals, normal],
+            [*viscosities, viscosity],
+        )
+        speed = velocity[:, :2].norm(dim=1, keepdim=True)
+        slips += [lowest[:, :2].mT @ lowest[:, :2]]
+        rubs += [friction * normal * (speed / rbd.FRICTION_SPEED).tanh() / speed]
+    rows, normals, viscosities, rubs = (torch.cat(x, 1) for x in (rows, normals, viscosities, rubs))
+    force = tau + rbd.passive_torque(model, q, v)
+    diagonal = -rbd.passive_torque(model, q, v) / v
 
-    rubbing = model.friction * (v / rbd.FRICTION_SPEED).tanh() / v
+    def times(matrix, vector):
+        return (matrix @ vector[..., None])[..., 0]
+
+    def solve(coriolis, pushing=1, grip=1):
+        drag = torch.einsum("bk,kbij->bij", grip * rubs, torch.stack(slips))
+        total = force + times(rows.mT, pushing * normals) - times(drag, v)
+        matrix = (
+            diagonal.diag_embed() + drag + rows.mT @ (pushing * viscosities).diag_embed() @ rows
+        )
+        total = total - rbd.bias_forces(model, q, coriolis)
+        return DT * torch.linalg.solve(rbd.crba(model, q) + DT * matrix, total)
+
+    change = solve(v)
+    turning = rbd.jacobian(model, q, model.link_names)[:, :, 3:].abs().amax((0, 1, 2)) > 0
+    turn = DT * (v * turning).norm(dim=1, keepdim=True)
+    halfway = v + change / (1 + (1 - turn**2).sqrt())
+    rubbing, predicted = model.friction * (v / rbd.FRICTION_SPEED).tanh() / v, v + change
     capped = (rubbing * predicted).clamp(-model.friction, model.friction)
     kept = rubbing * (1 - 100 * ((rubbing * predicted / capped).nan_to_num(1) - 1)).relu()
     assert (kept < rubbing).any()
-    force = force + rubbing * v - capped - kept * (v - predicted)
-    v = v + DT * torch.linalg.solve(matrix + DT * (kept - rubbing).diag_embed(), force)
-    return rbd.integrate(model, q, DT * v), v
+    force, diagonal = (
+        force + rubbing * v - capped - kept * (v - predicted),
+        diagonal + kept - rubbing,
+    )
+
+    ends = normals - viscosities * times(rows, solve(halfway))
+    assert (ends < 0).any()
+    grip = (100 * ends / (normals + 1e-10))[:, -len(frames) :].clamp(0, 1)
+    for _ in range(4):
+        change = solve(halfway, pushing := ends >= 0, grip)
+        ends = normals - viscosities * times(rows, change)
+    assert (pushing == (ends >= 0)).all()
+    return rbd.integrate(model, q, DT * (v + change)), v + change
 
 
 @pytest.mark.parametrize("source", [BRANCHED, GEARED], ids=["branched", "geared"])
@@ -95,6 +124,7 @@ def test_a_step_solves_the_documented_equations(backend, source):
     q, v, tau = random_state(model, 64)
     q[:, 7:] *= 1.3  # some beyond their limits
     v = v * 10 ** torch.linspace(-5, 0.5, 64, dtype=torch.float64)[:, None]  # stuck to sliding
+    tau[::2] *= 1e5  # enough to pull away from deep contacts
     frames = ["link2", "link4"]
     got = sim.step(model, q, v, tau, DT, sim.Ground(dict.fromkeys(frames, 0.1), friction=0.7))
     for ours, expected in zip(got, dense_step(model, q, v, tau, frames, 0.1, 0.7), strict=True):
@@ -123,7 +153,7 @@ def test_a_short_step_is_forward_dynamics_with_armature_on_the_base_too(conventi
         assert_matches((sim.step(model, q, v, tau, 1e-8)[1] - v) / 1e-8, expected, 1e-5)
 
 
-def test_a_ball_joint_steps_like_mujoco():
+def test_a_ball_joint_steps_like_mujoco_with_the_coriolis_forces_of_half_way():
     mujoco = pytest.importorskip("mujoco")
     engine = mujoco.MjModel.from_xml_string(
         '<mujoco><option timestep="0.001"/><worldbody><body><freejoint/><geom size="0.1"/>'
@@ -132,8 +162,19 @@ def test_a_ball_joint_steps_like_mujoco():
     )
     model, data = rbd.load(engine), mujoco.MjData(engine)
     q, v, tau = random_state(model)
-    data.qpos, data.qvel, data.qfrc_applied = q.numpy(), v.numpy(), tau.numpy()
-    mujoco.mj_step(engine, data, 10)
+
+    def mj_step(qpos, qvel, force):
+        data.qpos, data.qvel, data.qfrc_applied = qpos, qvel, force
+        mujoco.mj_step(engine, data)
+        return data.qfrc_bias.copy()
+
+    data.qpos, data.qvel = q.numpy(), v.numpy()
+    for _ in range(10):
+        qpos, qvel = data.qpos.copy(), data.qvel.copy()
+        bias = mj_step(qpos, qvel, tau.numpy())
+        share = 1 / (1 + (1 - DT**2 * qvel[3:] @ qvel[3:]) ** 0.5)
+        halfway = mj_step(qpos, qvel + share * (data.qvel - qvel), 0)
+        mj_step(qpos, qvel, tau.numpy() + bias - halfway)
     with rbd.backend("torch"):
         q, v = run(model, q, v, 10, tau=tau)
     assert_matches(q, data.qpos, 1e-10)
@@ -154,6 +195,56 @@ def test_free_flight_conserves_momentum_and_energy_to_first_order():
     for before, rough, close in zip(start, coarse, fine, strict=True):
         assert_matches(rough, before, 2e-3)
         assert (rough - before).norm() / (close - before).norm() == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "joints",
+    [
+        '<freejoint/><inertial pos="0 0 0" mass="0.05" diaginertia="9e-5 3e-6 9.1e-5"/>',
+        '<freejoint/><geom type="box" size="0.1 0.02 0.05" pos="0.1 0.05 0"/>',
+        '<joint type="ball"/><geom type="box" size="0.1 0.02 0.05" pos="0.02 0.05 0"/>',
+        '<freejoint/><geom size="0.05"/><body pos="0.1 0 0"><joint/>'
+        '<geom size="0.05" pos="0 0.1 0"/></body>',
+    ],
+    ids=["pen", "off centre", "top", "two bodies"],
+)
+def test_a_tumbling_body_keeps_its_energy_for_20_seconds(joints):
+    pytest.importorskip("mujoco")
+    model = rbd.load(
+        f'<mujoco><option gravity="0 0 0"/><worldbody><body>{joints}</body></worldbody></mujoco>'
+    )
+    q, v = model.neutral(dtype=torch.float64), torch.zeros(model.nv).double()
+    v[3 * model.floating_base :][:3] = doubles([25, 50, -15])
+
+    @rbd.fuse
+    def energies(q, v):
+        def advance(state, _):
+            return sim.step(model, *state, 0 * v, DT), rbd.kinetic_energy(model, *state)
+
+        return rbd.scan(advance, (q, v), None, 20_000)[1]
+
+    drift = (energies(q[None], v[None]) / rbd.kinetic_energy(model, q, v) - 1).abs().max()
+    assert drift < (
+        0.1 if model.nv <= 6 else 0.2
+    )  # two bodies move chaotically, and theirs wanders
+
+
+@pytest.mark.parametrize("dt", [1e-3, 5e-3, 2e-2])
+def test_the_ground_lets_go_of_a_ball_that_is_lifted(backend, dt):
+    ground, lift = sim.Ground({"ball": 0.1}), torch.linspace(0, 200, 401).double()
+    q, v = balls(len(lift), 0.1 - 5.7e-4)
+    tau = torch.zeros_like(v)
+    tau[:, 0], tau[:, 2] = 3, lift
+    a = rbd.frame_velocity(BALL, *sim.step(BALL, q, v, tau, dt, ground), "ball") / dt
+    normal = a[:, 2] + G - lift
+    assert normal[0] > 9 and normal.min() > -1e-3
+    assert_matches(a[-1, :3], doubles([3, 0, 200 - G]), 1e-9)  # friction has let go too
+
+
+def test_a_limit_lets_go_of_a_joint_that_is_driven_away(backend):
+    model = rbd.load(HINGE).replace(gravity=[0, 0, 0], damping=[0], friction=[0])
+    q, v, tau = doubles([2.001]), doubles([0]), doubles([-500])
+    assert_matches(sim.step(model, q, v, tau, 5e-3)[1], 5e-3 * rbd.aba(model, q, v, tau), 1e-12)
 
 
 def test_a_spinning_body_keeps_its_speed():

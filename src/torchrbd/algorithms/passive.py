@@ -51,53 +51,92 @@ class Spheres(NamedTuple):
     damping: Tensor
 
 
-def ground_contacts(
-    data: KinematicsCache, v: Tensor, spheres: Spheres, dt: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The force `(rows, 6, B)` and `dt` times the viscosity `(rows, 6, 6, B)` on each body.
+class OneSided(NamedTuple):
+    """Forces `(n, B)` that only push, and the `viscosity` at which each falls with its speed."""
 
-    Both are in the body's frame. The ground acts on each sphere at its lowest point.
-    """
-    tables, rows = data.tables, data.rows_of(spheres.frames)
-    rotation, offset, base = data.poses_at(rows)
-    up = rotation[:, 2]
-    centre = tables.take(data.model.placements.translation, index(spheres.frames))
-    point = centre - spheres.radius[:, None] * up
-    depth = spheres.radius - (base[:, 2] + (offset[:, 2] + dot(up, centre)))
-    motions = data.with_world(outwards(data, joint_motions(data, v)))
-    velocity = halves(motion_at(point, tables.take(motions, rows)))[0]
+    force: Tensor
+    viscosity: Tensor
 
-    speed = dot(up, velocity)
-    slip = velocity - speed[:, None] * up
-    normal, normal_viscosity = _spring_damper(depth, speed, spheres.stiffness, spheres.damping, dt)
-    tangential = spheres.friction * normal * _friction_per_speed(dot(slip, slip))
-    viscosity = outer((normal_viscosity - tangential)[:, None] * up, up)
-    viscosity = mirror(viscosity + tangential[:, None, None] * identity(3, up))
-    force = _force_at(point, normal[:, None] * up - tangential[:, None] * slip)
-    # From the point to the body's origin: first the rows, then the columns.
-    point = point.unsqueeze(-3)
-    viscosity = mirror(_force_at(point, transpose(_force_at(point, dt * viscosity))))
-    return data.on_bodies(force, rows), data.on_bodies(viscosity, rows)
+    def after(self, speeding: Tensor) -> Tensor:
+        """The linear law once the speeds have grown by `speeding`. It is negative if it pulls."""
+        return self.force - self.viscosity * speeding
+
+    def times(self, share: Tensor) -> "OneSided":
+        return OneSided(share * self.force, share * self.viscosity)
 
 
-def joint_resistance(data: KinematicsCache, v: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
-    """The force and the viscosity `(nv, B)` of damping, friction and limits."""
-    model, tables = data.model, data.tables
-    friction = model.parameter("friction") * _friction_per_speed(v * v)
-    viscosity = model.parameter("damping") + friction
-    force = -viscosity * v
-    entries, columns, bounds = data.tree.table(_limits)
-    if not len(columns):
-        return force, viscosity
-    position = tables.take(data.q, entries)
-    below, above = tables.constant(bounds[0]) - position, position - tables.constant(bounds[1])
-    inwards = torch.where(below > above, torch.ones_like(below), -1.0)
-    speed = inwards * tables.take(v, columns)
-    depth = torch.where(below > above, below, above)
-    limit_force, limit_viscosity = _spring_damper(depth, speed, LIMIT_STIFFNESS, LIMIT_DAMPING, dt)
-    nv = data.tree.coordinates.nv
-    force = force + tables.add_up(inwards * limit_force, columns, nv)
-    return force, viscosity + tables.add_up(limit_viscosity, columns, nv)
+class GroundContacts:
+    """The ground acts on each sphere at its lowest point. Vectors are in the bodies' frames."""
+
+    def __init__(self, data: KinematicsCache, v: Tensor, spheres: Spheres, dt: Tensor) -> None:
+        self._data, self._dt, self._rows = data, dt, data.rows_of(spheres.frames)
+        rotation, offset, base = data.poses_at(self._rows)
+        self._up = up = rotation[:, 2]
+        centre = data.tables.take(data.model.placements.translation, index(spheres.frames))
+        self._point = centre - spheres.radius[:, None] * up
+        depth = spheres.radius - (base[:, 2] + (offset[:, 2] + dot(up, centre)))
+        speed = self.speeds(v)
+        self._slip = self._velocities(v) - speed[:, None] * up
+        self.normal = _spring_damper(depth, speed, spheres.stiffness, spheres.damping, dt)
+        per_speed = _friction_per_speed(dot(self._slip, self._slip))
+        self.tangential = spheres.friction * self.normal.force * per_speed
+        """Friction, as a viscosity `(frames, B)`."""
+
+    def speeds(self, v: Tensor) -> Tensor:
+        """How fast each sphere rises, `(frames, B)`."""
+        return dot(self._up, self._velocities(v))
+
+    def on_bodies(self, normal: OneSided, tangential: Tensor) -> tuple[Tensor, Tensor]:
+        """The force `(rows, 6, B)` and `dt` times the viscosity `(rows, 6, 6, B)` on each body."""
+        data, up, point = self._data, self._up, self._point
+        viscosity = outer((normal.viscosity - tangential)[:, None] * up, up)
+        viscosity = mirror(viscosity + tangential[:, None, None] * identity(3, up))
+        force = _force_at(point, normal.force[:, None] * up - tangential[:, None] * self._slip)
+        # From the point to the body's origin: first the rows, then the columns.
+        point = point.unsqueeze(-3)
+        viscosity = mirror(_force_at(point, transpose(_force_at(point, self._dt * viscosity))))
+        return data.on_bodies(force, self._rows), data.on_bodies(viscosity, self._rows)
+
+    def _velocities(self, v: Tensor) -> Tensor:
+        data = self._data
+        motions = data.with_world(outwards(data, joint_motions(data, v)))
+        return halves(motion_at(self._point, data.tables.take(motions, self._rows)))[0]
+
+
+class JointLimits:
+    """The nearer limit of each limited joint."""
+
+    def __init__(self, data: KinematicsCache, v: Tensor, dt: Tensor) -> None:
+        self._data, tables = data, data.tables
+        entries, self._columns, bounds = data.tree.table(_limits)
+        position = tables.take(data.q, entries)
+        below, above = tables.constant(bounds[0]) - position, position - tables.constant(bounds[1])
+        self._inwards = torch.where(below > above, torch.ones_like(below), -1.0)
+        depth = torch.where(below > above, below, above)
+        self.normal = _spring_damper(depth, self.speeds(v), LIMIT_STIFFNESS, LIMIT_DAMPING, dt)
+
+    def speeds(self, v: Tensor) -> Tensor:
+        """How fast each joint moves back into its range, `(limited, B)`."""
+        return self._inwards * self._data.tables.take(v, self._columns)
+
+    def on_joints(self, normal: OneSided) -> tuple[Tensor, Tensor]:
+        """The force and the viscosity `(nv, B)`."""
+        add_up, nv = self._data.tables.add_up, self._data.tree.coordinates.nv
+        force = add_up(self._inwards * normal.force, self._columns, nv)
+        return force, add_up(normal.viscosity, self._columns, nv)
+
+
+def joint_resistance(data: KinematicsCache, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The force and the viscosity `(nv, B)` of damping and friction."""
+    friction = data.model.parameter("friction") * _friction_per_speed(v * v)
+    viscosity = data.model.parameter("damping") + friction
+    return -viscosity * v, viscosity
+
+
+def grip(start: Tensor, end: Tensor) -> Tensor:
+    """The share of its friction that a contact keeps, from its normal force at a step's ends."""
+    fades = end < _RELEASE * start
+    return torch.where(fades, end.relu() / (_RELEASE * start + _TINY_FORCE), 1.0)
 
 
 def saturate_friction(data: KinematicsCache, v: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +153,7 @@ def saturate_friction(data: KinematicsCache, v: Tensor, predicted: Tensor) -> tu
 
 
 def resisted_columns(data: KinematicsCache) -> NDArray[np.bool_]:
-    """The columns `(nv,)` in which `joint_resistance` can be other than zero."""
+    """The columns `(nv,)` in which damping, friction or a limit can be other than zero."""
     resisted = data.may_be_nonzero("damping") | data.may_be_nonzero("friction")
     resisted[data.tree.table(_limits)[1]] = True
     return resisted
@@ -127,8 +166,8 @@ def _force_at(point: Tensor, force: Tensor) -> Tensor:
 
 def _spring_damper(
     depth: Tensor, speed: Tensor, stiffness: Tensor | float, damping: Tensor | float, dt: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The force and the viscosity of a one-sided spring and damper. Both fade in with `depth`.
+) -> OneSided:
+    """A spring and a damper, which both fade in with `depth`.
 
     `speed` is outwards. The spring is evaluated at the end of the step, at `depth - dt * speed`.
     """
@@ -139,7 +178,7 @@ def _spring_damper(
     # On the way out, the damper may cancel the spring and no more.
     cancels = drag > spring + _TINY_FORCE
     share = torch.where(cancels, spring / torch.where(cancels, drag, 1.0), 1.0)
-    return strength * (spring - drag).relu(), strength * share * viscosity
+    return OneSided(strength * (spring - drag).relu(), strength * share * viscosity)
 
 
 def _friction_per_speed(speed_squared: Tensor) -> Tensor:
