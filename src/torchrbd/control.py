@@ -2,19 +2,50 @@
 
 Tensors have their samples last. What a body returns has the shapes of what it is given, but that a
 sample axis of length 1 may grow.
+
+A *list* has room for some rows `(capacity, ..., B)`, of which each sample uses its first `count`.
+A kernel's time depends on the count, and its code on neither.
 """
 
 from collections.abc import Callable, Sequence
 from functools import singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.torch_modes import is_concrete
 
 Tensors = Sequence[Tensor]
 _MOST_UNROLLED = 8  # iterations, which all run where PyTorch records a graph
+
+
+class Search(NamedTuple):
+    """Candidates with the `numbers` in a range, each of which may add records to one of `lists`.
+
+    Candidates of one list are neighbours. The functions take numbers as reals `(n, 1)`. `is_near`
+    gives quick flags `(n, B)`, and for those that pass `records` gives flags `(n, p, B)` and the
+    `p` records `(n, p, width, B)` that they are for.
+    """
+
+    numbers: range
+    lists: NDArray[np.int64]
+    is_near: Callable[[Tensor], Tensor]
+    records: Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Terms(NamedTuple):
+    """`function(*xs)` gives `(rows, k, B)` for the rows of a list, to be added at `places`.
+
+    Those are `(1, k)`. Without a count of those `used`, all rows take part, each with its places.
+    """
+
+    used: Tensor | None
+    function: Callable[..., Tensor]
+    xs: Tensors
+    places: NDArray[np.int64]
 
 
 class Control:
@@ -29,6 +60,12 @@ class Control:
         """`values = body(values, rows)`, for the rows of `xs` along dimension 0."""
         for rows in zip(*xs, strict=True):
             values = body(values, rows)
+        return values
+
+    def repeat(self, count: int, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
+        """`values = body(values)`, `count` times."""
+        for _ in range(count):
+            values = body(values)
         return values
 
     def for_each(self, function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
@@ -61,6 +98,63 @@ class Control:
             values = _where(active, body(values), values)
             active = active & condition(values)
         return values
+
+    def table(self, x: Tensor) -> Tensor:
+        """`x`, which a kernel keeps in memory to look up in. Constants cost it nothing."""
+        return x
+
+    def collect(
+        self, like: Tensor, searches: Sequence[Search], capacities: Sequence[int]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each list's records in the order found, zero after them, and their number `(B,)`.
+
+        Records beyond a list's capacity are counted, but not kept.
+        """
+        found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in capacities]
+        for search in searches:
+            span = search.numbers.start, search.numbers.stop
+            numbers = torch.arange(*span, dtype=like.dtype, device=like.device)[:, None]
+            flags, records = search.records(numbers)
+            flags = (flags & search.is_near(numbers)[:, None])[:, :, None]
+            flags, records = torch.broadcast_tensors(flags, records, like[:1])[:2]
+            for k, start, size in zip(*np.unique(search.lists, True, False, True), strict=True):
+                found[k].append((flags[start:][:size, :, :1], records[start:][:size]))
+        return [_compacted(x, capacity) for x, capacity in zip(found, capacities, strict=True)]
+
+    def map_list(
+        self, count: Tensor | None, function: Callable[..., Tensors], *xs: Tensor
+    ) -> Tensors:
+        """`function(*xs)` for the rows of a list, which do not mix. The unused rows are zero."""
+        return [_of_used_rows(count, y) for y in function(*xs)]
+
+    def add_up(self, size: int, terms: Sequence[Terms]) -> Tensor:
+        """`(size, B)`, from one or more `terms`."""
+        totals = []
+        for count, function, xs, places in terms:
+            values = _of_used_rows(count, function(*xs))
+            values = values.sum(0) if len(places) == 1 else values.flatten(0, 1)
+            index = torch.from_numpy(places.ravel()).to(values.device)
+            totals.append(values.new_zeros(size, values.shape[-1]).index_add(0, index, values))
+        return sum(totals[1:], totals[0])
+
+
+def _of_used_rows(count: Tensor | None, rows: Tensor) -> Tensor:
+    if count is None:
+        return rows
+    numbers = torch.arange(len(rows), device=rows.device).reshape(-1, *[1] * (rows.dim() - 1))
+    return torch.where(numbers < count, rows, 0.0)
+
+
+def _compacted(found: list[tuple[Tensor, Tensor]], capacity: int) -> tuple[Tensor, Tensor]:
+    samples = max(flags.shape[-1] for flags, _ in found)
+    flags, records = (
+        torch.cat([x.flatten(0, 1).expand(-1, -1, samples) for x in parts])
+        for parts in zip(*found, strict=True)
+    )
+    counts = flags.cumsum(0)
+    places = torch.where(flags, (counts - 1).clamp(max=capacity), capacity).expand_as(records)
+    kept = records.new_zeros(capacity + 1, *records.shape[1:]).scatter_add(0, places, records)
+    return kept[:capacity], counts[-1, 0].to(records.dtype)
 
 
 @singledispatch

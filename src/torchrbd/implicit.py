@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from functools import singledispatch
 
+import torch
 from torch import Tensor
 
+from torchrbd.torch_modes import is_tracked, is_transformed
+
 Function = Callable[[Tensor], Tensor]
+Newton = Callable[[Tensor, Tensor], Tensor]
 
 
 @singledispatch
@@ -18,3 +22,19 @@ def implicit(y: Tensor, function: Function, solve: Function) -> Tensor:
     right where `solve` is an exact inverse. The torch backend differentiates `solve` as it is.
     """
     return solve(y)
+
+
+@singledispatch
+def root(x: Tensor, function: Function, newton: Newton) -> Tensor:
+    """`x`, at which `function` is zero, with the derivatives of that root. A kernel adds no work.
+
+    `newton(x, y)` solves for `y` with the Jacobian of `function` at `x`.
+    """
+    x = x.detach()
+    # Each Newton step of length zero doubles the orders of derivative that are right.
+    for _ in range(2 if torch.is_grad_enabled() or is_transformed() else 0):
+        value = function(x)
+        if not is_tracked([value]):
+            break
+        x = x - newton(x, value - value.detach())
+    return x

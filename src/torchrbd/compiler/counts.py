@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
-from torchrbd.compiler.listing import Access, Implicit, Listing, Loop, Size, Sum
+from torchrbd.compiler.listing import Access, Implicit, Listing, Load, Loop, Size, Sum
 
 _FIRST_PRIME = 32771
 
@@ -37,7 +37,8 @@ def with_counts(template: Listing, counts: Mapping[int, int]) -> Listing:
 
     def changed(op: Any) -> Any:
         if isinstance(op, Access):
-            if op.offset >= _FIRST_PRIME - 1:  # with fewer rows, it would lie outside the array
+            # With fewer rows, it would lie outside the array.
+            if isinstance(op, Load) and op.offset >= _FIRST_PRIME - 1:
                 raise AssertionError("an algorithm has taken its counted rows apart")
             return replace(op, bounds=tuple(map(sized, op.bounds)))
         if isinstance(op, Loop):

@@ -89,6 +89,7 @@ class Graph:
         self.parameter_count = 0
         self._known: dict[Node, int] = {}
         self._negated: dict[int, int] = {}  # from a negation or negative constant to its opposite
+        self._tables: dict[int, Sequence[int]] = {}  # so that a load at a known place is no load
         self.const(0.0), self.const(1.0)
 
     def _node(self, key: Node, value: float | None = None) -> int:
@@ -198,6 +199,9 @@ class Graph:
 
     def load(self, array: int, access: Access, *indices: int) -> int:
         offset, size = access.offset, self.size(array)
+        if array in self._tables and None not in (known := [self.values[x] for x in indices]):
+            steps = (int(x or 0) * stride for x, stride in zip(known, access.strides, strict=True))
+            return self._tables[array][offset + sum(steps)]
         # The last entries, as in `ys[-1]`, move with the size.
         if isinstance(size, Size) and offset >= max(size - _LAST_ENTRIES, size // 2 + 1):
             offset = Offset(offset)
@@ -208,6 +212,12 @@ class Graph:
 
     def sum(self, size: int, terms: Iterable[int]) -> int:
         return self._node((Sum(size), *(x for x in terms if self.nodes[x][1] != ZERO)))
+
+    def table(self, nodes: Sequence[int]) -> int:
+        """An array of `nodes`. Its size is no `Extent`, as a kernel may hold it within its code."""
+        array = self.sum(len(nodes), [self.put(node, Access(k)) for k, node in enumerate(nodes)])
+        self._tables[array] = nodes
+        return array
 
     def results(self, op: Loop | Implicit, operands: Sequence[int]) -> list[int]:
         parent = self._node((op, *operands))

@@ -44,8 +44,10 @@ class _Decoder:
         self.registers = {name: k for k, name in enumerate(["%tid.x", "%ctaid.x", *parameters])}
         self.values, self.symbols = [0] * len(self.registers), {}
         self.code, self.labels, self.scope, shared = [], {}, "", 0
-        for name, listed in re.findall(r"\.global .* \.b8 (\w+)\[\d+\] = \{(.*)\}", text):
-            self.symbols[name] = store(bytes(map(int, listed.split(","))) + bytes(8))
+        tables = re.findall(r"\.global .* \.b8 (\w+)\[(\d+)\](?: = \{(.*)\})?", text)
+        for name, size, listed in tables:  # zeros at the end are not listed
+            given = bytes(map(int, re.findall(r"\d+", listed)))
+            self.symbols[name] = store(given.ljust(int(size), b"\0"))
         for name, size in re.findall(r"\.shared \.align 16 \.b8 (\w+)\[(\d+)\]", text):
             self.symbols[name], shared = shared, shared + -(-int(size) // 16) * 16
         functions = re.findall(

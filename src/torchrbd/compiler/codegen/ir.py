@@ -38,10 +38,20 @@ class Block:
         return "\n".join([f"define {header} {{", "entry:", *self.lines, "}"])
 
     def const(self, value: float) -> str:
+        digits = self._digits(value)
+        return digits if self.lanes == 1 else f"splat ({self.scalar} {digits})"
+
+    def constants(self, name: str, values: Sequence[float], space: str = "") -> str:
+        """The name of a table of reals, which the module will hold."""
+        entries = ", ".join(f"{self.scalar} {self._digits(value)}" for value in values)
+        kind = f"[{len(values)} x {self.scalar}]"
+        self.needs[f"{name} = internal{space} constant {kind} [{entries}]"] = None
+        return name
+
+    def _digits(self, value: float) -> str:
         with np.errstate(over="ignore"):
             rounded = float(np.float32(value)) if self.bits == 32 else value
-        digits = f"0x{struct.pack('>d', rounded).hex()}"
-        return digits if self.lanes == 1 else f"splat ({self.scalar} {digits})"
+        return f"0x{struct.pack('>d', rounded).hex()}"
 
     def integer(self, value: int) -> str:
         return str(value) if self.lanes == 1 else f"splat (i{self.bits} {value})"

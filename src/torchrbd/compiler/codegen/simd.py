@@ -18,9 +18,9 @@ from typing import NamedTuple
 from torchrbd.compiler.codegen import transposes
 from torchrbd.compiler.codegen.ir import Block, table_of
 from torchrbd.compiler.codegen.loops import only_if, repeat, size_of
-from torchrbd.compiler.codegen.scope import Array, kernel_scope
+from torchrbd.compiler.codegen.scope import Array, kernel_scope, partly_cleared
 from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
-from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
+from torchrbd.compiler.codegen.simd_memory import MASK, USED, Frame, Memory
 from torchrbd.compiler.listing import Listing
 
 HEADER_WORDS = 3
@@ -58,6 +58,7 @@ class _Module:
     def __init__(self, listing: Listing, widths: Sequence[int], frame: Frame) -> None:
         self._scope, self._widths, self._frame = kernel_scope(listing, len(widths)), widths, frame
         self._code, self._bits, self._lanes = self._scope.code, frame.bits, frame.lanes
+        frame.tracked = partly_cleared(self._scope)
         self._parts = Parts(self._scope, frame)
         self._definitions = dict(self._parts.definitions)
         self._results = self._parts.results | {x: frame.take() for x in self._parts.constants}
@@ -142,6 +143,7 @@ class _Module:
         b.do("ret i32 1")
         b.label("failed")
         b.do("ret i32 0")
+        self._definitions |= b.needs
         return b.define("i32 @kernel(ptr %arguments) #0")
 
     def _read_arguments(self, b: Block) -> None:
@@ -183,9 +185,13 @@ class _Module:
             for key in self._frame.named:
                 if isinstance(key, Array) and not self._frame.has_rows(key):
                     place = places.get((key, block * key.is_local), f"%base{key.number}")
+                    if key.is_constant:
+                        place = b.constants(f"@constants{-key.number}", self._scope.tables[key])
                     memory.set_word(key, b.let(f"ptrtoint ptr {place} to i64"))
                 elif key in self._sizes:
                     memory.set_word(key, f"%size{self._sizes.index(key)}")
+            for array in filter(self._frame.tracked.__contains__, self._scope.scratch):
+                memory.set_word((USED, array), size_of(self._sizes, array.size))
         return {array: places[array, 0] for array in self._totals}
 
     def _find_rows(self, b: Block, memory: Memory, first: str) -> None:

@@ -145,6 +145,9 @@ class Parts:
 
     def _access_or_loop(self, node: int, body: Body, memory: Memory) -> None:
         b, scope, (op, operands) = body.block, self._scope, self._code.instructions[node]
+        if isinstance(op, Load | Put):
+            pairs = zip(operands[1:], body.indices(node), strict=True)
+            memory.uniform |= {str(name) for x, name in pairs if node_of(x) in scope.uniform}
         if isinstance(op, Load):
             body.names[node] = memory.load(scope.arrays[operands[0]], op, body.indices(node))
         elif isinstance(op, Put):
@@ -200,7 +203,7 @@ class Parts:
 
         initial = [body.value(x) for x in operands[: loop.carries]]
         self._carries[node] = [frame.take() for _ in initial]
-        if not loop.is_conditional:
+        if not loop.guarded:
             pass_operands()
             keep(run_loop(b, loop, memory.size(loop.length), initial, iteration))
             return
@@ -208,8 +211,11 @@ class Parts:
         active = b.compare("olt", b.const(0.0), initial[0])
         with only_if(b, any_lane(b, active)):
             pass_operands()
-            pairs = zip(iteration("0", initial, active), initial, strict=True)
-            keep([b.select(active, new, old) for new, old in pairs])
+            if loop.is_conditional:
+                pairs = zip(iteration("0", initial, active), initial, strict=True)
+                keep([b.select(active, new, old) for new, old in pairs])
+            else:
+                keep(run_loop(b, loop, memory.size(loop.length), initial, iteration))
 
     def _define(self, name: str, b: Block) -> None:
         self.definitions |= b.needs

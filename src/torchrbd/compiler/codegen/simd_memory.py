@@ -8,12 +8,15 @@ from dataclasses import replace
 from functools import cache
 
 from torchrbd.compiler.codegen.ir import Block
-from torchrbd.compiler.codegen.loops import offsets
+from torchrbd.compiler.codegen.loops import offsets, only_if
 from torchrbd.compiler.codegen.scope import Array, Scope
 from torchrbd.compiler.listing import Access, Size
 
 MASK = "mask"
 """The key of a slot with all bits set, but for none in the lanes past the batch's end."""
+USED = "used"
+"""With an array, the key of a word: how many of its first entries may be other than zero."""
+_MOST_STORES = 16  # below this, calling `memset` takes longer
 
 
 class Frame:
@@ -27,6 +30,8 @@ class Frame:
         self.bits, self.lanes, self._shared = bits, lanes, shared
         self.slot_bytes, self.slot_count = lanes * bits // 8, 1
         self.named: dict[Hashable, int] = {}
+        self.tracked: Collection[Array] = ()
+        """The arrays that are cleared only as far as they were `USED`, as a loop may end early."""
 
     def take(self, count: int = 1) -> int:
         self.slot_count += count
@@ -39,7 +44,7 @@ class Frame:
         return self.named[key]
 
     def has_rows(self, array: Array) -> bool:
-        return not array.is_local and array.number not in self._shared
+        return not (array.is_local or array.is_constant or array.number in self._shared)
 
 
 class Memory:
@@ -48,6 +53,9 @@ class Memory:
     def __init__(self, b: Block, frame: Frame, slots: str = "%slots") -> None:
         self._b, self._frame, self._slots = b, frame, slots
         self._starts: dict[Hashable, tuple[str, bool]] = {}
+        self._marked: set[Hashable] = set()
+        self.uniform: set[str] = set()
+        """The names of indices that are the same in all lanes."""
 
     def address(self, slot: int, word: int = 0) -> str:
         offset = slot * self._frame.slot_bytes + 8 * word
@@ -71,8 +79,18 @@ class Memory:
     def clear(self, array: Array) -> None:
         b = self._b
         start = b.let(f"inttoptr i64 {self.word(array)} to ptr")
-        size = b.let(f"mul i64 {self.size(array.size)}, {self._frame.slot_bytes}")
-        b.let(f"call ptr @memset(ptr {start}, i32 0, i64 {size})")
+        is_tracked = array in self._frame.tracked
+        if not (is_tracked or isinstance(array.size, Size)) and array.size <= _MOST_STORES:
+            for k in range(array.size):
+                place = b.let(f"getelementptr {b.real}, ptr {start}, i64 {k}")
+                b.do(f"store {b.real} {b.const(0.0)}, ptr {place}")
+            return
+        entries = self.word((USED, array)) if is_tracked else self.size(array.size)
+        size = b.let(f"mul i64 {entries}, {self._frame.slot_bytes}")
+        with only_if(b, b.let(f"icmp ne i64 {size}, 0")):
+            b.let(f"call ptr @memset(ptr {start}, i32 0, i64 {size})")
+        if is_tracked:
+            self.set_word((USED, array), "0")
 
     def load(self, array: Array, access: Access, indices: Sequence[str | Scope]) -> str:
         b, (place, is_common) = self._b, self._place(array, access, indices)
@@ -85,6 +103,20 @@ class Memory:
 
     def add(self, array: Array, access: Access, indices: Sequence[str | Scope], value: str) -> None:
         b, (place, is_common) = self._b, self._place(array, access, indices)
+        if array.is_assigned:
+            b.do(f"store {b.real} {value}, {place}")
+            return
+        if (
+            array in self._frame.tracked
+            and (key := (array, access.strides, *indices)) not in self._marked
+        ):
+            self._marked.add(key)
+            end = b.let(
+                f"mul i64 {b.let(f'add i64 {self.word(indices[0])}, 1')}, {access.strides[0]}"
+            )
+            end = b.let(f"call i64 @llvm.umin.i64(i64 {end}, i64 {self.size(array.size)})")
+            used = self.word((USED, array))
+            self.set_word((USED, array), b.let(f"call i64 @llvm.umax.i64(i64 {used}, i64 {end})"))
         if not is_common:
             b.needs[_lane_by_lane(b.bits, b.lanes, "scatter")] = None
             b.do(f"call void @scatter({place}, {b.real} {value})")
@@ -112,6 +144,9 @@ class Memory:
     ) -> tuple[str, bool]:
         b, frame, words = self._b, self._frame, self._b.per_lane("i64")
         common, own = offsets(b, access, indices, self.size, self.word)
+        if own and all(isinstance(x, Scope) or x in self.uniform for x in indices):
+            first = b.let(f"extractelement {b.per_lane('i32')} {own}, i32 0")
+            common, own = b.let(f"add i64 {common}, {b.let(f'sext i32 {first} to i64')}"), None
         common = b.let(f"mul i64 {common}, {scale}")
         if frame.has_rows(array):
             rows = b.let(f"load {words}, ptr {self.address(frame.slot_of(array))}, align 8")

@@ -50,7 +50,7 @@ def simt_module(listing: Listing, widths: Sequence[int], bits: int) -> str:
     _find_samples(b)
     tiles.fill(b, list(staged.values()))
     sizes = list(listing.identity()[1])
-    Thread(b, scope.scratch, sizes).run(
+    Thread(b, scope, sizes).run(
         scope,
         fetch,
         [values for _, values in stores],

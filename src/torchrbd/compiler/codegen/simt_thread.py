@@ -30,11 +30,15 @@ _ANGLES_PER_TEST = 64
 
 
 class Thread:
-    def __init__(self, b: Block, scratch: Sequence[Array], sizes: list[str]) -> None:
+    def __init__(self, b: Block, scope: Scope, sizes: list[str]) -> None:
         self._b, self._size = b, partial(size_of, sizes)
+        self._tables = {
+            array: b.constants(f"@constants{-array.number}", values, GLOBAL.removeprefix("ptr"))
+            for array, values in scope.tables.items()
+        }
         self._counters: dict[Scope, str] = {}
         self._starts, self._total = dict[Array, str](), "0"
-        for array in scratch:
+        for array in scope.scratch:
             self._starts[array] = self._total
             self._total = b.let(f"add i64 {self._total}, {self._size(array.size)}")
 
@@ -103,6 +107,8 @@ class Thread:
             first = b.let(f"add i64 {b.let(f'add i64 {warp}, {lane}')}, {first}")
             row = f"{GLOBAL} {b.let(f'getelementptr {b.scalar}, {GLOBAL} %scratch, i64 {first}')}"
             entry = b.let(f"mul i64 {entry}, {WARP}")
+        elif array.is_constant:
+            row = f"{GLOBAL} {self._tables[array]}"
         else:
             row = tiles.own_row(b, array.number)
         return f"{GLOBAL} {b.let(f'getelementptr {b.scalar}, {row}, i64 {entry}')}"

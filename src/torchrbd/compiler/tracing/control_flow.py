@@ -1,12 +1,13 @@
 """The loops and branches of an algorithm, recorded into its graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from torchrbd.compiler.tracing import loops
+from torchrbd.compiler.tracing import lists, loops
+from torchrbd.compiler.tracing.memory import LARGE
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-from torchrbd.control import Control, Tensors, control_for
+from torchrbd.control import Control, Search, Tensors, Terms, control_for
 
 
 class _Recorded(Control):
@@ -20,12 +21,16 @@ class _Recorded(Control):
     ) -> Tensors:
         return loops.scan(self._r, lambda *given: (body(*given), ()), values, xs, len(xs[0]))[0]
 
+    def repeat(self, count: int, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
+        return loops.scan(self._r, lambda given, _: (body(given), ()), values, (), count)[0]
+
     def for_each(self, function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
         def step(_: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
             return (), [function(*(row[None] for row in rows))[0]]
 
         (y,) = loops.scan(self._r, step, (), xs, len(xs[0]))[1]
-        return self._r.wrap(self._r.nodes(y), y.dtype)
+        with self._r.paused():
+            return y if y.numel() > LARGE else self._r.wrap(self._r.nodes(y), y.dtype)
 
     def when(self, flag: Tensor, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
         return loops.conditional(self._r, flag, body, values)
@@ -38,6 +43,25 @@ class _Recorded(Control):
         max_iterations: int,
     ) -> Tensors:
         return loops.while_loop(self._r, condition, body, values, max_iterations)
+
+    def table(self, x: Tensor) -> Tensor:
+        return lists.table(self._r, x)
+
+    def collect(
+        self, like: Tensor, searches: Sequence[Search], capacities: Sequence[int]
+    ) -> list[tuple[Tensor, Tensor]]:
+        return lists.collect(self._r, searches, capacities)
+
+    def map_list(
+        self, count: Tensor | None, function: Callable[..., Tensors], *xs: Tensor
+    ) -> Tensors:
+        return function(*xs) if count is None else lists.mapped(self._r, count, function, xs)
+
+    def add_up(self, size: int, terms: Sequence[Terms]) -> Tensor:
+        unrolled, looped = ([x for x in terms if (x.used is None) == k] for k in (True, False))
+        totals = [super().add_up(size, unrolled)] if unrolled else []
+        totals += [lists.added_up(self._r, size, looped)] if looped else []
+        return sum(totals[1:], totals[0])
 
 
 @control_for.register

@@ -11,7 +11,7 @@ from torchrbd.compiler.listing import Extent, Implicit, Length, Loop
 from torchrbd.compiler.tracing.memory import Window
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Nodes, Unsupported
-from torchrbd.implicit import Function, implicit
+from torchrbd.implicit import Function, Newton, implicit, root
 
 MAX_LENGTH = 2**24 - 2
 """A float32 counts exactly up to here."""
@@ -185,3 +185,17 @@ def _(y: Symbolic, function: Function, solve: Function) -> Tensor:
     x = solution(r.graph, nodes, partial(on_nodes, function), partial(on_nodes, solve))
     with r.paused():
         return r.as_results([r.wrap(x)])[0]
+
+
+@root.register
+def _(x: Symbolic, function: Function, newton: Newton) -> Tensor:
+    r, g = x.recording, x.recording.graph
+    parameters = g.parameters(2 * x.numel())
+    with r.paused():
+        found = [g.apply("detach", node) for node in _flat(r, [x])]
+        x_given, y_given = _shaped(r, parameters, [x, x])
+    value, step = function(x_given), newton(x_given, y_given)
+    with r.paused():
+        body, captured = g.enclose(parameters, [_flat(r, [value]), _flat(r, [step])])
+        results = g.results(Implicit(body), [*found, *[ZERO] * len(found), *captured])
+        return r.as_results(_shaped(r, results, [x]))[0]
