@@ -53,6 +53,7 @@ class Field:
     ) -> None:
         self._control, self._local = control, into_frame(pose, origin)
         self._values, self._shape, self._spacing = values, shape, spacing
+        self._pose = pose
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
         """The signed distances `(k, B)` of spheres. Those above `reach (B,)` may be too large.
@@ -127,6 +128,39 @@ class HeightField(Field):
         window = torch.where(is_inside, depth, positive_part(torch.minimum(above, limit)))
         sign = torch.where(is_inside, -1.0, torch.ones_like(above))
         return for_each(self._distance, local, window.detach(), sign) - radii
+
+    @property
+    def rotation(self) -> Tensor:
+        """Its axes, `(3, 3, B)`."""
+        return self._pose[:3, :3]
+
+    @property
+    def shape(self) -> Tensor:
+        """The numbers of vertices along x and y, `(2, B)`."""
+        return self._shape
+
+    @property
+    def spacing(self) -> Tensor:
+        """A cell's edges along x and y, `(2, B)`."""
+        return self._spacing
+
+    def to_own(self, points: Tensor) -> Tensor:
+        """Points `(k, 3, B)` in its own frame."""
+        return self._local(points)
+
+    def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells nearest to its own `points (k, 2, B)`, and how far across them those lie."""
+        return self._cell(points)
+
+    def heights_at(self, indices: Tensor) -> Tensor:
+        """The heights `(k, B)` of the vertices with whole `indices (k, 2, B)`."""
+        return self._at(indices)
+
+    def above(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """How far `points (k, 3, B)` are above the surface along its z, and if they are over it."""
+        local = self._local(points)
+        is_over = (local[:, :2] >= 0) & (local[:, :2] <= (self._shape - 1) * self._spacing)
+        return self._height_above(local), is_over.all(1)
 
     def _height_above(self, points: Tensor) -> Tensor:
         """Above the surface where it is horizontally nearest."""

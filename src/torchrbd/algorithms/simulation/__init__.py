@@ -1,0 +1,1 @@
+"""MuJoCo's model of physics: contact detection, soft constraints, their solver and integrators."""
