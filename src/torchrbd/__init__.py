@@ -11,9 +11,7 @@ from torchrbd.api.centroidal import (
 from torchrbd.api.closed_loops import (
     Assembly,
     close_loops,
-    loop_dynamics,
     loop_error,
-    loop_inverse_dynamics,
     loop_jacobian,
     project_acceleration,
     project_velocity,
@@ -39,6 +37,7 @@ from torchrbd.api.frame_motion import frame_acceleration, frame_velocity, jacobi
 from torchrbd.api.fusion.fuse import fuse
 from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.api.load import load
+from torchrbd.api.loop_dynamics import loop_dynamics, loop_inverse_dynamics
 from torchrbd.api.loops import scan, while_loop
 from torchrbd.api.state import State
 from torchrbd.api.terms import (

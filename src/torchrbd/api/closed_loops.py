@@ -1,26 +1,21 @@
-"""Closed loops: their errors, their assembly and their dynamics."""
+"""Closed loops: their errors, and the states that keep them closed."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, overload
+from typing import Any, Generic
 
 import numpy as np
-from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.algorithms import assembly
 from torchrbd.algorithms import loop_dynamics as dynamics
 from torchrbd.algorithms.closed_loops import ClosedLoops, loop_layout
-from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.loop_rows import least_operations, redundancy_of
 from torchrbd.api.binding import Binding, operation, simple_operation
-from torchrbd.api.contacts import ContactSlots, Names, contact_options, mask_input
-from torchrbd.api.evaluate import Array, evaluate, evaluate_all, scalar_input
+from torchrbd.api.contacts import Names
+from torchrbd.api.evaluate import Array, evaluate, evaluate_all
 from torchrbd.api.forces import check_modelled, needs
-from torchrbd.api.frames import WrenchSlots, wrench_inputs
-from torchrbd.api.operation_program import check_invertible
-from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, suggest, warn
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Part
@@ -99,7 +94,7 @@ def close_loops(
             f"iterations must be a whole number from 1 to {MAX_CLOSING_STEPS:,}, "
             f"not {iterations!r}."
         )
-    options = (_joint_option("fixed", fixed), tolerance and float(tolerance), int(iterations))
+    options = (joint_option("fixed", fixed), tolerance and float(tolerance), int(iterations))
     q, closed, error = evaluate_all(_close_loops, model, options, {"q0": q0})
     return Assembly(q, closed > 0, error)
 
@@ -108,8 +103,8 @@ def close_loops(
 def _close_loops(
     constants: ModelConstants, fixed: tuple[str, ...], tolerance: float | None, iterations: int
 ) -> Binding:
-    _check_loops(constants, "close_loops")
-    held = _columns(constants, "fixed", fixed)
+    check_loops(constants, "close_loops")
+    held = joint_columns(constants, "fixed", fixed)
     return Binding(
         {},
         lambda data: assembly.close_loops(data, held, tolerance, iterations),
@@ -127,14 +122,14 @@ def project_velocity(
     The `fixed` joints keep their speeds. A sample in which the loops do not allow that is NaN.
     """
     return evaluate(
-        _project_velocity, model, (_joint_option("fixed", fixed),), {"q": q, "v": v}, out
+        _project_velocity, model, (joint_option("fixed", fixed),), {"q": q, "v": v}, out
     )
 
 
 @operation
 def _project_velocity(constants: ModelConstants, fixed: tuple[str, ...]) -> Binding:
-    _check_loops(constants, "project_velocity")
-    held = _columns(constants, "fixed", fixed)
+    check_loops(constants, "project_velocity")
+    held = joint_columns(constants, "fixed", fixed)
     return Binding(
         {"v": (constants.nv,)},
         lambda data, v: dynamics.project_motion(data, v, held),
@@ -150,14 +145,14 @@ def project_acceleration(
     `q` and `v` must keep the loops closed. The `fixed` joints keep their accelerations. A sample in
     which the loops do not allow that is NaN.
     """
-    options = (_joint_option("fixed", fixed),)
+    options = (joint_option("fixed", fixed),)
     return evaluate(_project_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
 
 
 @operation
 def _project_acceleration(constants: ModelConstants, fixed: tuple[str, ...]) -> Binding:
-    _check_loops(constants, "project_acceleration")
-    held = _columns(constants, "fixed", fixed)
+    check_loops(constants, "project_acceleration")
+    held = joint_columns(constants, "fixed", fixed)
     return Binding(
         {"v": (constants.nv,), "a": (constants.nv,)},
         lambda data, v, a: dynamics.project_motion(data, a, held, v),
@@ -165,159 +160,7 @@ def _project_acceleration(constants: ModelConstants, fixed: tuple[str, ...]) -> 
     )
 
 
-@overload
-def loop_dynamics(
-    model: Model,
-    q: Array,
-    v: Array,
-    tau: Array,
-    *,
-    kp: float | Array = ...,
-    kd: float | Array = ...,
-    wrenches: Mapping[str, Array] | None = ...,
-) -> tuple[Array, Array]: ...
-
-
-@overload
-def loop_dynamics(
-    model: Model,
-    q: Array,
-    v: Array,
-    tau: Array,
-    frames: Names,
-    kind: Names = ...,
-    *,
-    kp: float | Array = ...,
-    kd: float | Array = ...,
-    active: Array | None = ...,
-    acceleration: Array | None = ...,
-    wrenches: Mapping[str, Array] | None = ...,
-) -> tuple[Array, Array, Array]: ...
-
-
-def loop_dynamics(
-    model: Model,
-    q: Array,
-    v: Array,
-    tau: Array,
-    frames: Names | None = None,
-    kind: Names = "point",
-    *,
-    kp: float | Array | None = None,
-    kd: float | Array | None = None,
-    active: Array | None = None,
-    acceleration: Array | None = None,
-    wrenches: Mapping[str, Array] | None = None,
-) -> tuple[Array, ...]:
-    """Forward dynamics with rigid loops: `M a + bias_forces = tau + loop_jacobianᵀ forces`.
-
-    Redundant rows share their load with the least norm. A sample whose constraints cannot all hold
-    is NaN.
-
-    Args:
-        q, v, tau: `(..., nq)` and `(..., nv)`, as for `aba`.
-        frames, kind, active, acceleration: Rigid contacts, as for `constrained_dynamics`.
-        kp, kd: Baumgarte's gains in 1/s² and 1/s, as numbers or one per sample `(...)`. The loops'
-            error `c` then follows `c̈ = -kp c - kd ċ`. They do not act on contacts.
-        wrenches: Known external wrenches, as for `aba`.
-
-    Returns:
-        The acceleration `(..., nv)` and the forces `(..., rows)`, in N and N m. Those of a loop act
-        on its second frame, in its first frame's axes. With `frames`, the contacts' wrenches follow
-        as a third result.
-    """
-    pushed, external = wrench_inputs(wrenches)
-    inputs = {"q": q, "v": v, "tau": tau, **external}
-    if is_stabilised := kp is not None or kd is not None:
-        inputs |= {"kp": _gain("kp", kp, q), "kd": _gain("kd", kd, q)}
-    if frames is None and (active is not None or acceleration is not None):
-        raise ArgumentError("active and acceleration are about contacts, so they need frames.")
-    inputs |= mask_input(active, q) | (
-        {} if acceleration is None else {"acceleration": acceleration}
-    )
-    contacts = None if frames is None else contact_options(frames, kind, active)
-    options = (pushed, is_stabilised, contacts, acceleration is not None)
-    return evaluate_all(_loop_dynamics, model, options, inputs)
-
-
-@operation
-def _loop_dynamics(
-    constants: ModelConstants,
-    pushed: tuple[str, ...],
-    is_stabilised: bool,
-    contacts: tuple[Any, ...] | None,
-    steered: bool,
-) -> Binding:
-    _check_loops(constants, "loop_dynamics", "inertia")
-    slots, held = (
-        WrenchSlots(constants, pushed),
-        ContactSlots(constants, *contacts) if contacts else None,
-    )
-    arguments: dict[str, Shape] = {"v": (constants.nv,), "tau": (constants.nv,), **slots.arguments}
-    if is_stabilised:
-        arguments |= {"kp": (), "kd": ()}
-    if held:
-        arguments |= held.arguments | ({"acceleration": (*held.shape, 6)} if steered else {})
-
-    def compute(data: KinematicsCache, *values: Tensor) -> tuple[Tensor, ...]:
-        given = dict(zip(arguments, values, strict=True))
-        a, forces, *on_frames = dynamics.loop_dynamics(
-            data,
-            given["v"],
-            given["tau"],
-            (given["kp"], given["kd"]) if is_stabilised else None,
-            held.gather(given.get("active")) if held else None,
-            held.listed(given["acceleration"]) if held and steered else None,
-            slots.gather([given[name] for name in slots.arguments]),
-        )
-        return (a, forces, held.chosen.shaped(*on_frames)) if held else (a, forces)
-
-    return Binding(
-        arguments, compute, check_invertible, least_operations=least_operations(constants)
-    )
-
-
-def loop_inverse_dynamics(
-    model: Model,
-    q: Array,
-    v: Array,
-    a: Array,
-    motors: Names,
-    wrenches: Mapping[str, Array] | None = None,
-    *,
-    out: Array | None = None,
-) -> Array:
-    """The torques `(..., nv)`, in N m and N, with which the joints in `motors` give a motion.
-
-    `q (..., nq)`, `v` and `a (..., nv)` must keep the loops closed. A sample whose `a` does not is
-    NaN: `project_acceleration` completes one from the motors'. `loop_dynamics` with the result
-    gives `a`. Redundant motors share the load with the least norm. The other joints' entries are
-    zero if the motors can give the motion, and otherwise hold what is lacking, as those of a
-    floating base do for `rnea`. `wrenches` are as for `rnea`.
-    """
-    pushed, external = wrench_inputs(wrenches)
-    options = (_joint_option("motors", motors), pushed)
-    return evaluate(
-        _loop_inverse_dynamics, model, options, {"q": q, "v": v, "a": a, **external}, out
-    )
-
-
-@operation
-def _loop_inverse_dynamics(
-    constants: ModelConstants, motors: tuple[str, ...], pushed: tuple[str, ...]
-) -> Binding:
-    _check_loops(constants, "loop_inverse_dynamics", "inertia")
-    slots, driven = WrenchSlots(constants, pushed), _columns(constants, "motors", motors)
-    return Binding(
-        {"v": (constants.nv,), "a": (constants.nv,), **slots.arguments},
-        lambda data, v, a, *external: dynamics.loop_inverse_dynamics(
-            data, v, a, driven, slots.gather(external)
-        ),
-        least_operations=least_operations(constants, ()),
-    )
-
-
-def _check_loops(constants: ModelConstants, function: str, *parts: Part) -> None:
+def check_loops(constants: ModelConstants, function: str, *parts: Part) -> None:
     check_modelled(constants, function, "loops", *parts)
     if not constants.nv:
         raise ArgumentError(f"{function} needs a robot with a joint that moves.")
@@ -331,15 +174,7 @@ def _check_loops(constants: ModelConstants, function: str, *parts: Part) -> None
         )
 
 
-def _gain(name: str, value: Any, q: Any) -> Any:
-    if value is not None and not isinstance(value, _NUMBERS):
-        return value
-    if not 0 <= (value or 0) < math.inf:
-        raise ArgumentError(f"{name} must be finite and at least zero, not {value}.")
-    return scalar_input(float(value or 0), "q", q)
-
-
-def _joint_option(label: str, names: Any) -> tuple[str, ...]:
+def joint_option(label: str, names: Any) -> tuple[str, ...]:
     listed = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
     if not all(isinstance(name, str) for name in listed):
         raise ArgumentTypeError(
@@ -348,7 +183,7 @@ def _joint_option(label: str, names: Any) -> tuple[str, ...]:
     return listed
 
 
-def _columns(constants: ModelConstants, label: str, names: tuple[str, ...]) -> tuple[int, ...]:
+def joint_columns(constants: ModelConstants, label: str, names: tuple[str, ...]) -> tuple[int, ...]:
     """Some joints' columns of `v`. A mimic joint has its leader's, and a locked one none."""
     coordinates, columns = constants.coordinates, set[int]()
     locked = {joint.name for joint in constants.description.joints if joint.locked}
