@@ -287,3 +287,27 @@ def test_a_program_that_ends_with_its_first_backward_pass_exits_cleanly():
     command = [sys.executable, "-c", SCRIPT]
     run = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=100)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("steps", [0, 9], ids=["unrolled", "listed"])
+def test_physics(steps):
+    ball = (
+        '<robot name="ball"><link name="ball"><inertial><mass value="1"/>'
+        '<inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>'
+        + "".join(
+            f'<collision><origin xyz="{x} 0 0"/>'
+            '<geometry><sphere radius="0.2"/></geometry></collision>'
+            for x in (0, 0.1)
+        )
+        + "</link></robot>"
+    )
+    stairs = sim.terrain.stairs(0.1, count=steps, start=0) if steps else sim.terrain.flat()
+    physics = sim.load(ball, terrain=stairs)
+
+    def rollout(q, v):
+        state = physics.step(physics.state(q, v), steps=2)
+        return state.q, state.v
+
+    q, v, _ = random_state(physics.model, 40)
+    q[:, 2] = 0.15 + physics.height(q[:, :2])
+    assert_as_on_the_cpu(rollout, q, v, tolerance=1e-9)

@@ -62,6 +62,22 @@ class Actuators:
         gain, bias = (self._affine(model.parameter(x)) for x in ("actuator_gain", "actuator_bias"))
         return clamped(tables, self._shared_out(gain * control + bias), layout.force_ranges)
 
+    def damping(self, control: Tensor) -> Tensor:
+        """The rate `(actuators, B)` at which each force falls with its speed, if not clamped."""
+        model, tables = self._data.model, self._data.tables
+        if not model.constants.description.actuation:
+            return tables.zeros(len(control))
+        forces, (least, most) = (
+            self.forces(control),
+            map(tables.constant, self._layout.force_ranges.T),
+        )
+        control = clamped(tables, control, model.constants.limits["control_range"])
+        rate = (
+            model.parameter("actuator_gain")[:, 2] * control
+            + model.parameter("actuator_bias")[:, 2]
+        )
+        return torch.where((forces > least) & (forces < most), -rate, 0.0)
+
     def torque(self, forces: Tensor) -> Tensor:
         """The generalised forces `(nv, B)`."""
         data, compensated = self._data, self._data.tree.table(compensated_by_actuators)

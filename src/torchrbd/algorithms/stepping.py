@@ -71,7 +71,8 @@ class _Equations:
         force, self._viscosity = passive.joint_resistance(data, v)
         self._tau, self._limits = tau + force, passive.JointLimits(data, v, dt)
         self.ground = spheres and passive.GroundContacts(data, v, spheres, dt)
-        self.sides = [self._limits, *filter(None, [self.ground])]
+        self.sides: list[passive.JointLimits | passive.GroundContacts] = [self._limits]
+        self.sides += [self.ground] if self.ground else []
 
     def saturate_friction(self, v: Tensor, predicted: Tensor) -> None:
         force, viscosity = passive.saturate_friction(self._data, v, predicted)

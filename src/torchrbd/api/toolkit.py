@@ -19,7 +19,7 @@ from torchrbd.api.evaluate import (
     evaluate_all,
     scalar_input,
 )
-from torchrbd.api.frames import Frames, frame_option, select_frames
+from torchrbd.api.frames import Frames, WrenchSlots, frame_option, select_frames, wrench_inputs
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import Program, assembly_of
@@ -28,9 +28,19 @@ from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
 from torchrbd.model.description import Description, Joint, Link, Tendon
-from torchrbd.model.model import Model, Parameters, constants_for, model_of, without_replaced
+from torchrbd.model.model import (
+    Model,
+    Parameters,
+    as_parameter,
+    constants_for,
+    model_of,
+    with_replaced,
+    without_replaced,
+)
 from torchrbd.model.options import with_joint_order
 from torchrbd.model.sampling import sample_configurations
+from torchrbd.model.scene import KINDS, NO_LINK, Geom, Pair, Scene, scene_from_text, scene_to_text
+from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import WORLD, index
 
 

@@ -47,7 +47,7 @@ def query(
     }
     first, like = next(iter(inputs.items()))
     assert isinstance(like, Tensor)
-    kinds, counts, tensors = _unpacked(world, like)
+    kinds, counts, tensors = obstacle_inputs(world, like)
     for key, x in inputs.items():
         if isinstance(x, float):
             inputs[key] = toolkit.scalar_input(x, first, like)
@@ -85,7 +85,7 @@ def _step_by_step(
     return run(inputs)
 
 
-def _unpacked(
+def obstacle_inputs(
     world: World | Obstacle | None, like: Tensor
 ) -> tuple[tuple[str, ...], tuple[int, ...], dict[str, Tensor]]:
     if world is None:
@@ -135,7 +135,9 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
             constants.cache[Hierarchy, shapes] = Hierarchy(constants, *fields[:5])
         hierarchy = constants.cache[Hierarchy, shapes]
         arguments: dict[str, Shape] = {x: (constants.nq,) if x == "q1" else () for x in others}
-        groups = [_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)]
+        groups = [
+            obstacle_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)
+        ]
         for k, group in enumerate(groups):
             arguments |= {f"obstacles[{k}].{key}": shape for key, shape in group.items()}
 
@@ -152,7 +154,7 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
     return toolkit.operation(binder)
 
 
-def _arguments(kind: str, count: int) -> dict[str, Shape]:
+def obstacle_arguments(kind: str, count: int) -> dict[str, Shape]:
     if kind in _ROWS:
         return {key: (count, *shape) for key, shape in (_ROWS[kind] | {"enabled": ()}).items()}
     name, axes, others = _TABLES[kind]

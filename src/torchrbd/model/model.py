@@ -171,7 +171,7 @@ class Model:
         for name, value in parameters.items():
             if name not in shapes:
                 raise ArgumentTypeError(f"No parameter is named {name!r}. {suggest(name, shapes)}")
-            replaced[name] = _parameter(name, value, shapes[name])
+            replaced[name] = as_parameter(name, value, shapes[name])
         return Model(
             self._constants, self._exposed, {n: replaced[n] for n in shapes if n in replaced}
         )
@@ -262,12 +262,17 @@ def without_replaced(model: Model) -> Model:
     return Model(model._constants, model._exposed, {})
 
 
+def with_replaced(model: Model, replaced: dict[str, Tensor]) -> Model:
+    """The same robot, with just these parameters replaced. They are not checked."""
+    return Model(model._constants, model._exposed, replaced)
+
+
 def restore(stored: str, replaced: dict[str, Tensor]) -> Model:
     """Rebuild a pickled model. Users' files name this function, so it must stay here."""
     return model_of(from_json(stored), replaced)
 
 
-def _parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+def as_parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
     if not isinstance(value, Tensor):
         try:
             shareable = (

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,25 @@ def compile_document(document: Document) -> Any:
     return _compile(mujoco, partial(parse_document, mujoco, document), document.label, hint)
 
 
+def compile_for_contact(document: Document) -> Any:
+    """`compile_document`, but the meshes and height fields that can collide must be there."""
+    mujoco = require("mujoco", "mujoco", f"{document.label}: reading MJCF")
+    with suppress(ValueError, mujoco.FatalError):
+        return parse_document(mujoco, document).compile()
+    compile_document(document)  # it explains any fault that is not an asset's
+    spec = parse_document(mujoco, document)
+    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    solid = (x for x in spec.geoms if x.contype or x.conaffinity or x.name in paired)
+    kept = {name for x in solid for name in (x.meshname, x.hfieldname)}
+    try:
+        return with_spheres(mujoco, spec, _STAND_IN_RADII[0], kept).compile()
+    except (ValueError, mujoco.FatalError) as error:
+        reason = "; ".join(str(error).strip().splitlines()).rstrip(".")
+        raise RobotFileError(
+            f"{document.label}: a shape that collides cannot be read: {reason}."
+        ) from None
+
+
 def parse_document(mujoco: Any, document: Document) -> Any:
     """MJCF text as an `MjSpec`."""
     text = markup.without_asides(document.text).encode(errors="replace")
@@ -77,18 +97,18 @@ def _without_assets(mujoco: Any, parse: Callable[[], Any]) -> Any:
 
 
 def with_spheres(mujoco: Any, spec: Any, radius: float, kept: Collection[str] = ()) -> Any:
-    """`spec` without assets, but for the `kept` meshes. Spheres take the places of the others."""
+    """`spec` without assets, but for those `kept`. Spheres take the places of the others."""
     for geom in spec.geoms:
-        if geom.hfieldname or (geom.meshname and geom.meshname not in kept):
+        if (asset := geom.hfieldname or geom.meshname) and asset not in kept:
             geom.type, geom.size = mujoco.mjtGeom.mjGEOM_SPHERE, [radius, 0, 0]
             geom.meshname = geom.hfieldname = ""
     for material in spec.materials:
         material.textures = [""] * len(material.textures)
     # In older MuJoCos, an element deletes itself.
     delete = getattr(spec, "delete", lambda asset: asset.delete())
-    meshes = [mesh for mesh in spec.meshes if mesh.name not in kept]
-    for asset in (*spec.skins, *meshes, *spec.hfields, *spec.textures):
-        delete(asset)
+    shapes = [x for x in (*spec.meshes, *spec.hfields) if x.name not in kept]
+    for unused in (*spec.skins, *shapes, *spec.textures):
+        delete(unused)
     return spec
 
 

@@ -74,7 +74,7 @@ def read(
     if floating:
         _set_free(model, links, label)
     sites = (
-        Site(name, bodies[model.site_bodyid[number]], _pose(*_site_frame(model, number)))
+        Site(name, bodies[model.site_bodyid[number]], place_of(model, "site", number))
         for number, name in enumerate(names_of(model, "site"))
     )
     gravity = ZERO if is_disabled(model, "GRAVITY") else tuple(model.opt.gravity.tolist())
@@ -118,7 +118,7 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
     return Link(
         name,
         int(model.body_parentid[body]) if body else -1,
-        IDENTITY if is_free else _pose(*_frame(model.body_pos[body], model.body_quat[body])),
+        IDENTITY if is_free else place_of(model, "xbody", body),
         own,
         float(model.body_mass[body]),
         com,
@@ -132,10 +132,19 @@ def _inertial_frame(model: Any, body: int) -> Frame:
     return _as_flagged(model.body_sameframe[body], frame, frame)
 
 
-def _site_frame(model: Any, site: int) -> Frame:
-    frame = _frame(model.site_pos[site], model.site_quat[site])
-    inertial = _inertial_frame(model, model.site_bodyid[site])
-    return _as_flagged(model.site_sameframe[site], frame, inertial)
+def place_of(model: Any, kind: str, number: int) -> Matrix:
+    """The pose of a site or a geom in its body, or of an `"xbody"` in its parent.
+
+    For a `"body"`, it has the axes of its inertia, and no shift.
+    """
+    if kind == "xbody":
+        return _pose(*_frame(model.body_pos[number], model.body_quat[number]))
+    if kind == "body":
+        return _pose(ZERO, _inertial_frame(model, number)[1])
+    position, turn, body, flag = (
+        getattr(model, f"{kind}_{x}")[number] for x in ("pos", "quat", "bodyid", "sameframe")
+    )
+    return _pose(*_as_flagged(flag, _frame(position, turn), _inertial_frame(model, body)))
 
 
 def _as_flagged(flag: int, own: Frame, inertial: Frame) -> Frame:
