@@ -82,6 +82,8 @@ nav:
       - Rollouts and optimal control: rollouts.md
       - Identification: identification.md
       - Simulation: simulation.md
+      - Walking on rough ground: locomotion.md
+      - The fast step: sim-step.md
       - Training: training.md
       - Isaac Lab: isaaclab.md
       - GPUs: gpu.md
