@@ -94,7 +94,9 @@ def main(arguments=None):
     found = fit(q, v, ctrl)
     for name, value in found.items():
         error = value / truth[name] - 1
-        print(f"{name}: guessed {GUESS[name]}, found {value:.4f}, truly {truth[name]} ({error:+.2%})")
+        print(
+            f"{name}: guessed {GUESS[name]}, found {value:.4f}, truly {truth[name]} ({error:+.2%})"
+        )
     return found
 
 

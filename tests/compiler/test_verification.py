@@ -29,8 +29,8 @@ def miscompile(monkeypatch, old="= fmul ", new="= fadd "):
 
 def test_only_the_family_that_the_tests_have_run_on_goes_unchecked():
     assert cpu.is_tested(llvm.Target(LINUX, "znver3", "+avx,+avx2,-avx512f"))
+    assert cpu.is_tested(llvm.Target(LINUX, "znver4", "+avx,+avx2,+avx512f"))
     for target in (
-        llvm.Target(LINUX, "znver4", "+avx,+avx2,+avx512f"),
         llvm.Target(LINUX, "sandybridge", "+avx,-avx2"),
         llvm.Target("x86_64-pc-windows-msvc", "znver3", "+avx,+avx2"),
         llvm.Target("aarch64-unknown-linux-gnu", "cortex-a78", "+neon"),

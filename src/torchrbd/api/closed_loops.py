@@ -22,7 +22,6 @@ from torchrbd.model.description import Part
 from torchrbd.model.model import Model
 
 MAX_CLOSING_STEPS = 1_000
-_NUMBERS = (float, int, np.floating, np.integer)
 
 
 def loop_error(model: Model, q: Array, *, out: Array | None = None) -> Array:
@@ -87,7 +86,8 @@ def close_loops(
             goes on to the least error that it can reach.
         iterations: The most steps, each of at most 0.5 rad or m.
     """
-    if tolerance is not None and not (isinstance(tolerance, _NUMBERS) and 0 < tolerance < math.inf):
+    is_number = isinstance(tolerance, (float, int, np.floating, np.integer))
+    if tolerance is not None and not (is_number and 0 < tolerance < math.inf):
         raise ArgumentError(f"tolerance must be a positive number, not {tolerance!r}.")
     if not isinstance(iterations, (int, np.integer)) or not 1 <= iterations <= MAX_CLOSING_STEPS:
         raise ArgumentError(

@@ -21,8 +21,6 @@ from torchrbd.errors import ArgumentError
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 
-_NUMBERS = (float, int, np.floating, np.integer)
-
 
 @overload
 def loop_dynamics(
@@ -177,7 +175,7 @@ def _loop_inverse_dynamics(
 
 
 def _gain(name: str, value: Any, q: Any) -> Any:
-    if value is not None and not isinstance(value, _NUMBERS):
+    if value is not None and not isinstance(value, (float, int, np.floating, np.integer)):
         return value
     if not 0 <= (value or 0) < math.inf:
         raise ArgumentError(f"{name} must be finite and at least zero, not {value}.")
