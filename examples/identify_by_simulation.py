@@ -4,7 +4,7 @@
     python examples/identify_by_simulation.py
 
 A robot on four feet swings a loaded arm so hard that it slides at times. MuJoCo records it. The fit
-simulates a few steps from each recorded state, and compares the velocities with those that followed.
+simulates a few steps from each recorded state, and compares the velocities with the record.
 Short rollouts keep the loss smooth, where one long one would drift off at the first wrong slip.
 """
 

@@ -50,7 +50,7 @@ class Quadruped:
         self.engine = spec.compile()
 
     def on(self, field, size):
-        """The scene for MuJoCo, converged, on a square height field that is centred on the origin."""
+        """The scene for MuJoCo, converged, on a square height field around the origin."""
         spec, heights = self._spec.copy(), field.heights.numpy()
         low, span = heights.min(), max(np.ptp(heights), 1e-9)
         spec.add_hfield(

@@ -20,7 +20,7 @@ _CLAIMS_PER_THREAD = 8
 
 
 def is_tested(target: llvm.Target) -> bool:
-    """Whether the tests have run on real processors of this family: x86-64 Linux, AVX2 or AVX-512."""
+    """Whether the tests have run on real processors like it: x86-64 Linux, AVX2 or AVX-512."""
     has_avx2 = "+avx2" in target.features.split(",")
     return has_avx2 and target.triple.startswith("x86_64") and "linux" in target.triple
 
