@@ -104,6 +104,30 @@ def test_a_height_field_replaces_the_floor_and_keeps_its_settings():
         assert physics.sensors(physics.state(q - 1e-4 * torch.eye(7)[2]))["down"] == 1
 
 
+@pytest.mark.parametrize(("body", "geom"), [(0, 0.5), (-0.5, 0), (0.5, -0.5)])
+def test_a_floor_that_a_terrain_would_miss_is_named(body, geom, recwarn):
+    # Its body turns it from a wall into a floor.
+    floor = (
+        f'<body pos="0 0 {body}" euler="90 0 0"><geom name="deck" type="plane" size="0 0 1" '
+        f'pos="0 {geom} 0" euler="-90 0 0"/></body>'
+    )
+    physics = sim.load(mjcf().replace(PLANE, floor), terrain=sim.terrain.stairs(0.1))
+    said = [x for x in recwarn if "'deck' is not the plane z = 0" in str(x.message)]
+    assert len(said) == (body + geom != 0) and physics.geom_names == ["deck", "ball"]
+
+
+def test_writing_into_the_files_friction_is_an_error():
+    physics = sim.load(BALL, terrain=sim.terrain.flat())
+    state, friction = physics.reset(2), physics.geom_friction
+    halved = rbd.fuse(lambda x: x * physics.geom_friction[0, 0] / 2)
+    assert halved(torch.ones(2, 1)).tolist() == [[0.5], [0.5]]
+    pickle.loads(pickle.dumps(physics)).step(state)
+    friction[:, 0] = 0.1
+    with pytest.raises(rbd.ArgumentError, match=r"physics\.geom_friction was changed in place"):
+        physics.step(state)
+    assert physics.geom_friction[:, 0].tolist() == [1, 1]
+
+
 def test_a_files_height_field_and_fixed_shapes_have_mujocos_heights(backend):
     mujoco, rng = pytest.importorskip("mujoco"), np.random.default_rng(0)
     elevation = " ".join(map(str, rng.random(20)))
@@ -169,6 +193,7 @@ def test_one_environment_diverges_alone_and_is_reset(backend, ball):
     again = state.reset(state.diverged, ball.reset())
     assert torch.equal(again.q[[0, 3]], state.q[[0, 3]]) and torch.equal(again.q[1], ball.reset().q)
     assert not again.diverged.any()
+    assert torch.equal(state.reset(state.diverged.numpy(), ball.reset()).q, again.q)
 
 
 def test_contacts_that_find_no_room_are_counted(backend):
@@ -287,6 +312,7 @@ def test_a_sensor_that_is_not_covered_is_named():
         ),
         (lambda p, s: sim.load(BALL, iterations=0), "iterations must be"),
         (lambda p, s: sim.load(BALL, dt=-1), "dt must be"),
+        (lambda p, s: sim.terrain.stairs(-0.1), "rise must not be negative"),
         (lambda p, s: sim.terrain.rough(0.1, spacing=1e-4), "limit"),
     ],
 )

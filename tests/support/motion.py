@@ -7,7 +7,7 @@ import pinocchio as pin
 import torch
 
 import torchrbd as rbd
-from torchrbd.model.exposed import Exposed
+from torchrbd.model.exposed import exposed_of
 from torchrbd.model.model import constants_for
 
 from .oracle import REFERENCES, Oracle
@@ -30,7 +30,7 @@ def with_ball(convention):
         for link in description.links
     ]
     constants = constants_for(replace(description, links=tuple(links)))
-    model = rbd.Model(constants, Exposed(constants), {})
+    model = rbd.Model(constants, exposed_of(constants), {})
 
     hinges, twin = pin.buildModelFromXML(urdf), pin.Model()
     for k in (1, 2, 3):

@@ -25,9 +25,11 @@ from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import Program, assembly_of
 from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
 from torchrbd.model.description import Description, Joint, Link, Tendon
+from torchrbd.model.exposed import Exposed
 from torchrbd.model.model import (
     Model,
     Parameters,

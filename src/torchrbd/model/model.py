@@ -15,7 +15,7 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError, check_shape, sugge
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Description, from_json, to_json
-from torchrbd.model.exposed import Exposed
+from torchrbd.model.exposed import Exposed, exposed_of
 from torchrbd.model.options import with_loop, with_loop_rounding, with_site
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.tensors import folded
@@ -254,7 +254,7 @@ def constants_for(description: Description) -> ModelConstants:
 
 def model_of(description: Description, replaced: dict[str, Tensor] | None = None) -> Model:
     constants = constants_for(description)
-    return Model(constants, Exposed(constants), replaced or {})
+    return Model(constants, exposed_of(constants), replaced or {})
 
 
 def without_replaced(model: Model) -> Model:

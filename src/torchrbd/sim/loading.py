@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
 from torchrbd.api.load import load as load_model
@@ -39,8 +41,9 @@ def load(
         source: Anything that `rbd.load` takes.
         iterations: The most Newton steps of the solver. By default it converges, whatever the
             file says.
-        terrain: From `sim.terrain`, or obstacles of `torchrbd.collision`. It stands on the file's
-            floor, or else on the plane z = 0. A height field takes the place of that floor.
+        terrain: From `sim.terrain`, or obstacles of `torchrbd.collision`. It is added, in world
+            coordinates, to the file's floor or else to the plane z = 0. A height field takes the
+            place of that floor.
         dt: The time of a step, in s. By default the file's, and 0.002 for a URDF.
         max_contacts: The most contacts between one moving body and the world. All moving bodies
             together can have three times as many with each other.
@@ -90,7 +93,10 @@ def load(
     whole, obstacles = furnished(toolkit.constants_of(model), setting, world)
     whole = whole._replace(options=whole.options._replace(**options))
     own_groups = 0 if world is None else len(world.obstacles)
-    loaded = Loaded(model, whole, toolkit.scene_to_text(whole), keys, obstacles._kinds, own_groups)
+    friction = np.reshape([x.surface.friction[1:4] for x in whole.named_geoms], (-1, 3))
+    exposed = toolkit.Exposed("physics", {"geom_friction": friction.astype(float)})
+    text = toolkit.scene_to_text(whole)
+    loaded = Loaded(model, whole, text, keys, obstacles._kinds, own_groups, exposed)
     return physics_of(loaded, obstacles._shapes, obstacles._replaced)
 
 

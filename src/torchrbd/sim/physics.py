@@ -11,7 +11,7 @@ from torch import Tensor
 from torchrbd.algorithms.simulation.heights import ground_of
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
-from torchrbd.api.toolkit import Model, Scene
+from torchrbd.api.toolkit import Exposed, Model, Scene
 from torchrbd.collision.batched import Batched, assemble
 from torchrbd.collision.binding import obstacle_inputs
 from torchrbd.collision.obstacles import Solids
@@ -45,6 +45,7 @@ class Loaded:
     keys: dict[str, Keyframe]
     kinds: tuple[type, ...]
     own_groups: int
+    exposed: Exposed
 
 
 class Physics(Batched):
@@ -88,8 +89,9 @@ class Physics(Batched):
         """`(geoms, 3)`: each one's sliding, spinning and rolling friction."""
         if "geom_friction" in self._replaced:
             return self._replaced["geom_friction"]
-        rows = [x.surface.friction[1:4] for x in self._loaded.scene.named_geoms]
-        return torch.tensor(rows, dtype=torch.float64).reshape(-1, 3)
+        if not torch.compiler.is_compiling() and toolkit.active_recording():
+            return self._loaded.exposed.copy("geom_friction")  # a constant of the kernel
+        return self._loaded.exposed.show("geom_friction", ())
 
     @property
     def sensor_names(self) -> list[str]:
@@ -249,6 +251,8 @@ class Physics(Batched):
         )
 
     def _run(self, name: str, state: State, wrenches: Wrenches, choice: Any, count: int = 1) -> Any:
+        if not torch.compiler.is_compiling():
+            self._loaded.exposed.check(self._replaced)
         frames, external = toolkit.wrench_inputs(wrenches)
         inputs = {
             k: toolkit.as_tensor(k, x)

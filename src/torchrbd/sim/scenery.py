@@ -7,7 +7,7 @@ from torchrbd.algorithms.simulation.bodies import row_of
 from torchrbd.api.toolkit import KINDS, NO_LINK, Geom, ModelConstants, Pair, Scene
 from torchrbd.collision.obstacles import HeightField, Obstacle, Solids
 from torchrbd.collision.world import World
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, warn
 from torchrbd.io.scene import Setting
 
 MAX_PAIRS = 20_000
@@ -44,7 +44,9 @@ def furnished(
     geoms, explicit = list(setting.scene.geoms), setting.scene.pairs
     paired = {k for pair in explicit for k in pair[:2]}
     floors = [
-        x.owner for x in geoms if _is_floor(x) and (x.contype or x.conaffinity or x.owner in paired)
+        x.owner
+        for x in geoms
+        if _is_floor(constants, x) and (x.contype or x.conaffinity or x.owner in paired)
     ]
     if terrain is not None and not floors:
         floors = [len(geoms)]
@@ -54,6 +56,8 @@ def furnished(
             )
         )
     groups = [(floors[0], x) for x in (terrain.obstacles if terrain is not None else ())]
+    if groups:
+        _check_level(constants, geoms[floors[0]])
     is_replaced = any(isinstance(x, HeightField) for _, x in groups)
     if not is_replaced:
         groups += [(x.geom, HeightField(*x[1:])) for x in setting.fields if x.geom in floors]
@@ -67,9 +71,28 @@ def furnished(
     return setting.scene._replace(geoms=tuple(geoms), pairs=pairs), World(*(x for _, x in groups))
 
 
-def _is_floor(geom: Geom) -> bool:
+def _is_floor(constants: ModelConstants, geom: Geom) -> bool:
     """A plane may be a wall or a ceiling too."""
-    return geom.kind == "hfield" or (geom.kind == "plane" and geom.pose[2][2] > 0.5)
+    return geom.kind == "hfield" or (geom.kind == "plane" and _pose(constants, geom)[2, 2] > 0.5)
+
+
+def _pose(constants: ModelConstants, geom: Geom) -> NDArray[np.float64]:
+    """In the world, for a geom that is fixed to it."""
+    pose, link, links = np.array(geom.pose), geom.link, constants.description.links
+    while link != NO_LINK:
+        pose, link = links[link].origin @ pose, links[link].parent
+    return pose
+
+
+def _check_level(constants: ModelConstants, floor: Geom) -> None:
+    """Stairs from z = 0 would be buried in a higher floor, and hang above a lower one."""
+    is_level = np.allclose(_pose(constants, floor)[2], (0, 0, 1, 0), atol=1e-6)
+    if floor.kind == "plane" and not is_level:
+        warn(
+            f"The floor {floor.name!r} is not the plane z = 0. A terrain is placed in world "
+            "coordinates and does not follow it, and those of sim.terrain start from z = 0.",
+            ModelWarning,
+        )
 
 
 def _pairs(

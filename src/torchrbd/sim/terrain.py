@@ -42,6 +42,9 @@ def stairs(
     """`count` steps that lead up along x from `start`. The top one goes on for 2 m more."""
     if not isinstance(count, Integral) or count < 1:
         raise ArgumentError(f"count must be a whole number from 1 up, not {count!r}.")
+    for name, value in (("rise", rise), ("run", run)):
+        if not (_tensor(value) >= 0).all():
+            raise ArgumentError(f"{name} must not be negative. To walk down, start at the top.")
     number = torch.arange(count, dtype=torch.float64)
     top, front = torch.broadcast_tensors(
         _tensor(rise)[..., None] * (number + 1), start + _tensor(run)[..., None] * number
