@@ -1,10 +1,8 @@
 """Tendons, springs and actuators, against MuJoCo."""
 
-import re
 import warnings
 
 import mujoco
-import numpy as np
 import pytest
 import torch
 
@@ -14,7 +12,7 @@ from support.compare import assert_matches, random_state
 from support.mechanisms import ACTUATORS, SPRUNG_FOUR_BAR, TENDONS, tangle
 from support.mujoco_oracle import check_forces
 from support.robots import GEARED
-from support.scenes import random_scene
+from support.scenes import random_mechanism
 
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
 compiled = mujoco.MjModel.from_xml_string
@@ -59,49 +57,6 @@ def test_every_kind_at_once(without_compiling, backend):
 def test_settings(old, new):
     assert old in WHOLE
     check_forces(rbd.load(WHOLE.replace(old, new)), compiled(WHOLE.replace(old, new)))
-
-
-def random_mechanism(seed):
-    rng, engine = np.random.default_rng(seed), compiled(text := random_scene(seed))
-    joints, sites = iter(range(engine.njnt)), iter(range(engine.nsite))
-
-    def numbers(count, low=-2.0):
-        return " ".join(map(str, rng.uniform(low, 2, count)))
-
-    def limit(name):
-        return f'{name}="-{numbers(1, 0)} {numbers(1, 0)}"' * (rng.random() < 0.5)
-
-    def joint(found):
-        flag = rng.choice(["true", "false"])
-        ranges = limit("actuatorfrcrange") * (found[1] in ("hinge", "slide"))
-        return (
-            f'<joint name="j{next(joints)}" type="{found[1]}" stiffness="{numbers(1, 0)}" '
-            f'springref="{numbers(1)}" actuatorgravcomp="{flag}" {ranges}'
-        )
-
-    text = re.sub(r'<joint type="(\w+)"', joint, text.replace("freejoint", 'joint type="free"'))
-    text = re.sub("<site ", lambda _: f'<site name="s{next(sites)}" ', text)
-    text = re.sub("<body ", lambda _: f'<body gravcomp="{numbers(1, 0)}" ', text)
-    paths = [
-        ("spatial", (f'<site site="s{k}"/>' for k in rng.permutation(engine.nsite)[:4]))
-        for _ in range(2)
-    ]
-    if len(one_axis := rng.permutation(np.flatnonzero(engine.jnt_type > 1))[:3]):
-        paths.append(("fixed", (f'<joint joint="j{k}" coef="{numbers(1)}"/>' for k in one_axis)))
-    tendons = "".join(
-        f'<{tag} name="t{k}" stiffness="{numbers(1, 0)}" damping="{numbers(1, 0)}">'
-        f"{''.join(path)}</{tag}>"
-        for k, (tag, path) in enumerate(paths)
-    )
-    targets = {"joint": engine.njnt, "jointinparent": engine.njnt, "site": engine.nsite}
-    actuators = "".join(
-        f'<general {kind}="{kind[0]}{rng.integers(count)}" gear="{numbers(6)}" gaintype="affine" '
-        f'biastype="affine" gainprm="{numbers(3)}" biasprm="{numbers(3)}" '
-        f"{limit('ctrlrange')} {limit('forcerange')}/>"
-        for kind, count in [*targets.items(), ("tendon", len(paths))] * 3
-    )
-    more = f"<tendon>{tendons}</tendon><actuator>{actuators}</actuator></mujoco>"
-    return text.replace("</mujoco>", more)
 
 
 @pytest.mark.parametrize("seed", range(8))

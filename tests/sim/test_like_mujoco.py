@@ -1,6 +1,8 @@
 """`sim.load`, step for step beside MuJoCo."""
 
 import copy
+import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import torchrbd as rbd
 from torchrbd import sim
 
 from support.compare import assert_matches
+from support.scenes import random_mechanism
 
 mujoco = pytest.importorskip("mujoco", minversion="4.2")
 
@@ -18,6 +21,7 @@ from support.mujoco_rollouts import converged, recorded, state_of  # noqa: E402
 from support.physics_scenes import EXACT, FLOOR, SENSING, free, scene  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
+MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 HOPPING = scene(
     FLOOR
     + free(
@@ -54,6 +58,33 @@ def test_gymnasiums_robots(name, where):
     engine = converged(assets / f"{name}.xml")
     with rbd.backend(where):
         assert_steps_alike(sim.load(engine), recorded(engine, 48, episode=24, every=12))
+
+
+@pytest.mark.parametrize("seed", [1, 8, 11, 19])
+def test_implicitfast_takes_no_damping_from_a_clamped_actuator(seed):
+    engine = converged(random_mechanism(seed))
+    engine.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    physics, record = sim.load(engine), recorded(engine, 16, episode=2)
+    with rbd.backend("torch"):
+        assert_matches(physics.step(state_of(physics, record)).v, record.next_v, 1e-11)
+
+
+@pytest.mark.skipif(not MENAGERIE, reason="MUJOCO_MENAGERIE does not name a checkout")
+@pytest.mark.parametrize(
+    "path", sorted(Path(MENAGERIE).glob("*/scene*.xml")) if MENAGERIE else [None], ids=str
+)
+def test_menagerie_without_its_contacts(path):
+    engine = converged(path)
+    engine.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
+    engine.opt.noslip_iterations = 0
+    warnings.filterwarnings("ignore", ".*the sensors")
+    try:
+        physics = sim.load(engine)
+    except rbd.NotModelledError as error:
+        pytest.skip(str(error))
+    record = recorded(engine, 24, episode=12, every=20, shake=0.3, spread=0.3)
+    with rbd.backend("torch"):
+        assert (physics.step(state_of(physics, record)).v - record.next_v).abs().max() < 1e-7
 
 
 def test_parallel_capsules_and_the_flags_that_switch_things_off():

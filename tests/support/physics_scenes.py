@@ -71,7 +71,8 @@ def mechanism(integrator):
         <joint name="rocker" axis="0 1 0" ref="10" stiffness="2"/>
         <joint name="yaw" axis="0 0 1"/>
           <geom type="capsule" size="0.02" fromto="0 0 0 -0.2 0 0"/></body>
-      <body name="gear" pos="1 0 0"><joint name="gear"/><geom size="0.1"/></body>
+      <body name="gear" pos="1 0 0"><joint name="gear" actuatorfrcrange="-0.1 0.2"/>
+        <geom size="0.1"/></body>
     """ + free(
         "load", "0.3 0 0.1", '<geom type="box" size="0.05 0.03 0.08" pos="0.02 0 0"/>', "0 30 0"
     )
@@ -80,7 +81,8 @@ def mechanism(integrator):
       <tendon><fixed name="sum" range="-0.1 0.2" frictionloss="0.1" damping="0.3">
           <joint joint="crank" coef="1"/><joint joint="slide" coef="-2"/>
             <joint joint="gear" coef="0.3"/></fixed>
-        <spatial name="cable" range="0 0.53" margin="0.01" damping="2"><site site="hook"/>
+        <spatial name="cable" range="0 0.53" margin="0.01" damping="2" actuatorfrclimited="true"
+          actuatorfrcrange="-2 1"><site site="hook"/>
           <site site="tip"/></spatial>
       </tendon>
       <equality><connect body1="rod" body2="rocker" anchor="0 0.1 -0.2" solimp="0.8 0.95 0.01"/>
@@ -136,6 +138,7 @@ SENSING = scene(
       <contact body1="trunk" num="3" reduce="mindist" data="found force dist normal"/>
       <contact subtree2="leg" num="2" reduce="maxforce" data="force torque"/>
       <contact subtree1="trunk" body2="world" reduce="netforce" data="found force torque pos"/>
+      <contact geom1="foot" reduce="netforce" data="normal tangent"/>
       <contact site="zone" data="found"/>
     </sensor>""",
 )

@@ -1,5 +1,7 @@
 """Random MJCF scenes that use every kind of joint in every position."""
 
+import re
+
 import numpy as np
 
 # MuJoCo allows no turn after a ball joint in the same body.
@@ -65,3 +67,53 @@ def mixed_scene():
     rng = np.random.default_rng(0)
     arm = body(rng, ("hinge",), body(rng, ("ball", "slide")))
     return scene(arm, body(rng, ("free",), body(rng, ("hinge",))))
+
+
+def random_mechanism(seed):
+    """A random scene with springs, tendons and actuators, and ranges on some of their forces."""
+    import mujoco
+
+    rng, engine = (
+        np.random.default_rng(seed),
+        mujoco.MjModel.from_xml_string(text := random_scene(seed)),
+    )
+    joints, sites = iter(range(engine.njnt)), iter(range(engine.nsite))
+
+    def numbers(count, low=-2.0):
+        return " ".join(map(str, rng.uniform(low, 2, count)))
+
+    def limit(name):
+        return f'{name}="-{numbers(1, 0)} {numbers(1, 0)}"' * (rng.random() < 0.5)
+
+    def joint(found):
+        flag = rng.choice(["true", "false"])
+        ranges = limit("actuatorfrcrange") * (found[1] in ("hinge", "slide"))
+        return (
+            f'<joint name="j{next(joints)}" type="{found[1]}" stiffness="{numbers(1, 0)}" '
+            f'springref="{numbers(1)}" actuatorgravcomp="{flag}" {ranges}'
+        )
+
+    text = re.sub(r'<joint type="(\w+)"', joint, text.replace("freejoint", 'joint type="free"'))
+    text = re.sub("<site ", lambda _: f'<site name="s{next(sites)}" ', text)
+    text = re.sub("<body ", lambda _: f'<body gravcomp="{numbers(1, 0)}" ', text)
+    paths = [
+        ("spatial", (f'<site site="s{k}"/>' for k in rng.permutation(engine.nsite)[:4]))
+        for _ in range(2)
+    ]
+    if len(one_axis := rng.permutation(np.flatnonzero(engine.jnt_type > 1))[:3]):
+        paths.append(("fixed", (f'<joint joint="j{k}" coef="{numbers(1)}"/>' for k in one_axis)))
+    tendons = "".join(
+        f'<{tag} name="t{k}" stiffness="{numbers(1, 0)}" damping="{numbers(1, 0)}" '
+        f'actuatorfrclimited="auto" {limit("actuatorfrcrange")}>'
+        f"{''.join(path)}</{tag}>"
+        for k, (tag, path) in enumerate(paths)
+    )
+    targets = {"joint": engine.njnt, "jointinparent": engine.njnt, "site": engine.nsite}
+    actuators = "".join(
+        f'<general {kind}="{kind[0]}{rng.integers(count)}" gear="{numbers(6)}" gaintype="affine" '
+        f'biastype="affine" gainprm="{numbers(3)}" biasprm="{numbers(3)}" '
+        f"{limit('ctrlrange')} {limit('forcerange')}/>"
+        for kind, count in [*targets.items(), ("tendon", len(paths))] * 3
+    )
+    more = f"<tendon>{tendons}</tendon><actuator>{actuators}</actuator></mujoco>"
+    return text.replace("</mujoco>", more)

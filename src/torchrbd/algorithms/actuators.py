@@ -50,9 +50,52 @@ class Actuators:
 
     def forces(self, control: Tensor) -> Tensor:
         """Each actuator's force `(actuators, B)`, before its gear."""
+        model, tables = self._data.model, self._data.tables
+        if not model.constants.description.actuation:
+            return tables.zeros(len(control))
+        return clamped(tables, self._shared_out(self._wanted(control)), self._layout.force_ranges)
+
+    def damping(self, control: Tensor) -> Tensor:
+        """The rate `(actuators, B)` at which each force falls with its speed.
+
+        It is zero where the force is clamped: by its own range, its tendon's or its joint's.
+        """
         model, tables, layout = self._data.model, self._data.tables, self._layout
         if not model.constants.description.actuation:
             return tables.zeros(len(control))
+        forces, J = self.forces(control), self.jacobian
+        is_free = _is_inside(tables, forces, layout.force_ranges)
+        if np.isfinite(layout.tendon_ranges).any():
+            # The sum of the forces, formed so that rounding cannot move it off its bound.
+            wanted = self._wanted(control)
+            total = clamped(tables, self._on_each_tendon(wanted), layout.tendon_ranges)
+            total = total + self._on_each_tendon(forces - self._shared_out(wanted))
+            is_free = is_free & _is_inside(tables, total, layout.tendon_ranges)
+        if np.isfinite(layout.axis_ranges).any():
+            own = np.flatnonzero(layout.on_joint[J.rows])
+            torques = tables.take(self._on_axes(forces), J.axes[own])
+            ranges = np.full((len(forces), 2), UNLIMITED)
+            ranges[J.rows[own]] = layout.axis_ranges[J.axes[own]]
+            total = tables.add_up(torques, J.rows[own], len(forces))
+            is_free = is_free & _is_inside(tables, total, ranges)
+        control = clamped(tables, control, model.constants.limits["control_range"])
+        rate = (
+            model.parameter("actuator_gain")[:, 2] * control
+            + model.parameter("actuator_bias")[:, 2]
+        )
+        return torch.where(is_free, -rate, 0.0)
+
+    def torque(self, forces: Tensor) -> Tensor:
+        """The generalised forces `(nv, B)`."""
+        data = self._data
+        if not (data.model.constants.description.actuation and len(forces)):
+            return on_columns(data, self.jacobian.on_axes(forces))
+        per_axis = clamped(data.tables, self._on_axes(forces), self._layout.axis_ranges)
+        return on_columns(data, per_axis)
+
+    def _wanted(self, control: Tensor) -> Tensor:
+        """The forces before any of their ranges."""
+        model, tables, layout = self._data.model, self._data.tables, self._layout
         control = clamped(tables, control, model.constants.limits["control_range"])
         if layout.periods.any():
             turns = (control - self.length) * tables.constant(
@@ -60,36 +103,22 @@ class Actuators:
             )
             control = control - tables.constant(layout.periods) * (turns + 0.5).floor()
         gain, bias = (self._affine(model.parameter(x)) for x in ("actuator_gain", "actuator_bias"))
-        return clamped(tables, self._shared_out(gain * control + bias), layout.force_ranges)
+        return gain * control + bias
 
-    def damping(self, control: Tensor) -> Tensor:
-        """The rate `(actuators, B)` at which each force falls with its speed, if not clamped."""
-        model, tables = self._data.model, self._data.tables
-        if not model.constants.description.actuation:
-            return tables.zeros(len(control))
-        forces, (least, most) = (
-            self.forces(control),
-            map(tables.constant, self._layout.force_ranges.T),
-        )
-        control = clamped(tables, control, model.constants.limits["control_range"])
-        rate = (
-            model.parameter("actuator_gain")[:, 2] * control
-            + model.parameter("actuator_bias")[:, 2]
-        )
-        return torch.where((forces > least) & (forces < most), -rate, 0.0)
-
-    def torque(self, forces: Tensor) -> Tensor:
-        """The generalised forces `(nv, B)`."""
+    def _on_axes(self, forces: Tensor) -> Tensor:
+        """The sum on each axis, with its gravity compensation, before its range."""
         data, compensated = self._data, self._data.tree.table(compensated_by_actuators)
         per_axis = self.jacobian.on_axes(forces)
-        if data.model.constants.description.actuation and len(forces):
-            if compensated.any():
-                held = torch.where(
-                    data.tables.constant(compensated), gravity_compensation(data), 0.0
-                )
-                per_axis = per_axis + held
-            per_axis = clamped(data.tables, per_axis, self._layout.axis_ranges)
-        return on_columns(data, per_axis)
+        if not compensated.any():
+            return per_axis
+        held = torch.where(data.tables.constant(compensated), gravity_compensation(data), 0.0)
+        return per_axis + held
+
+    def _on_each_tendon(self, forces: Tensor) -> Tensor:
+        """For each actuator, the sum of the forces on its tendon."""
+        tables, layout = self._data.tables, self._layout
+        sums = tables.add_up(forces, layout.targets, len(layout.tendons))
+        return tables.take(sums, layout.targets)
 
     def _affine(self, factors: Tensor) -> Tensor:
         return factors[:, 0] + factors[:, 1] * self.length + factors[:, 2] * self.speed
@@ -98,9 +127,7 @@ class Actuators:
         tables, layout = self._data.tables, self._layout
         if np.isinf(layout.tendon_ranges).all():
             return forces
-        total = tables.take(
-            tables.add_up(forces, layout.targets, len(layout.tendons)), layout.targets
-        )
+        total = self._on_each_tendon(forces)
         allowed = clamped(tables, total, layout.tendon_ranges)
         exceeds = (allowed != total) & (total != 0)
         return torch.where(exceeds, forces * allowed / torch.where(exceeds, total, 1.0), forces)
@@ -138,6 +165,11 @@ def clamped(tables: Tables, x: Tensor, ranges: Floats) -> Tensor:
     return x
 
 
+def _is_inside(tables: Tables, x: Tensor, ranges: Floats) -> Tensor:
+    least, most = map(tables.constant, ranges.T)
+    return (x > least) & (x < most)
+
+
 class _Layout(NamedTuple):
     """Each actuator has one of the `tendons` as its target. A one-axis joint counts as a tendon.
 
@@ -147,6 +179,7 @@ class _Layout(NamedTuple):
 
     tendons: tuple[Tendon, ...]
     targets: Index
+    on_joint: NDArray[np.bool_]
     gears: Floats
     periods: Floats
     force_ranges: Floats
@@ -186,6 +219,13 @@ def _layout(tree: Tree, constants: ModelConstants) -> _Layout:
     return _Layout(
         tuple(places),
         index(places[target] for target in targets),
+        np.array(
+            [
+                x.transmission != "tendon" and bool(t.joints)
+                for x, t in zip(actuators, targets, strict=True)
+            ],
+            dtype=bool,
+        ),
         np.array([x.gear[0] for x in actuators], dtype=np.float64),
         np.array([x.period for x in actuators], dtype=np.float64),
         np.reshape([x.force_range for x in actuators], (-1, 2)),

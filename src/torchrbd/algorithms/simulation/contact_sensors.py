@@ -91,14 +91,15 @@ def _net(found: _Matches, origin: Tensor) -> dict[str, Tensor]:
     weight = root(dot(force, force))[:, None]
     total = weight.sum(0)
     point = (weight * found.position).sum(0) / torch.where(total > 0, total, 1.0)
+    count = sign.abs().sum(0)
     return {
-        "found": sign.abs().sum(0),
+        "found": count,
         "force": force.sum(0),
         "torque": (torque + cross(found.position - point, force)).sum(0),
         "dist": torch.zeros_like(total),
         "pos": torch.where(total > 0, point + origin, 0.0),
-        "normal": identity(3, total)[0],
-        "tangent": identity(3, total)[1],
+        "normal": torch.where(count > 0, identity(3, total)[0], 0.0),
+        "tangent": torch.where(count > 0, identity(3, total)[1], 0.0),
     }
 
 
