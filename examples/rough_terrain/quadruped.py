@@ -69,7 +69,9 @@ class Quadruped:
 def _check(engine, key):
     free = np.flatnonzero(engine.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
     if free.tolist() != [0] or engine.nq != engine.nv + 1:
-        raise Unsuitable("The first joint must be free, and all others hinges or slides.")
+        raise Unsuitable(
+            "It needs an MJCF whose first joint is free, and all others hinges or slides."
+        )
     gain = engine.actuator_gainprm[:, 0]
     if not engine.nu or (gain <= 0).any() or (engine.actuator_biasprm[:, 1] != -gain).any():
         raise Unsuitable("The robot needs actuators, all of which are position servos.")

@@ -58,7 +58,9 @@ def train(robot, ground, options):
     env = TrackingEnv(robot, ground, options.envs, options.seed)
     agent, path = ppo.make_agent(env), options.folder / "checkpoint.pt"
     settings = {name: getattr(options, name) for name in ("roughness", "envs", "seed")}
-    numbers = [*robot.ctrl, robot.height, *robot.engine.body_mass]
+    engine = robot.engine
+    servos = *engine.actuator_biasprm[:, :3].ravel(), *engine.actuator_forcerange.ravel()
+    numbers = [*robot.ctrl, robot.height, *engine.body_mass, *servos, engine.opt.timestep]
     digest = hashlib.sha256(" ".join(f"{x:.4f}" for x in numbers).encode()).hexdigest()[:8]
     settings["the robot and keyframe"] = digest
     if history := ppo.resume(path, agent, settings):

@@ -41,8 +41,12 @@ def test_stored_objects_open_whole(release, file):
     for tau in (rbd.rnea(heavy, q, v, v), stored["state"].rnea(v), stored["fused"](heavy, q, v, v)):
         assert_matches(tau, stored["tau"])
     assert "tip" in heavy.frame_names and dog.convention == "mujoco"
-    stepped = sim.step(dog, dog.neutral(), *torch.ones(2, dog.nv), 0.01, stored["ground"])
-    torch.testing.assert_close(stepped, stored["stepped"], rtol=1e-4, atol=1e-4)
+    # The stored step turns a joint by 3 rad, where 0.1.0's Coriolis forces were wrong.
+    start = dog.neutral(), *torch.ones(2, dog.nv), 0.01
+    new_dog = rbd.load("spined_quadruped", convention="mujoco")
+    stepped = sim.step(new_dog, *start, sim.Ground({"FL_foot": 0.5}, friction=torch.tensor(0.4)))
+    assert all(map(torch.equal, sim.step(dog, *start, stored["ground"]), stepped))
+    assert [x.shape for x in stored["stepped"]] == [x.shape for x in stepped]
     assert stored["solved"].success.all() and stored["solved"].q.shape == q.shape
 
     arm, (peer, data) = rbd.load("arm7"), stored["pinocchio"]

@@ -116,6 +116,11 @@ def test_a_floor_that_a_terrain_would_miss_is_named(body, geom, recwarn):
     assert len(said) == (body + geom != 0) and physics.geom_names == ["deck", "ball"]
 
 
+def test_a_robot_that_would_fall_through_its_terrain_is_named():
+    with pytest.warns(rbd.ModelWarning, match="Nothing can touch the terrain"):
+        sim.load(BALL.replace("collision>", "visual>"), terrain=sim.terrain.flat())
+
+
 def test_writing_into_the_files_friction_is_an_error():
     physics = sim.load(BALL, terrain=sim.terrain.flat())
     state, friction = physics.reset(2), physics.geom_friction
@@ -304,6 +309,8 @@ def test_a_sensor_that_is_not_covered_is_named():
         (lambda p, s: s.reset(torch.tensor([1]), s), "no indices"),
         (lambda p, s: s.reset(torch.ones(3, dtype=torch.bool), s), r"mask has shape \(3,\)"),
         (lambda p, s: p.height_scan(s, "ball", torch.zeros(5, 3)), r"expected \(\.\.\., n, 2\)"),
+        (lambda p, s: p.to(torch.int32), "dtype must be"),
+        (lambda p, s: sim.load(mjcf(), self_collision=False), "are for a URDF"),
         (lambda p, s: sim.load(BALL), "nv = 0"),
         (lambda p, s: sim.load(BALL, terrain="flat"), "terrain must come from"),
         (

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.toolkit import Parameters, Shape
-from torchrbd.errors import ArgumentError
+from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Kind = TypeVar("Kind", bound="Batched")
 
@@ -29,6 +29,11 @@ class Batched(Parameters):
 
         A tensor that has to be converted is copied, and no longer follows writes to the original.
         """
+        if (dtype := torch.empty(0).to(*args, **kwargs).dtype) not in (
+            torch.float32,
+            torch.float64,
+        ):
+            raise ArgumentTypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
         return self._around(x.to(*args, **kwargs) for x in self._replaced.values())
 
     def __getitem__(self: Kind, environments: Any) -> Kind:
@@ -80,6 +85,11 @@ def assemble(kind: type[Kind], shapes: dict[str, Shape], tensors: Iterable[Tenso
     result = kind.__new__(kind)
     result._shapes, result._replaced = shapes, dict(zip(shapes, tensors, strict=True))
     return result
+
+
+def contents(value: Batched) -> tuple[dict[str, Shape], dict[str, Tensor]]:
+    """Each tensor's shape for one environment, and the tensors."""
+    return value._shapes, value._replaced
 
 
 def _flatten(value: Batched) -> tuple[dict[str, Tensor], Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
 from torchrbd.api.load import load as load_model
+from torchrbd.collision.batched import contents
 from torchrbd.collision.obstacles import Obstacle
 from torchrbd.collision.world import World
 from torchrbd.errors import ArgumentError, ModelWarning, quoted, warn
@@ -31,7 +32,7 @@ def load(
     dt: float | None = None,
     max_contacts: int = 16,
     floating_base: bool | None = None,
-    self_collision: bool = False,
+    self_collision: bool | None = None,
     package_dirs: Folders = (),
     xacro_args: Mapping[str, Any] | None = None,
 ) -> Physics:
@@ -49,6 +50,7 @@ def load(
             together can have three times as many with each other.
         floating_base: For a URDF, as in `rbd.load`. By default it floats if there is a `terrain`.
         self_collision: Whether the links of a URDF collide with each other, neighbours apart.
+            By default they do not.
         package_dirs: Further folders in which to look for a URDF's meshes.
         xacro_args: As in `rbd.load`.
     """
@@ -66,9 +68,11 @@ def load(
         floats = True if floating_base is None and world is not None else floating_base
         model = load_model(source, floating_base=floats, xacro_args=xacro_args)
         description = toolkit.constants_of(model).description
-        setting = scene.from_urdf(source, description, self_collision, package_dirs, xacro_args)
+        setting = scene.from_urdf(
+            source, description, bool(self_collision), package_dirs, xacro_args
+        )
     else:
-        if floating_base is not None or self_collision:
+        if floating_base is not None or self_collision is not None:
             raise ArgumentError(
                 "floating_base and self_collision are for a URDF. An MJCF decides both itself."
             )
@@ -97,7 +101,7 @@ def load(
     exposed = toolkit.Exposed("physics", {"geom_friction": friction.astype(float)})
     text = toolkit.scene_to_text(whole)
     loaded = Loaded(model, whole, text, keys, obstacles._kinds, own_groups, exposed)
-    return physics_of(loaded, obstacles._shapes, obstacles._replaced)
+    return physics_of(loaded, *contents(obstacles))
 
 
 def _count(name: str, value: Any, most: int) -> int:

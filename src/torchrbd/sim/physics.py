@@ -12,7 +12,7 @@ from torchrbd.algorithms.simulation.heights import ground_of
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Exposed, Model, Scene
-from torchrbd.collision.batched import Batched, assemble
+from torchrbd.collision.batched import Batched, assemble, contents
 from torchrbd.collision.binding import obstacle_inputs
 from torchrbd.collision.obstacles import Solids
 from torchrbd.collision.world import World
@@ -122,8 +122,8 @@ class Physics(Batched):
         }
         for name, value in parameters.items():
             if name == "terrain":
-                world = self._other_terrain(value)
-                tensors, shapes = tensors | world._replaced, shapes | world._shapes
+                new_shapes, new_tensors = contents(self._other_terrain(value))
+                tensors, shapes = tensors | new_tensors, shapes | new_shapes
             elif name in known:
                 tensors[name], shapes[name] = (
                     toolkit.as_parameter(name, value, known[name]),

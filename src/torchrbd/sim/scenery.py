@@ -68,6 +68,11 @@ def furnished(
         geoms += [piece._replace(source=(number, row)) for row in range(rows)]
     is_present = ~np.pad(is_absent, (0, len(geoms) - len(is_absent))).astype(bool)
     pairs = _pairs(constants, geoms, is_present, setting)
+    if terrain is not None and not any(geoms[k].owner in floors for x in pairs for k in x[:2]):
+        warn(
+            "Nothing can touch the terrain: no moving link has a shape that collides with it.",
+            ModelWarning,
+        )
     return setting.scene._replace(geoms=tuple(geoms), pairs=pairs), World(*(x for _, x in groups))
 
 

@@ -56,8 +56,8 @@ class State(NamedTuple):
             )
         if fresh.q.dtype != self.q.dtype:
             raise ArgumentTypeError(f"fresh has dtype {fresh.q.dtype}; expected {self.q.dtype}.")
-        mask = np.asarray(mask) if library is np else torch.as_tensor(mask, device=self.q.device)
-        masks = [mask[..., None]] * 4 + [mask]
+        rows = np.asarray(mask) if library is np else torch.as_tensor(mask, device=self.q.device)
+        masks = [rows[..., None]] * 4 + [rows]
         return State(*map(library.where, masks, fresh, self))
 
 

@@ -1,7 +1,8 @@
 """Terrains for `sim.load`. Lengths are in m, and the ground at the origin is near z = 0.
 
-A tensor `(...)` in place of a `Scalar` gives each environment its own terrain. The results are
-obstacles of `torchrbd.collision`, so `collision.World` combines them and the viewer shows them.
+A tensor `(...)` in place of a `Scalar` gives each environment its own terrain, and is read only
+once. The results are obstacles of `torchrbd.collision`, so `collision.World` combines them and the
+viewer shows them.
 """
 
 import math
