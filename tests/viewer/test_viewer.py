@@ -353,3 +353,12 @@ def test_another_robots_model_or_shapes_are_refused(show):
             show(urdf, model=rbd.load(other))
     with pytest.raises(rbd.ArgumentError, match="made for another robot"):
         show(urdf, shapes=collision.load(longer, rbd.load(longer)))
+
+
+def test_the_first_view_is_of_the_robot_and_not_of_all_its_terrain(show):
+    ground = collision.World(collision.HeightField(torch.zeros(3, 3), 50.0))
+    near, whole = (
+        np.linalg.norm(page.server.initial_camera.position)
+        for page in (show(HOPPER, world=ground), show(world=ground))
+    )
+    assert near < 10 < 100 < whole

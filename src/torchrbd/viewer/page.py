@@ -26,6 +26,7 @@ _FRAME_RATE = 30
 _PORTS_TRIED = 100
 _TOWARDS_CAMERA = np.array([0.72, -0.56, 0.41])
 _FIELD_OF_VIEW = math.radians(35)
+_SURROUNDINGS = 1.0  # m around the robots in the first view, since a terrain would dwarf them
 
 
 class Viewer:
@@ -57,6 +58,9 @@ class Viewer:
         self.url: str = f"http://{address}:{self.server.get_port()}"
         self.switches: dict[str, Any] = {}
         self.sliders: dict[str, Any] = {}
+        if others := [x for x in shown if x != "World"]:
+            near = self._corners(others)
+            corners = corners.clip(near.min(0) - _SURROUNDINGS, near.max(0) + _SURROUNDINGS)
         shifts = self._offsets[..., :3, 3].reshape(-1, 3)
         self._set_the_scene(corners.min(0) + shifts.min(0), corners.max(0) + shifts.max(0))
         self._add_switches(shown)
