@@ -49,7 +49,7 @@ class Torchrbd:
     """The same, in `sim.load`."""
 
     def __init__(self, model, q):
-        self.physics = sim.load(model)
+        self.physics = sim.load(model, max_contacts=32)  # a fallen G1 can outgrow the default
         self.state = self.physics.state(q)
 
     def step(self, ctrl, steps=1):
