@@ -101,7 +101,7 @@ def test_arrays_are_copied_and_tensors_kept_whatever_their_layout():
     tensors = [torch.zeros(3, 3).T, torch.zeros(3, 3, dtype=torch.int16), torch.zeros(6, 3)[::2]]
     for heights in arrays + tensors:
         world = World(HeightField(heights, 1.0))
-        unconverted, converted = world.to("cpu"), world.to(torch.float16)
+        unconverted, converted = world.to("cpu"), world.to(torch.float64)
         heights[:] = 2
         found = [x.obstacles[0].heights.max().item() for x in (world, unconverted, converted)]
         assert found == ([2, 2, 0] if torch.is_tensor(heights) else [0, 0, 0])
