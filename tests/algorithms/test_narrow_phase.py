@@ -67,6 +67,7 @@ def test_closed_forms_are_mujocos_at_any_depth(kinds, margin):
 
 @pytest.mark.parametrize("kinds", APPROXIMATE, ids="-".join)
 def test_approximations_are_near_mujoco(kinds):
+    pytest.importorskip("mujoco", minversion="4.2")  # older ones find other contacts
     share, distance, angle = BENCHMARK["compare"](kinds, 40, torch.float32)
     # MuJoCo gives neighbouring faces of a mesh one normal, and a cylinder's rim is a polygon here.
     is_exact = not {"mesh", "hfield"} & set(kinds) or kinds[0] in ("plane", "sphere", "ellipsoid")

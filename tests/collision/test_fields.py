@@ -55,7 +55,9 @@ def terrain_distances(points, heights, spacing):
     for point in points:
         nearest = trimesh.triangles.closest_point(triangles, np.tile(point, (len(triangles), 1)))
         flat = np.concatenate([top[..., :2], np.ones((len(top), 3, 1))], -1)
-        weights = np.linalg.solve(flat.transpose(0, 2, 1), np.r_[point[:2], 1][:, None])[..., 0]
+        weights = np.linalg.solve(flat.transpose(0, 2, 1), np.r_[point[:2], 1][None, :, None])[
+            ..., 0
+        ]
         is_below = (weights.min(1) >= 0) & ((weights * top[..., 2]).sum(1) > point[2])
         distances.append(np.linalg.norm(nearest - point, axis=1).min() * (1 - 2 * is_below.any()))
     return np.array(distances)

@@ -11,7 +11,7 @@ from torchrbd import sim
 from support.robots import ROOT
 
 FOLDER = ROOT / "examples" / "rough_terrain"
-mujoco = pytest.importorskip("mujoco")
+mujoco = pytest.importorskip("mujoco", minversion="4.2")  # 3.17's level height field is no plane
 pytest.importorskip("skrl")
 
 CORNERS = [(-1, -1), (1, 1), (-1, 1), (1, -1)]

@@ -242,6 +242,24 @@ def test_within_fuse_vmap_and_compile():
     assert torch.equal(advance(varied[1], sim.State(*(x[1] for x in state)))[0].v, expected[0].v[1])
 
 
+def test_a_whole_step_of_an_environment_compiles():
+    physics = sim.load(BALL, terrain=sim.terrain.slope(0.2, size=4))
+    start, points = physics.reset(3), torch.rand(3, 5, 2) + 1
+
+    def advance(state, mass):
+        varied = physics.replace(mass=mass, geom_friction=physics.geom_friction / 2)
+        state = varied.step(state, wrenches={"ball": torch.ones(6)})
+        state = state.reset(mass[:, 0] < 0.5, start)
+        scan, force = (
+            varied.height_scan(state, "ball", points),
+            varied.contact_forces(state, "ball"),
+        )
+        return state.v, scan, force, varied.height(points)
+
+    compiled, mass = torch.compile(advance, backend="aot_eager", fullgraph=True), torch.rand(3, 1)
+    torch.testing.assert_close(compiled(start, mass), advance(start, mass))
+
+
 def test_keyframes_and_a_missing_visual_mesh(tmp_path):
     rest = (
         '<keyframe><key name="up" qpos="0 0 2 1 0 0 0" qvel="1 0 0 0 0 0"/></keyframe>'

@@ -56,7 +56,7 @@ def query(
     options = (shapes._text, kinds, counts)
 
     def run(inputs: dict[str, Tensor]) -> Tensor:
-        return toolkit.evaluate(name, model, options, inputs | tensors)
+        return toolkit.evaluate(name, model, options, {**inputs, **tensors})
 
     if world is None or max(counts, default=0) <= _MOST_COPIED or not world._batch():
         return run(inputs)
@@ -80,7 +80,9 @@ def _step_by_step(
         is_repeated = all(len(x) < -axis or x[axis] == 1 for x in environments)
         if is_repeated and len({*sizes.values()}) == 1 and min(sizes.values()) > 1:
             slices = [inputs[key].split(1, len(leading[key]) + axis) for key in sizes]
-            steps = (inputs | dict(zip(sizes, x, strict=True)) for x in zip(*slices, strict=True))
+            steps = (
+                {**inputs, **dict(zip(sizes, x, strict=True))} for x in zip(*slices, strict=True)
+            )
             return torch.cat([_step_by_step(run, x, environments) for x in steps], rank + axis)
     return run(inputs)
 
@@ -156,6 +158,6 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
 
 def obstacle_arguments(kind: str, count: int) -> dict[str, Shape]:
     if kind in _ROWS:
-        return {key: (count, *shape) for key, shape in (_ROWS[kind] | {"enabled": ()}).items()}
+        return {key: (count, *shape) for key, shape in {**_ROWS[kind], "enabled": ()}.items()}
     name, axes, others = _TABLES[kind]
     return {name: (count,), "shape": (axes,), **others, "enabled": ()}

@@ -193,7 +193,7 @@ class Grid(Table):
 
 
 def _tensor(label: str, value: Values) -> Tensor:
-    if not isinstance(value, Tensor | np.ndarray):
+    if not isinstance(value, (Tensor, np.ndarray)):
         try:
             return torch.tensor(np.array(value), dtype=torch.float64)
         except (TypeError, ValueError, RuntimeError):

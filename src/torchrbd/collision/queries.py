@@ -123,9 +123,9 @@ def _required(world: World | None) -> World:
 
 
 def _positive(name: str, value: Any) -> Any:
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, (Tensor, np.ndarray)):
         return value
-    if isinstance(value, bool) or not isinstance(value, float | int | Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise ArgumentTypeError(f"{name} must be a number or a tensor, not {value!r}.")
     if not 0 < float(value) < math.inf:
         raise ArgumentError(f"{name} must be positive and finite, and is {value!r}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrbd.algorithms.simulation.heights import ground_of
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
 from torchrbd.api.load import load as load_model
@@ -96,11 +97,19 @@ def load(
 
     whole, obstacles = furnished(toolkit.constants_of(model), setting, world)
     whole = whole._replace(options=whole.options._replace(**options))
-    own_groups = 0 if world is None else len(world.obstacles)
+    ground = ground_of(toolkit.constants_of(model), whole)
     friction = np.reshape([x.surface.friction[1:4] for x in whole.named_geoms], (-1, 3))
-    exposed = toolkit.Exposed("physics", {"geom_friction": friction.astype(float)})
-    text = toolkit.scene_to_text(whole)
-    loaded = Loaded(model, whole, text, keys, obstacles._kinds, own_groups, exposed)
+    loaded = Loaded(
+        model,
+        whole,
+        toolkit.scene_to_text(whole),
+        keys,
+        obstacles._kinds,
+        own_groups=0 if world is None else len(world.obstacles),
+        geom_names=tuple(x.name for x in whole.named_geoms),
+        ground_meshes=tuple(x.name for x in ground if x.kind == "mesh"),
+        exposed=toolkit.Exposed("physics", {"geom_friction": friction.astype(float)}),
+    )
     return physics_of(loaded, *contents(obstacles))
 
 

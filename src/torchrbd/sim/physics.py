@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.simulation.heights import ground_of
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Exposed, Model, Scene
@@ -45,6 +44,8 @@ class Loaded:
     keys: dict[str, Keyframe]
     kinds: tuple[type, ...]
     own_groups: int
+    geom_names: tuple[str, ...]
+    ground_meshes: tuple[str, ...]
     exposed: Exposed
 
 
@@ -82,7 +83,7 @@ class Physics(Batched):
     @property
     def geom_names(self) -> list[str]:
         """In the order of `geom_friction`, which for an MJCF is MuJoCo's."""
-        return [geom.name for geom in self._loaded.scene.named_geoms]
+        return list(self._loaded.geom_names)
 
     @property
     def geom_friction(self) -> Tensor:
@@ -123,7 +124,7 @@ class Physics(Batched):
         for name, value in parameters.items():
             if name == "terrain":
                 new_shapes, new_tensors = contents(self._other_terrain(value))
-                tensors, shapes = tensors | new_tensors, shapes | new_shapes
+                tensors, shapes = {**tensors, **new_tensors}, {**shapes, **new_shapes}
             elif name in known:
                 tensors[name], shapes[name] = (
                     toolkit.as_parameter(name, value, known[name]),
@@ -202,7 +203,7 @@ class Physics(Batched):
         values = self._run(operations.SENSORS, state, wrenches, chosen).split(
             [kinds[x].width for x in chosen], -1
         )
-        return Readings(zip(chosen, like_given(state.q, values), strict=True))
+        return Readings(dict(zip(chosen, like_given(state.q, values), strict=True)))
 
     def contact_forces(
         self, state: State, links: str | Iterable[str], wrenches: Wrenches = None
@@ -262,21 +263,17 @@ class Physics(Batched):
         if has_friction := "geom_friction" in self._replaced:
             tensors["geom_friction"] = self._replaced["geom_friction"].to(inputs["q"].dtype)
         options = (self._loaded.text, terrain, has_friction, frames, choice, (*counts, count))
-        return toolkit.evaluate(name, self.model, options, inputs | tensors)
+        return toolkit.evaluate(name, self.model, options, {**inputs, **tensors})
 
     def _heights(self, q: Tensor, frame: str | None, points: Tensor) -> Tensor:
         loaded = self._loaded
-        if meshes := [
-            x.name
-            for x in ground_of(toolkit.constants_of(loaded.model), loaded.scene)
-            if x.kind == "mesh"
-        ]:
+        if meshes := loaded.ground_meshes:
             raise NotModelledError(f"The height of the meshes {quoted(meshes)} is not modelled.")
         terrain, counts, tensors = self._terrain_inputs(q)
         options = (loaded.text, terrain, frame, (*counts, points.shape[-2]))
         model = loaded.model if frame is None else self.model
         return toolkit.evaluate(
-            operations.HEIGHTS, model, options, {"q": q, "points": points} | tensors
+            operations.HEIGHTS, model, options, {"q": q, "points": points, **tensors}
         )
 
     def _terrain_inputs(
