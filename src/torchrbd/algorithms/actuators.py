@@ -63,13 +63,14 @@ class Actuators:
         model, tables, layout = self._data.model, self._data.tables, self._layout
         if not model.constants.description.actuation:
             return tables.zeros(len(control))
-        forces, J = self.forces(control), self.jacobian
+        wanted, J = self._wanted(control), self.jacobian
+        shared = self._shared_out(wanted)
+        forces = clamped(tables, shared, layout.force_ranges)
         is_free = _is_inside(tables, forces, layout.force_ranges)
         if np.isfinite(layout.tendon_ranges).any():
             # The sum of the forces, formed so that rounding cannot move it off its bound.
-            wanted = self._wanted(control)
             total = clamped(tables, self._on_each_tendon(wanted), layout.tendon_ranges)
-            total = total + self._on_each_tendon(forces - self._shared_out(wanted))
+            total = total + self._on_each_tendon(forces - shared)
             is_free = is_free & _is_inside(tables, total, layout.tendon_ranges)
         if np.isfinite(layout.axis_ranges).any():
             own = np.flatnonzero(layout.on_joint[J.rows])

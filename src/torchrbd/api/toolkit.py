@@ -35,6 +35,7 @@ from torchrbd.model.model import (
     Parameters,
     as_parameter,
     constants_for,
+    float_dtype,
     model_of,
     with_replaced,
     without_replaced,

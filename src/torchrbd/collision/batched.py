@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.toolkit import Parameters, Shape
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.api.toolkit import Parameters, Shape, float_dtype
+from torchrbd.errors import ArgumentError
 
 Kind = TypeVar("Kind", bound="Batched")
 
@@ -29,11 +29,7 @@ class Batched(Parameters):
 
         A tensor that has to be converted is copied, and no longer follows writes to the original.
         """
-        if (dtype := torch.empty(0).to(*args, **kwargs).dtype) not in (
-            torch.float32,
-            torch.float64,
-        ):
-            raise ArgumentTypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
+        float_dtype(torch.empty(0).to(*args, **kwargs).dtype)
         return self._around(x.to(*args, **kwargs) for x in self._replaced.values())
 
     def __getitem__(self: Kind, environments: Any) -> Kind:

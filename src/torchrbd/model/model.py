@@ -138,7 +138,7 @@ class Model:
         self, *batch: int | Sequence[int], dtype: torch.dtype | None = None, device: Device = None
     ) -> Tensor:
         """The reference configuration `(*batch, nq)`. It need not lie within the limits."""
-        q = torch.tensor(self._constants.neutral, dtype=_float_dtype(dtype), device=device)
+        q = torch.tensor(self._constants.neutral, dtype=float_dtype(dtype), device=device)
         return q.repeat(*_batch_shape(batch), 1)
 
     def sample(
@@ -155,7 +155,7 @@ class Model:
         self._exposed.check(self._replaced)
         target = torch.empty(0, device=device).device
         shape = _batch_shape(batch)
-        return sample_configurations(self._constants, shape, _float_dtype(dtype), target, generator)
+        return sample_configurations(self._constants, shape, float_dtype(dtype), target, generator)
 
     def replace(self, **parameters: Any) -> "Model":
         """A model with other values of `mass`, `com`, `inertia`, `origin`, `armature`, `damping`,
@@ -288,7 +288,7 @@ def as_parameter(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
     return tensor
 
 
-def _float_dtype(dtype: torch.dtype | None) -> torch.dtype:
+def float_dtype(dtype: torch.dtype | None) -> torch.dtype:
     dtype = dtype or torch.get_default_dtype()
     if dtype not in (torch.float32, torch.float64):
         raise ArgumentTypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")

@@ -9,7 +9,7 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -50,7 +50,8 @@ class Viewer:
     ) -> None:
         self._motion, self._layers, self._moment = motion, dict(layers), 0
         self._drawing, self._closed = threading.RLock(), threading.Event()
-        corners = self._corners(shown)
+        bounds = self._bounds(shown)
+        corners = _joined(bounds.values())
         self._offsets = _side_by_side(motion.batch, np.ptp(corners, axis=0), spacing)
 
         self.server: Any = _serve(host, port, motion.model.name if motion.model else "World")
@@ -58,8 +59,8 @@ class Viewer:
         self.url: str = f"http://{address}:{self.server.get_port()}"
         self.switches: dict[str, Any] = {}
         self.sliders: dict[str, Any] = {}
-        if others := [x for x in shown if x != "World"]:
-            near = self._corners(others)
+        if robots := [x for label, x in bounds.items() if label != "World"]:
+            near = _joined(robots)
             corners = corners.clip(near.min(0) - _SURROUNDINGS, near.max(0) + _SURROUNDINGS)
         shifts = self._offsets[..., :3, 3].reshape(-1, 3)
         self._set_the_scene(corners.min(0) + shifts.min(0), corners.max(0) + shifts.max(0))
@@ -98,16 +99,14 @@ class Viewer:
     def __repr__(self) -> str:
         return f"<Viewer at {self.url}>"
 
-    def _corners(self, shown: Collection[str]) -> Floats:
-        """Points around all that is shown at first, over the whole motion."""
+    def _bounds(self, shown: Collection[str]) -> dict[str, list[Floats]]:
+        """Points around each layer that is shown at first, over the whole motion."""
         moments = np.unique(np.linspace(0, self._motion.moments - 1, 8).astype(int))
-        points = [
-            corners
-            for frames in map(self._motion.frames, moments)
-            for label in shown
-            for corners in self._layers[label].bounds(frames)
-        ]
-        return np.concatenate(points) if any(map(len, points)) else np.eye(3)
+        bounds: dict[str, list[Floats]] = {label: [] for label in shown}
+        for frames in map(self._motion.frames, moments):
+            for label in shown:
+                bounds[label] += self._layers[label].bounds(frames)
+        return bounds
 
     def _set_the_scene(self, lower: Floats, upper: Floats) -> None:
         centre, radius = (lower + upper) / 2, float(np.linalg.norm(upper - lower)) / 2 or 1.0
@@ -205,6 +204,11 @@ class Viewer:
                         layer.hide()
                     elif layer.is_made:
                         layer.draw(self.server.scene, frames)
+
+
+def _joined(layers: Iterable[list[Floats]]) -> Floats:
+    points = [corners for layer in layers for corners in layer]
+    return np.concatenate(points) if any(map(len, points)) else np.eye(3)
 
 
 def _side_by_side(batch: tuple[int, ...], extents: Floats, spacing: float | None) -> Floats:

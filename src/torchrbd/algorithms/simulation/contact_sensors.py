@@ -56,7 +56,8 @@ def contact(forward: Forward, sensor: Sensor) -> Tensor:
         sign = torch.where((first <= 0) & (last >= 0), sign, 0.0)
     count, origin = sign.abs().sum(0), forward.bodies.origin
     if sensor.reduce == "netforce":
-        slot = join([_net(found._replace(sign=sign), origin)[x] for x in sensor.fields], 0)
+        net = _net(found._replace(sign=sign), count[None], origin)
+        slot = join([net[x] for x in sensor.fields], 0)
         return join([slot, tables.zeros(sensor.width - len(slot))], 0)
 
     flip = join([torch.ones_like(sign)[:, None].expand(-1, 2, -1), sign[:, None]], 1)
@@ -84,14 +85,13 @@ def contact(forward: Forward, sensor: Sensor) -> Tensor:
     return join(slots, 0)
 
 
-def _net(found: _Matches, origin: Tensor) -> dict[str, Tensor]:
+def _net(found: _Matches, count: Tensor, origin: Tensor) -> dict[str, Tensor]:
     """One wrench in world axes, at the centroid of the contacts as weighted by their forces."""
     sign, to_world = found.sign[:, None], transpose(found.frame)
     force, torque = (sign * apply(to_world, x) for x in (found.force, found.torque))
     weight = root(dot(force, force))[:, None]
     total = weight.sum(0)
     point = (weight * found.position).sum(0) / torch.where(total > 0, total, 1.0)
-    count = sign.abs().sum(0)
     return {
         "found": count,
         "force": force.sum(0),
