@@ -1,7 +1,6 @@
 """Closed loops, against Pinocchio's constraintDynamics and MuJoCo's equality constraints."""
 
 import math
-import os
 import pickle
 import runpy
 from pathlib import Path
@@ -24,10 +23,9 @@ from support.mechanisms import (
     delta,
     tangle,
 )
-from support.robots import ROOT
+from support.robots import MENAGERIE, ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
-MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 BENCHMARK = runpy.run_path(ROOT / "benchmarks/loops.py")
 Peer, closed_states = BENCHMARK["Peer"], BENCHMARK["closed_states"]
 EQUALITIES = {

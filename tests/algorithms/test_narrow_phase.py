@@ -25,6 +25,7 @@ from torchrbd.io.hulls import hull_vertices, padded
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/contacts.py"))
 Pair, APPROXIMATE = BENCHMARK["Pair"], BENCHMARK["APPROXIMATE"]
 EXACT = [*(("plane", kind) for kind in BENCHMARK["SOLIDS"][:-1]), *BETWEEN]
+OTHERWISE_IN_MUJOCO_3 = "hfield-box", "hfield-mesh", "capsule-mesh", "cylinder-box", "cylinder-mesh"
 CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 
 
@@ -67,7 +68,8 @@ def test_closed_forms_are_mujocos_at_any_depth(kinds, margin):
 
 @pytest.mark.parametrize("kinds", APPROXIMATE, ids="-".join)
 def test_approximations_are_near_mujoco(kinds):
-    pytest.importorskip("mujoco", minversion="4.2")  # older ones find other contacts
+    if "-".join(kinds) in OTHERWISE_IN_MUJOCO_3:
+        pytest.importorskip("mujoco", minversion="4.2")
     share, distance, angle = BENCHMARK["compare"](kinds, 40, torch.float32)
     # MuJoCo gives neighbouring faces of a mesh one normal, and a cylinder's rim is a polygon here.
     is_exact = not {"mesh", "hfield"} & set(kinds) or kinds[0] in ("plane", "sphere", "ellipsoid")

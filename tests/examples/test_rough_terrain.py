@@ -11,8 +11,12 @@ from torchrbd import sim
 from support.robots import ROOT
 
 FOLDER = ROOT / "examples" / "rough_terrain"
-mujoco = pytest.importorskip("mujoco", minversion="4.2")  # 3.17's level height field is no plane
+mujoco = pytest.importorskip("mujoco")
 pytest.importorskip("skrl")
+on_mujocos_height_field = pytest.mark.skipif(
+    tuple(map(int, mujoco.__version__.split(".")[:2])) < (4, 2),
+    reason="in MuJoCo 3.17, a level height field does not act as a plane",
+)
 
 CORNERS = [(-1, -1), (1, 1), (-1, 1), (1, -1)]
 LEGS = "".join(
@@ -51,6 +55,7 @@ def train(scene):
     return lambda *arguments: main([*common, *arguments])
 
 
+@on_mujocos_height_field
 def test_it_trains_resumes_and_tests_in_both_simulators(train, tmp_path, capsys):
     path = tmp_path / "run" / "checkpoint.pt"
     train("--updates", "2")
@@ -75,6 +80,7 @@ def test_it_trains_resumes_and_tests_in_both_simulators(train, tmp_path, capsys)
     assert "not a readable checkpoint" in capsys.readouterr().err
 
 
+@on_mujocos_height_field
 def test_both_simulators_have_the_same_ground_masses_and_frictions(scene):
     quadruped, trials = map(importlib.import_module, ("quadruped", "trials"))
     robot = quadruped.Quadruped(scene)

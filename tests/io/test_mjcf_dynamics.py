@@ -1,6 +1,5 @@
 """MJCF models against MuJoCo, the only oracle for them."""
 
-import os
 import pickle
 import warnings
 from contextlib import suppress
@@ -16,11 +15,10 @@ import torchrbd as rbd
 from support import mujoco_oracle as oracle
 from support.compare import assert_matches, random_state
 from support.mujoco_oracle import TOLERANCE, check_against_mujoco
-from support.robots import CASES
+from support.robots import CASES, MENAGERIE
 from support.scenes import body, mixed_scene, random_scene, scene
 
 compiled = mujoco.MjModel.from_xml_string
-MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 
 
 def gripper(equalities):

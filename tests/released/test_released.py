@@ -41,7 +41,12 @@ def test_stored_objects_open_whole(release, file):
     for tau in (rbd.rnea(heavy, q, v, v), stored["state"].rnea(v), stored["fused"](heavy, q, v, v)):
         assert_matches(tau, stored["tau"])
     assert "tip" in heavy.frame_names and dog.convention == "mujoco"
-    # The stored step turns a joint by 3 rad, where 0.1.0's Coriolis forces were wrong.
+    resting, ones = dog.neutral(dtype=torch.float64), torch.ones(2, dog.nv).double()
+    resting[2] = 0.715
+    rates = sim.step(dog, resting, *ones, 5e-5, stored["ground"])[1][6:12].tolist()
+    released = [1.02338, 1.02149, 0.96185, 1.09926, 0.35769, 0.99468]  # as 0.1.0 computes them
+    torch.testing.assert_close(rates, released, rtol=1e-4, atol=1e-4)
+    # The stored step turns a joint by 3 rad, so it changed with the rule for Coriolis forces.
     start = dog.neutral(), *torch.ones(2, dog.nv), 0.01
     new_dog = rbd.load("spined_quadruped", convention="mujoco")
     stepped = sim.step(new_dog, *start, sim.Ground({"FL_foot": 0.5}, friction=torch.tensor(0.4)))

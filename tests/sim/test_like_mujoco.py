@@ -1,7 +1,6 @@
 """`sim.load`, step for step beside MuJoCo."""
 
 import copy
-import os
 import warnings
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import torchrbd as rbd
 from torchrbd import sim
 
 from support.compare import assert_matches
+from support.robots import MENAGERIE
 from support.scenes import random_mechanism
 
 mujoco = pytest.importorskip("mujoco", minversion="4.2")
@@ -21,7 +21,6 @@ from support.mujoco_rollouts import converged, recorded, state_of  # noqa: E402
 from support.physics_scenes import EXACT, FLOOR, SENSING, free, scene  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::torchrbd.errors.ModelWarning")
-MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 HOPPING = scene(
     FLOOR
     + free(

@@ -6,9 +6,7 @@ import numpy as np
 import pinocchio as pin
 import torch
 
-import torchrbd as rbd
-from torchrbd.model.exposed import exposed_of
-from torchrbd.model.model import constants_for
+from torchrbd.model.model import model_of
 
 from .oracle import REFERENCES, Oracle
 from .robots import load_in, urdf_tree
@@ -29,8 +27,7 @@ def with_ball(convention):
         else link
         for link in description.links
     ]
-    constants = constants_for(replace(description, links=tuple(links)))
-    model = rbd.Model(constants, exposed_of(constants), {})
+    model = model_of(replace(description, links=tuple(links)))
 
     hinges, twin = pin.buildModelFromXML(urdf), pin.Model()
     for k in (1, 2, 3):

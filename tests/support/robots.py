@@ -1,3 +1,4 @@
+import os
 import sysconfig
 from pathlib import Path
 
@@ -11,6 +12,7 @@ CASES = ROOT / "tests" / "cases"
 EXAMPLE_ROBOTS = (
     Path(sysconfig.get_path("purelib")) / "cmeel.prefix/share/example-robot-data/robots"
 )
+MENAGERIE = os.environ.get("MUJOCO_MENAGERIE")
 CONVENTIONS = ["pinocchio", "mujoco", "isaaclab3", "isaaclab2"]
 
 # Other people's files, so they are not in the repository. Each has the frame that the paper times.
