@@ -62,6 +62,19 @@ class Control:
             values = body(values, rows)
         return values
 
+    def scan(
+        self,
+        body: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
+        values: Tensors,
+        xs: Tensors,
+    ) -> tuple[Tensors, Tensors]:
+        """`fold`, where `values, ys = body(values, rows)`. It also gives the `ys`, stacked."""
+        steps = []
+        for rows in zip(*xs, strict=True):
+            values, ys = body(values, rows)
+            steps.append(ys)
+        return values, [torch.stack(torch.broadcast_tensors(*y)) for y in zip(*steps, strict=True)]
+
     def repeat(self, count: int, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
         """`values = body(values)`, `count` times."""
         for _ in range(count):
@@ -98,6 +111,13 @@ class Control:
             values = _where(active, body(values), values)
             active = active & condition(values)
         return values
+
+    def linearise(self, function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+        """`function(x)` as `(m, B)`, and its Jacobian `(m, n, B)` at `x (n, B)`, row by row."""
+        samples = function(x).shape[-1]  # each needs an `x` of its own, or their rows would add up
+        y, pull_back = torch.func.vjp(function, x.expand(-1, samples))[:2]
+        seeds = torch.eye(len(y), dtype=y.dtype, device=y.device)[..., None]
+        return y, torch.stack([pull_back(seed.expand_as(y))[0] for seed in seeds])
 
     def table(self, x: Tensor) -> Tensor:
         """`x`, which a kernel keeps in memory to look up in. Constants cost it nothing."""

@@ -83,6 +83,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
     "VMAP": ("torch._C:_functorch.TransformType.Vmap", None),
     "transform_level": ("torch._C:_functorch.maybe_get_level", lambda x: -1),
     "is_batched": ("torch._C:_functorch.is_batchedtensor", _REQUIRED),
+    "unwrap": ("torch._C:_functorch.get_unwrapped", _REQUIRED),
     "unwrap_batched": ("torch._C:_functorch._unwrap_batched", _REQUIRED),
     "wrap_batched": ("torch._C:_functorch._add_batch_dim", _REQUIRED),
     "function_mode_count": ("torch._C:_len_torch_function_stack", _REQUIRED),
@@ -151,6 +152,15 @@ def is_only_in_vmap() -> bool:
     """Whether some transforms are known to be active, and each is a `vmap`."""
     transforms = _here.active_transforms()
     return bool(transforms) and all(x.key() == _here.VMAP for x in transforms)
+
+
+def is_mapped(x: Tensor) -> bool:
+    """Whether a `vmap` maps over `x`, beneath any other transforms."""
+    while _here.transform_level(x) >= 0:
+        if _here.is_batched(x):
+            return True
+        x = _here.unwrap(x)
+    return False
 
 
 def beneath_vmap(change: Callable[[Tensor], Tensor], level: int, x: Tensor) -> Tensor:

@@ -174,15 +174,15 @@ def test_a_warm_start_stays_on_its_branch_and_is_not_edited():
     assert within_limits(ARM7, rbd.solve_ik(ARM7, targets, q + 100).q)
 
 
-def test_each_iteration_is_one_kernel(monkeypatch):
+def test_without_restarts_the_search_is_one_kernel(monkeypatch):
     launched, run = [], Program.run
     monkeypatch.setattr(LaunchCache, "find", lambda *_: None)  # so that every launch has a name
     monkeypatch.setattr(
         Program, "run", lambda self, *a: launched.append(self.name) or run(self, *a)
     )
     with rbd.backend("fused"):
-        rbd.solve_ik(TWO, {"link2": torch.ones(3, dtype=DOUBLE)}, iterations=1, restarts=0)
-    assert launched == ["ik_iteration", "ik_errors", *["ik_iteration"] * 4, "ik_errors"]
+        rbd.solve_ik(TWO, {"link2": torch.ones(3, dtype=DOUBLE)}, restarts=0)
+    assert launched == ["ik_solve"]
 
 
 def test_shapes_broadcast_and_origins_may_differ(backend):

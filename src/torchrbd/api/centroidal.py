@@ -32,7 +32,7 @@ def centroidal_momentum(model: Model, q: Array, v: Array, *, out: Array | None =
     return evaluate(_centroidal_momentum, model, (), {"q": q, "v": v}, out)
 
 
-def _check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
+def check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
     masses = constants.folded["inertias"][0]
     if not constants.nv or not (masses.any() or "mass" in replaced):
         raise SingularModelError(
@@ -41,9 +41,9 @@ def _check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
         )
 
 
-_center_of_mass = simple_operation("center_of_mass", centroidal.center_of_mass, check=_check_mass)
-_com_jacobian = simple_operation("com_jacobian", centroidal.com_jacobian, check=_check_mass)
-_centroidal_map = simple_operation("centroidal_map", centroidal.centroidal_map, check=_check_mass)
+_center_of_mass = simple_operation("center_of_mass", centroidal.center_of_mass, check=check_mass)
+_com_jacobian = simple_operation("com_jacobian", centroidal.com_jacobian, check=check_mass)
+_centroidal_map = simple_operation("centroidal_map", centroidal.centroidal_map, check=check_mass)
 _centroidal_momentum = simple_operation(
-    "centroidal_momentum", centroidal.centroidal_momentum, "v", check=_check_mass
+    "centroidal_momentum", centroidal.centroidal_momentum, "v", check=check_mass
 )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchrbd.algorithms.loop_rows import redundancy_of
 from torchrbd.api.binding import Binding, operation
+from torchrbd.api.centroidal import check_mass
 from torchrbd.api.evaluate import (
     Array,
     as_tensor,
@@ -19,6 +20,7 @@ from torchrbd.api.evaluate import (
     evaluate_all,
     scalar_input,
 )
+from torchrbd.api.forces import check_modelled
 from torchrbd.api.frames import Frames, WrenchSlots, frame_option, select_frames, wrench_inputs
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.listing import Shape

@@ -1,7 +1,7 @@
 """How shapes and a world become the options and the inputs of a kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -38,10 +38,7 @@ def query(
     name: str, model: Model, shapes: Shapes, world: World | Obstacle | None, **given: Any
 ) -> Tensor:
     """Run an operation that `register` made. The first of the `given` is a configuration."""
-    if not isinstance(shapes, Shapes):
-        raise ArgumentTypeError(
-            f"shapes must come from collision.load, and cannot be a {type(shapes).__name__}."
-        )
+    text = shapes_option(shapes)
     inputs: dict[str, Any] = {
         key: x if isinstance(x, float) else toolkit.as_tensor(key, x) for key, x in given.items()
     }
@@ -53,7 +50,7 @@ def query(
             inputs[key] = toolkit.scalar_input(x, first, like)
         elif key not in _CONFIGURATIONS:
             inputs[key] = x.to(like.device, like.dtype)
-    options = (shapes._text, kinds, counts)
+    options = (text, kinds, counts)
 
     def run(inputs: dict[str, Tensor]) -> Tensor:
         return toolkit.evaluate(name, model, options, {**inputs, **tensors})
@@ -131,29 +128,54 @@ def register(name: str, compute: Callable[..., Tensor], *others: str, first: str
     def binder(
         constants: ModelConstants, shapes: str, kinds: tuple[str, ...], counts: tuple[int, ...]
     ) -> Binding:
-        if (Hierarchy, shapes) not in constants.cache:
-            fields = Fields.of(shapes)
-            check_shapes(fields.places, constants.description)
-            constants.cache[Hierarchy, shapes] = Hierarchy(constants, *fields[:5])
-        hierarchy = constants.cache[Hierarchy, shapes]
+        hierarchy = hierarchy_of(constants, shapes)
         arguments: dict[str, Shape] = {x: (constants.nq,) if x == "q1" else () for x in others}
-        groups = [
-            obstacle_arguments(kind, count) for kind, count in zip(kinds, counts, strict=True)
-        ]
-        for k, group in enumerate(groups):
-            arguments |= {f"obstacles[{k}].{key}": shape for key, shape in group.items()}
 
         def run(data: Any, *tensors: Tensor) -> Tensor:
-            supply, world = iter(tensors[len(others) :]), list[Obstacles]()
-            for kind, group in zip(kinds, groups, strict=True):
-                *values, enabled = (next(supply) for _ in group)
-                world.append(Obstacles(kind, enabled, values))
+            world = world_from(kinds, tensors[len(others) :])
             return compute(data, hierarchy, world, *tensors[: len(others)])
 
+        arguments |= world_arguments(kinds, counts)
         return Binding(arguments, run, first=(first, (constants.nq,)), counts=counts)
 
     binder.__name__ = name
     return toolkit.operation(binder)
+
+
+def shapes_option(shapes: Shapes) -> str:
+    if not isinstance(shapes, Shapes):
+        raise ArgumentTypeError(
+            f"shapes must come from collision.load, and cannot be a {type(shapes).__name__}."
+        )
+    return shapes._text
+
+
+def hierarchy_of(constants: ModelConstants, shapes: str) -> Hierarchy:
+    """That of a `shapes_option`."""
+    if (Hierarchy, shapes) not in constants.cache:
+        fields = Fields.of(shapes)
+        check_shapes(fields.places, constants.description)
+        constants.cache[Hierarchy, shapes] = Hierarchy(constants, *fields[:5])
+    hierarchy: Hierarchy = constants.cache[Hierarchy, shapes]
+    return hierarchy
+
+
+def world_arguments(kinds: tuple[str, ...], counts: tuple[int, ...]) -> dict[str, Shape]:
+    """The name and shape of each of the `obstacle_inputs`."""
+    return {
+        f"obstacles[{k}].{key}": shape
+        for k, (kind, count) in enumerate(zip(kinds, counts, strict=True))
+        for key, shape in obstacle_arguments(kind, count).items()
+    }
+
+
+def world_from(kinds: tuple[str, ...], tensors: Iterable[Tensor]) -> list[Obstacles]:
+    """What an algorithm takes, from those inputs."""
+    supply, world = iter(tensors), []
+    for kind in kinds:
+        *values, enabled = (next(supply) for _ in obstacle_arguments(kind, 1))
+        world.append(Obstacles(kind, enabled, values))
+    return world
 
 
 def obstacle_arguments(kind: str, count: int) -> dict[str, Shape]:

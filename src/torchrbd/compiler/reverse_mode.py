@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from torchrbd.compiler.derivatives import partials
-from torchrbd.compiler.graph import ZERO, Graph
+from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.listing import (
     COUNTER,
     LEAVES,
@@ -40,6 +40,16 @@ def vjp(
     return g.finish(
         [list(map(found.of, inputs[k])) for k in wanted], [shapes[k] for k in wanted], arrays
     )
+
+
+def with_gradients(g: Graph, body: Listing, operands: Sequence[int], count: int) -> list[list[int]]:
+    """A body's one output at some `operands`, then each entry's gradient by the first `count`."""
+    h = Graph()
+    inner = h.arguments_like(g, operands)[:COUNTER]
+    (values,) = h.replay(_saving_carries(body), [[node] for node in inner])
+    wanted = inner[:count]
+    rows = [list(map(_Cotangents(h, [(y, ONE)], wanted).of, wanted)) for y in values]
+    return g.replay(h.finish([values, *rows]), [[node] for node in operands])
 
 
 class _Cotangents:

@@ -1,7 +1,6 @@
-"""From the arguments of `solve_ik` to a checked, flat batch of problems."""
+"""From the arguments that both solvers take to `Problems`. Their kernels check the values."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,77 +8,64 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.ik.tasks import POSE, POSITION, ROWS
 from torchrbd.api import toolkit
-from torchrbd.api.toolkit import Model, ModelConstants, Shape, as_tensor, constants_of
+from torchrbd.api.toolkit import Model, as_tensor, constants_of
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.ik.problem import POSE, POSITION, ROWS, Problems
+from torchrbd.ik.operations import Goal, Layout
+from torchrbd.ik.problems import Problems, numbers
+from torchrbd.spatial.algebra import join
 
-# Loose enough for a rotation that was typed with three decimals.
-_RIGID_WITHIN = 1e-2
+COM = "com"
 
 
 class Request(NamedTuple):
-    """`start` is `(problems, nq)`, within the limits. `scale` is each problem's largest weight."""
+    """The arguments as they were given. `solve_ik` describes them."""
 
-    problems: Problems
-    start: Tensor
-    scale: Tensor
-    batch: Shape
-    wants_numpy: bool
+    targets: Any
+    q0: Any
+    weights: Any
+    relative_to: Any
+    com: Any
+    posture: Any
+    posture_weight: Any
+    loops: Any
+    avoid: Any
+    margin: Any
+    self_margin: Any
+    soft: Any = ()
+    max_step: Any = None
+
+    def wants_numpy(self) -> bool:
+        given = [*self, *self.targets.values(), *(self.weights or {}).values()]
+        return not any(isinstance(x, Tensor) for x in given)
 
 
-class _Argument(NamedTuple):
-    name: str
-    value: Tensor
-    shape: Shape
-
-    def rows(self, batch: Shape) -> Tensor:
-        return self.value.expand((*batch, *self.shape)).reshape(math.prod(batch), *self.shape)
-
-
-def read_request(
-    model: Model, targets: Any, q0: Any, weights: Any, tolerances: tuple[float, float]
-) -> Request:
-    constants, weights = constants_of(model), {} if weights is None else weights
-    _check_mappings(model, targets, weights)
-    wants_numpy = not any(isinstance(x, Tensor) for x in (q0, *targets.values(), *weights.values()))
-    goals = [_target(frame, value) for frame, value in targets.items()]
-    like = goals[0].value
-    shares = [
-        _weight(frame, weights.get(frame, 1.0), ROWS[goal.shape], like)
-        for frame, goal in zip(targets, goals, strict=True)
-    ]
-    q = like.new_tensor(constants.neutral) if q0 is None else as_tensor("q0", q0)
-    start = _Argument("q0", q.detach(), (model.nq,))
-    parameters = [
-        _Argument(name, (x.detach() if wants_numpy else x).to(like.dtype), constants.shapes[name])
-        for name, x in toolkit.replaced_of(model).items()
-    ]
-    names, values, shapes = zip(*goals, *shares, start, *parameters, strict=True)
-    batch = toolkit.Signature(names, shapes).check(values)
-    origins = [parameter for parameter in parameters if parameter.name == "origin"]
-    for argument in (*goals, *shares, start, *origins):
-        if not argument.value.isfinite().all():
-            raise ArgumentError(f"{argument.name} holds NaN or infinity.")
-    for goal in goals:
-        _check_rigid(goal)
-    for share in shares:
-        if (share.value < 0).any():
-            raise ArgumentError(f"{share.name} is negative.")
-
-    rows = torch.cat([share.rows(batch) for share in shares], -1)
-    largest = rows.detach().amax(-1)
-    scale = torch.where(largest > 0, largest, 1.0)
-    problems = Problems(
-        toolkit.without_replaced(model).replace(**{x.name: x.rows(batch) for x in origins}),
-        tuple((frame, goal.shape) for frame, goal in zip(targets, goals, strict=True)),
-        rows / scale[:, None],
-        tuple(goal.rows(batch) for goal in goals),
-        limits := _limits(constants, like),
-        like.new_tensor(tolerances),
-    )
-    feasible = _with_unit_quaternions(constants, start.rows(batch).clamp(*limits))
-    return Request(problems, feasible, scale, batch, wants_numpy)
+def read_request(model: Model, request: Request) -> Problems:
+    constants = constants_of(model)
+    goals, values = _goals(model, request)
+    given = {goal.argument: x for goal, x in zip(goals, values, strict=True)}
+    posture = None if request.posture is None else as_tensor("posture", request.posture)
+    if (like := values[0] if values else posture) is None:
+        raise ArgumentError("targets is empty; expected a pose or a position for some frame.")
+    given["weights"] = _weights(goals, request.weights or {}, like)
+    q0 = request.q0
+    given["q0"] = numbers(constants.neutral, like) if q0 is None else as_tensor("q0", q0).detach()
+    if posture is not None:
+        given["posture"] = posture
+        given["posture_weight"] = per_joint(model, "posture_weight", request.posture_weight, like)
+    if request.max_step is not None:
+        if q0 is None:
+            raise ArgumentError("max_step is measured from q0, so it needs one.")
+        given["max_step"] = per_joint(model, "max_step", request.max_step, like, np.inf).detach()
+    shapes, kinds, counts = _avoidance(request, like, given)
+    if not isinstance(request.loops, (bool, np.bool_)):
+        raise ArgumentTypeError(f"loops must be True or False, not {request.loops!r}.")
+    has_loops = bool(request.loops and constants.description.loops)
+    layout = Layout(goals, posture is not None, "max_step" in given, has_loops, shapes, kinds)
+    replaced = {name: x.to(like.dtype) for name, x in toolkit.replaced_of(model).items()}
+    problems = Problems(toolkit.with_replaced(model, replaced), layout, counts, given)
+    return problems.map(Tensor.detach) if request.wants_numpy() else problems
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
@@ -98,82 +84,133 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _check_mappings(model: Model, targets: Any, weights: Any) -> None:
-    for name, value in (("targets", targets), ("weights", weights)):
-        if not isinstance(value, Mapping):
-            raise ArgumentTypeError(
-                f"{name} maps frame names to values, and cannot be a {type(value).__name__}."
-            )
-    if not targets:
-        raise ArgumentError("targets is empty; expected a pose or a position for some frame.")
-    for frame in targets:
-        constants_of(model).frame_id(frame)
-    for frame in weights:
-        if frame not in targets:
-            raise ArgumentError(
-                f"weights names {frame!r}, which has no target. {suggest(str(frame), targets)}"
-            )
+def check_mapping(name: str, value: Any) -> None:
+    if not isinstance(value, Mapping):
+        raise ArgumentTypeError(
+            f"{name} maps frame names to values, and cannot be a {type(value).__name__}."
+        )
 
 
-def _target(frame: str, value: Any) -> _Argument:
-    name = f"targets[{frame!r}]"
-    tensor = as_tensor(name, value)
+def reals(name: str, value: Any, like: Tensor) -> Tensor:
+    """Numbers, flags or an array as a tensor with the dtype of `like`."""
+    if not isinstance(value, Tensor):
+        try:
+            array = np.array(value, dtype=np.float64)
+        except (TypeError, ValueError, RuntimeError):
+            raise ArgumentTypeError(f"{name} must be a tensor or numbers, not {value!r}.") from None
+        if array.ndim < 2 and array.size <= _MOST_FILLED:
+            return numbers(array.ravel().tolist(), like).reshape(array.shape)
+        value = torch.from_numpy(array).to(like.device)
+    if value.is_complex():
+        raise ArgumentTypeError(f"{name} must hold real numbers, not {value.dtype}.")
+    tensor: Tensor = value.to(like.dtype)
+    return tensor
+
+
+_MOST_FILLED = 128
+
+
+def per_joint(model: Model, name: str, value: Any, like: Tensor, others: float = 0.0) -> Tensor:
+    """`(..., nv)`, from that, from one number, or from numbers by name, with `others` elsewhere."""
+    if isinstance(value, Mapping):
+        slots, columns = constants_of(model).coordinates.slots, [others] * model.nv
+        for joint, number in value.items():
+            if joint not in slots:
+                raise ArgumentError(
+                    f"{name}: no independent joint is named {joint!r}. {suggest(str(joint), slots)}"
+                )
+            slot = slots[joint]
+            columns[slot.v : slot.v + slot.joint.nv] = [number] * slot.joint.nv
+        value = columns
+    return _spread(name, value, model.nv, "entry of v", like)
+
+
+def _spread(name: str, value: Any, size: int, each: str, like: Tensor) -> Tensor:
+    if isinstance(value, (float, int)):
+        return like.new_full((size,), value)
+    tensor = reals(name, value, like)
+    if tensor.dim() and tensor.shape[-1] not in (1, size):
+        raise ArgumentError(
+            f"{name} has shape {tuple(tensor.shape)}; expected a number, (..., 1) for one "
+            f"{'weight' if 'weight' in name else 'number'} per sample, or (..., {size}) for one "
+            f"per {each}."
+        )
+    return tensor.expand(*tensor.shape[:-1], size)
+
+
+def _goals(model: Model, request: Request) -> tuple[tuple[Goal, ...], list[Tensor]]:
+    targets, observers = request.targets, request.relative_to
+    check_mapping("targets", targets)
+    if isinstance(observers, str):
+        observers = dict.fromkeys(targets, observers)
+    soft = request.soft
+    soft = list(soft) if isinstance(soft, Iterable) and not isinstance(soft, str) else [soft]
+    names = [*targets, *[COM] * (request.com is not None)]
+    if names.count(COM) > 1:
+        raise ArgumentError("A frame named 'com' cannot have a target beside com=.")
+    for label, mapping in (("weights", request.weights), ("relative_to", observers)):
+        if mapping is not None:
+            check_mapping(label, mapping)
+    for label, named, known in (
+        ("weights", request.weights or (), names),
+        ("relative_to", observers or (), targets),
+        ("soft", soft, names),
+    ):
+        for name in named:
+            if name not in known:
+                raise ArgumentError(
+                    f"{label} names {name!r}, which has no target. {suggest(str(name), known)}"
+                )
+    goals, values = [], []
+    for frame, value in targets.items():
+        observer, argument = (observers or {}).get(frame), f"targets[{frame!r}]"
+        for name in (frame,) if observer is None else (frame, observer):
+            constants_of(model).frame_id(name)
+        values.append(tensor := as_tensor(argument, value))
+        goals.append(Goal(argument, frame, shape_of(argument, tensor), observer, frame in soft))
+    if request.com is not None:
+        values.append(as_tensor(COM, request.com))
+        goals.append(Goal("the com target", None, POSITION, None, COM in soft))
+    return tuple(goals), values
+
+
+def shape_of(name: str, target: Tensor) -> tuple[int, ...]:
     for shape in (POSE, POSITION):
-        if tensor.shape[-len(shape) :] == shape:
-            return _Argument(name, tensor, shape)
+        if target.shape[-len(shape) :] == shape:
+            return shape
     raise ArgumentError(
-        f"{name} has shape {tuple(tensor.shape)}; expected a pose (..., 4, 4) "
+        f"{name} has shape {tuple(target.shape)}; expected a pose (..., 4, 4) "
         "or a position (..., 3)."
     )
 
 
-def _weight(frame: str, value: Any, rows: int, like: Tensor) -> _Argument:
-    name = f"weights[{frame!r}]"
-    if not isinstance(value, Tensor):
-        try:
-            value = torch.from_numpy(np.array(value, dtype=np.float64)).to(like.device)
-        except (TypeError, ValueError, RuntimeError):
-            raise ArgumentTypeError(f"{name} must be a tensor or numbers, not {value!r}.") from None
-    if value.is_complex():
-        raise ArgumentTypeError(f"{name} must hold real numbers, not {value.dtype}.")
-    if value.dim() and value.shape[-1] not in (1, rows):
-        raise ArgumentError(
-            f"{name} has shape {tuple(value.shape)}; expected a number, (..., 1) for one weight "
-            f"per sample, or (..., {rows}) for one per axis."
-        )
-    return _Argument(name, value.to(like.dtype).expand(*value.shape[:-1], rows), (rows,))
+def _weights(goals: tuple[Goal, ...], weights: Mapping[str, Any], like: Tensor) -> Tensor:
+    named = [(goal.frame or COM, ROWS[goal.shape]) for goal in goals]
+    if all(isinstance(x, (float, int)) for x in weights.values()):
+        return numbers([weights.get(name, 1.0) for name, rows in named for _ in range(rows)], like)
+    labels = [f"weights[{name!r}]" for name, _ in named]
+    parts = [
+        _spread(label, weights.get(name, 1.0), rows, "axis", like)
+        for label, (name, rows) in zip(labels, named, strict=True)
+    ]
+    rank = len(toolkit.Signature(labels, [(rows,) for _, rows in named]).check(parts))
+    return join([x[(None,) * (rank + 1 - x.dim())] for x in parts], -1).contiguous()
 
 
-def _check_rigid(target: _Argument) -> None:
-    if target.shape == POSE:
-        pose = target.value.detach()
-        x, y, z = pose[..., :3, :3].unbind(-2)
-        # Only the rows of a rotation, or of a zero matrix, are each other's cross products.
-        faults = [torch.linalg.cross(a, b) - c for a, b, c in ((x, y, z), (y, z, x), (z, x, y))]
-        faults += [(x * x).sum(-1, keepdim=True) - 1, pose[..., 3, :3]]
-        if not (torch.cat(faults, -1).abs() < _RIGID_WITHIN).all():
-            raise ArgumentError(
-                f"{target.name} is not a rigid transform: expected a rotation, with the position "
-                "in the last column."
-            )
+def _avoidance(
+    request: Request, like: Tensor, given: dict[str, Tensor]
+) -> tuple[str | None, tuple[str, ...], tuple[int, ...]]:
+    """The options for `avoid`. Its tensors are added to `given`."""
+    if request.avoid is None:
+        if any(not isinstance(x, Real) or x for x in (request.margin, request.self_margin)):
+            raise ArgumentError("margin and self_margin need avoid=(shapes, world).")
+        return None, (), ()
+    from torchrbd.collision.binding import obstacle_inputs, shapes_option
 
-
-def _limits(constants: ModelConstants, like: Tensor) -> Tensor:
-    """`(2, nq)`, rounded inwards, so that a float32 result lies within the float64 limits."""
-    exact = torch.from_numpy(np.array([constants.limits[f"{x}_limit"] for x in ("lower", "upper")]))
-    rounded = exact.to(like.dtype)
-    outside = torch.stack([rounded[0] < exact[0], rounded[1] > exact[1]])
-    return torch.where(outside, rounded.nextafter(rounded.flip(0)), rounded).to(like.device)
-
-
-def _with_unit_quaternions(constants: ModelConstants, q: Tensor) -> Tensor:
-    for slot in constants.coordinates.slots.values():
-        if slot.joint.nq > 1:
-            quaternion = q[:, slot.q + slot.joint.nq - 4 : slot.q + slot.joint.nq]
-            length = torch.linalg.vector_norm(quaternion, dim=-1, keepdim=True)
-            if not (length > 0).all():
-                raise ArgumentError(
-                    f"q0 has a zero quaternion for {slot.joint.name!r}. Start from model.neutral()."
-                )
-            quaternion /= length
-    return q
+    is_pair = isinstance(request.avoid, (tuple, list)) and len(request.avoid) == 2
+    shapes, world = request.avoid if is_pair else (request.avoid, None)
+    text, (kinds, counts, tensors) = shapes_option(shapes), obstacle_inputs(world, like)
+    given["margin"] = reals("margin", request.margin, like)
+    given["self_margin"] = reals("self_margin", request.self_margin, like)
+    given.update(tensors)
+    return text, kinds, counts

@@ -1,71 +1,80 @@
-"""Derivatives of a solution by the implicit function theorem, not through the iterations.
+"""Derivatives of an answer by the implicit function theorem, not through the iterations.
 
-Where the targets are met, the error stays zero, and the joints change by the least that keeps it
-so: `J⁺ dr`. Elsewhere the cost's gradient stays zero, which takes its exact Hessian.
+The hard rows stay zero, so the joints change by `J⁺ dc`, and by a motion in the null space of `J`.
+That motion keeps the soft cost at its least, which takes the Lagrangian's exact Hessian. Without
+a soft cost, there is none.
 """
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.inverse_kinematics import limit_entries
 from torchrbd.api.configuration import integrate
 from torchrbd.api.toolkit import constants_of, without_replaced
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.problem import Problems, ik_descent, ik_errors, ik_jacobian
-from torchrbd.ik.search import descend
+from torchrbd.ik.operations import ik_conditions, row_count
+from torchrbd.ik.problems import Problems, numbers
+from torchrbd.ik.search import attempt
 
 _REFINEMENTS = 100
 
 
-def with_gradients(problems: Problems, q: Tensor, success: Tensor) -> Tensor:
-    """The same `q (n, nq)`, as a function of `problems.tensors`. Joints at a limit stay there."""
+def with_gradients(
+    problems: Problems, q: Tensor, success: Tensor, tolerances: Sequence[float]
+) -> Tensor:
+    """The same `q (n, nq)`, as a function of `problems.tensors`. Joints at a bound stay there."""
     # In float32, a lightly weighted target could not be told from the Hessian's null space.
     dtype = q.dtype if q.device.type == "mps" else torch.float64
-    precise, step = problems.to(dtype), q.new_zeros(len(q), problems.model.nv)
-    for chosen, correction in ((success, _to_keep_the_targets), (~success, _to_stay_nearest)):
-        if len(rows := chosen.nonzero()[:, 0]):
-            change = correction(precise.take(rows), q[rows].to(dtype))
+    precise, step = problems.map(lambda x: x.to(dtype)), q.new_zeros(len(q), problems.model.nv)
+    for missed in (False, True):
+        if len(rows := (success != missed).nonzero()[:, 0]):
+            change = _correction(precise.take(rows), q[rows].to(dtype), missed, tolerances)
             step = step.index_add(0, rows, change.to(q.dtype))
     model = without_replaced(problems.model)
     moved = integrate(model, q, _FirstOrder.apply(step))  # type: ignore[no-untyped-call]
     return q + (moved - moved.detach())
 
 
-def _off_the_limits(problems: Problems, q: Tensor) -> Tensor:
-    inside = (q > problems.limits[0]) & (q < problems.limits[1])
-    return inside[:, constants_of(problems.model).tree.table(limit_entries)]
+def _correction(problems: Problems, q: Tensor, missed: bool, tolerances: Sequence[float]) -> Tensor:
+    """A step `(n, nv)` that is zero, and has the answer's derivative."""
+    fixed, layout, nv = problems.map(Tensor.detach), problems.layout, problems.model.nv
+    settings, eps = (*tolerances, _REFINEMENTS, _REFINEMENTS), torch.finfo(q.dtype).eps
+    has_cost = missed or layout.has_posture or any(goal.is_soft for goal in layout.goals)
+    q = attempt(fixed, q, settings).q if has_cost else q
+    forces = q.new_zeros(row_count(constants_of(problems.model), layout))
+    more = {"settings": numbers(settings, q), "missed": q.new_full((), missed)}
 
+    def conditions(problems: Problems, q: Tensor) -> Any:
+        return problems.run(ik_conditions, q, **more, forces=forces)
 
-def _to_keep_the_targets(problems: Problems, q: Tensor) -> Tensor:
-    free = _off_the_limits(problems, q)
-    matrix = problems.map(Tensor.detach).run(ik_jacobian, q) * free[:, None]
-    inverse = torch.linalg.pinv(matrix, rtol=torch.finfo(q.dtype).eps ** (2 / 3))
-    return free * _change(inverse, problems.run(ik_errors, q)[0])
+    _, matrix, descent, free = conditions(fixed, q)
+    matrix = matrix * free[:, None]
+    inverse = torch.linalg.pinv(matrix, rtol=eps ** (2 / 3))
+    forces = -_product(inverse.mT, descent)
+    rows, _, balance, _ = conditions(problems, q)
+    across = _product(inverse, rows - rows.detach())
+    if not has_cost:
+        return free * across
 
-
-def _to_stay_nearest(problems: Problems, q: Tensor) -> Tensor:
-    fixed, nv = problems.map(Tensor.detach), problems.model.nv
-    q = descend(fixed, q, _REFINEMENTS)
-    free = _off_the_limits(problems, q)
     # One copy of the batch for each row of the Hessian, so that one backward pass gives them all.
     pull_back = torch.func.vjp(
-        lambda step: fixed.run(ik_descent, integrate(fixed.model, q, step)),
+        lambda step: conditions(fixed, integrate(fixed.model, q, step))[2],
         q.new_zeros(nv, len(q), nv),
     )[1]
     seeds = torch.eye(nv, dtype=q.dtype, device=q.device)[:, None].expand(nv, len(q), nv)
-    hessian = -pull_back(seeds)[0].movedim(0, 1) * (free[:, :, None] & free[:, None])
+    hessian = -pull_back(seeds)[0].movedim(0, 1) * (free[:, :, None] * free[:, None])
+    hessian, null = 0.5 * (hessian + hessian.mT), torch.diag_embed(free) - inverse @ matrix
     # A minimum is found to about the root of the precision. Smaller curvatures are its error.
-    inverse = torch.linalg.pinv(
-        0.5 * (hessian + hessian.mT), rtol=torch.finfo(q.dtype).eps ** 0.5, hermitian=True
-    )
-    return free * _change(inverse, problems.run(ik_descent, q))
+    least = eps**0.5 * hessian.abs().amax((1, 2))
+    along = null @ torch.linalg.pinv(null @ hessian @ null, atol=least, hermitian=True) @ null
+    unbalanced = balance - balance.detach() - _product(hessian, across)
+    return free * (across + _product(along, unbalanced))
 
 
-def _change(matrix: Tensor, vector: Tensor) -> Tensor:
-    """Zero, with the derivative of `matrix @ vector`."""
-    return (matrix * (vector - vector.detach())[:, None]).sum(-1)
+def _product(matrix: Tensor, vector: Tensor) -> Tensor:
+    return (matrix * vector[:, None]).sum(-1)
 
 
 class _FirstOrder(torch.autograd.Function):

@@ -1,93 +1,138 @@
-"""Iterate to a local minimum, and start again where that is not a solution."""
+"""Start again from random joint positions where an attempt has failed."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.api.toolkit import constants_of, sample_configurations
-from torchrbd.ik.problem import ROWS, Problems, ik_iteration
+from torchrbd.algorithms.ik.bounds import TURN, has_one_axis, limits_in, periodic_entries
+from torchrbd.algorithms.ik.tasks import ROWS
+from torchrbd.api.toolkit import constants_of
+from torchrbd.ik.operations import ik_solve
+from torchrbd.ik.problems import Problems, numbers
 from torchrbd.isolation import isolated
 
-_FIRST_LEVEL = math.log(0.1)
-_CHECK_EVERY = 5  # a check waits for the device
 _FIRST_ROUND, _WIDEST_ROUND = 4, 16
 # A restart that fails too must be clearly nearer to replace an attempt that began at q0.
 _CLEARLY = 1 - 1e-4
-_POLISH = 4
+POLISH = 4
+_LONGEST_RANGE = 100.0  # in m or rad: a wider one is a file's way to say that there is no limit
 
 
-def search(problems: Problems, start: Tensor, iterations: int, restarts: int, seed: int) -> Tensor:
-    """The best configuration `(n, nq)` for each problem. No problem affects another's."""
-    q = descend(problems, start, iterations)
-    rows = torch.arange(len(q), device=q.device)
+class Attempt(NamedTuple):
+    """The results of `ik_solve`. `shortfall` is the length of the hard rows."""
+
+    q: Tensor
+    success: Tensor
+    error: Tensor
+    position_error: Tensor
+    rotation_error: Tensor
+    shortfall: Tensor
+    fault: Tensor
+
+
+def attempt(
+    problems: Problems, q: Tensor, settings: Sequence[float], has_derivatives: bool = False
+) -> Attempt:
+    """One launch. `settings` are the numbers of a `Settings`."""
+    return Attempt(*problems.run(ik_solve, q, has_derivatives, settings=numbers(settings, q)))
+
+
+def search(
+    problems: Problems, tolerances: Sequence[float], iterations: int, restarts: int, seed: int
+) -> Attempt:
+    """The best answer to each of a flat batch of problems. No problem affects another's."""
+    quick, last = (*tolerances, iterations, 0), (*tolerances, POLISH * iterations, iterations)
+    best = attempt(problems, problems.q0.detach(), quick)
+    problems.check(best.fault)
+    rows = (best.success == 0).nonzero()[:, 0]
     generator, width = torch.Generator().manual_seed(seed), _FIRST_ROUND
-    while True:
-        verdict = problems.take(rows).judge(q[rows])
-        rows, error = rows[~verdict.success], verdict.error[~verdict.success]
-        if not len(rows) or not restarts:
-            break
-        failed, count = problems.take(rows), min(width, restarts)
-        starts = _random_starts(failed, start[rows], count, generator)
-        found, better = _best_attempts(failed, starts, start[rows], error, iterations)
-        q[rows[better]] = found[better]
-        restarts, width = restarts - count, min(2 * width, _WIDEST_ROUND)
+    while len(rows) and restarts:
+        count = min(width, restarts)
+        failed = problems.take(rows)
+        found = _best_attempts(failed, random_starts(failed, count, generator), quick)
+        is_better = (found.success > 0) | (found.shortfall < _CLEARLY * best.shortfall[rows])
+        _put(best, rows[is_better], [x[is_better] for x in found])
+        rows, restarts = rows[found.success == 0], restarts - count
+        width = min(2 * width, _WIDEST_ROUND)
+    # With an error left at the minimum, Gauss-Newton steps converge only linearly.
+    if problems.layout.has_posture or any(goal.is_soft for goal in problems.layout.goals):
+        return attempt(problems, best.q, last)
     if len(rows):
-        # With an error left at the minimum, Gauss-Newton steps converge only linearly.
-        q[rows] = descend(problems.take(rows), q[rows], _POLISH * iterations)
-    return q
+        _put(best, rows, attempt(problems.take(rows), best.q[rows], last))
+    return best
 
 
-def descend(problems: Problems, q: Tensor, iterations: int) -> Tensor:
-    """Launch one kernel per iteration, dropping the problems that have settled."""
-    settings = {"limits": problems.limits, "tolerances": problems.tolerances}
-    result, rows = torch.empty_like(q), torch.arange(len(q), device=q.device)
-    level = q.new_full((len(q),), _FIRST_LEVEL)
-    for done in range(1, iterations + 1):
-        q, level, working = problems.run(ik_iteration, q, level=level, **settings)
-        if done % _CHECK_EVERY == 0 and 2 * len(kept := working.nonzero()[:, 0]) <= len(q):
-            result[rows] = q
-            if not len(kept):
-                return result
-            problems, q, level, rows = problems.take(kept), q[kept], level[kept], rows[kept]
-    result[rows] = q
-    return result
+def _put(results: Attempt, rows: Tensor, values: Sequence[Tensor]) -> None:
+    for x, y in zip(results, values, strict=True):
+        x[rows] = y
 
 
-def _best_attempts(
-    problems: Problems, starts: Tensor, near: Tensor, error: Tensor, iterations: int
-) -> tuple[Tensor, Tensor]:
-    """From `starts (n, count, nq)`: the solution nearest to `near`, or else the nearest miss, and
-    whether that beats `error`."""
-    size, count = starts.shape[:2]
-    rows = torch.arange(size, device=starts.device)
-    copies = problems.take(rows.repeat_interleave(count))
-    found = descend(copies, starts.flatten(0, 1), iterations)
-    success, errors = (x.view(size, count) for x in copies.judge(found)[:2])
-    found = found.unflatten(0, (size, count))
-    distance = (found - near[:, None]).square().sum(-1).masked_fill(~success, math.inf)
-    solved = success.any(1)
-    chosen = torch.where(solved, distance.argmin(1), errors.argmin(1))
-    return found[rows, chosen], solved | (errors[rows, chosen] < _CLEARLY * error)
+def _best_attempts(problems: Problems, starts: Tensor, settings: Sequence[float]) -> Attempt:
+    """From `starts (n, count, nq)`: the solution nearest to `q0`, or else the nearest miss."""
+    found = attempt(problems.map_batched(lambda x, _: x[:, None]), starts, settings)
+    failed = found.success == 0
+    distance = (found.q - problems.q0[:, None]).square().sum(-1).masked_fill(failed, math.inf)
+    chosen = torch.where(failed.all(1), found.shortfall.argmin(1), distance.argmin(1))
+    rows = torch.arange(len(starts), device=starts.device)
+    return Attempt(*(x[rows, chosen] for x in found))
 
 
-def _random_starts(
-    problems: Problems, start: Tensor, count: int, generator: torch.Generator
-) -> Tensor:
-    """`(n, count, nq)`. Floating joints, and joints that move no weighted target, stay put."""
-    constants = constants_of(problems.model)
+def random_starts(problems: Problems, count: int, generator: torch.Generator) -> Tensor:
+    """`(n, count, nq)`. Floating joints, and joints that move no weighted target, stay at `q0`.
+
+    Where the limits are wider than a turn, or are none, the starts lie around `q0`.
+    """
+    constants, q0 = constants_of(problems.model), problems.q0
+    precision = np.float32 if q0.dtype == torch.float32 else np.float64
+    limits = limits_in(constants, precision)
+    slots = constants.coordinates.slots.values()
+    spans = [2.0 if x.joint.kind == "prismatic" else TURN for x in slots for _ in range(x.joint.nq)]
+    is_wide = periodic_entries(constants, problems.layout.has_loops)
+    is_wide |= limits[1] > limits[0] + _LONGEST_RANGE
+    lower, upper, span = q0.new_tensor(np.array([*limits, np.where(is_wide, spans, np.inf)]))
+    start = q0.clamp(lower, upper)
+    if "max_step" in problems.given:
+        reach = problems.given["max_step"][..., [x.v for x in slots for _ in range(x.joint.nq)]]
+        lower, upper = lower.maximum(start - reach), upper.minimum(start + reach)
+    span = span.minimum(upper - lower)
+    lower = (start - 0.5 * span).minimum(upper - span).maximum(lower)
+
+    def draw() -> Tensor:
+        shape, is_scalar = (count, constants.nq), constants.tree.table(has_one_axis)
+        uniform = torch.rand(shape, dtype=q0.dtype, generator=generator)
+        normal = torch.randn(shape, dtype=q0.dtype, generator=generator)
+        return torch.where(torch.from_numpy(is_scalar), uniform, normal)
+
     # Isolated, because the vmap inside torch.func.jacfwd refuses random numbers.
-    drawn = isolated(
-        lambda: sample_configurations(constants, (count,), start.dtype, generator.device, generator)
-    ).to(start.device)
-    moves = []
-    for frame, shape in problems.layout:
-        entries = np.zeros(constants.nq, dtype=bool)
-        for body in constants.tree.path(constants.body_of(frame)):
+    drawn = isolated(draw).to(q0.device)
+    is_scalar = torch.from_numpy(constants.tree.table(has_one_axis)).to(q0.device)
+    drawn = torch.where(is_scalar, lower[:, None] + drawn * span[..., None, :], drawn)
+    is_hard = [not x.is_soft for x in problems.layout.goals for _ in range(ROWS[x.shape])]
+    jointed = [x.joint.kind != "floating" for x in slots for _ in range(x.joint.nq)]
+    moves = entries_of_rows(problems) & np.outer(is_hard, jointed).astype(bool)
+    counts = (problems.given["weights"] > 0)[..., None] & torch.from_numpy(moves).to(q0.device)
+    redrawn = counts.any(-2)
+    if "max_step" in problems.given:
+        redrawn = redrawn & is_scalar
+    return torch.where(redrawn[..., None, :], drawn, start[:, None])
+
+
+def entries_of_rows(problems: Problems) -> NDArray[np.bool_]:
+    """Flags `(rows, nq)`: which joints move each row of the targets."""
+    constants, rows = constants_of(problems.model), []
+    for goal in problems.layout.goals:
+        entries = np.full(constants.nq, goal.frame is None)
+        own, other = (
+            {*constants.tree.path(constants.body_of(x))} if x else set[int]()
+            for x in (goal.frame, goal.observer)
+        )
+        for body in own ^ other:
             slot = constants.tree.slots[constants.tree.row[body]]
-            entries[slot.q : slot.q + slot.joint.nq] = slot.joint.kind != "floating"
-        moves += [entries] * ROWS[shape]
-    moved = torch.from_numpy(np.array(moves)).to(start.device)
-    redrawn = ((problems.weights > 0)[:, :, None] & moved).any(1)
-    return torch.where(redrawn[:, None], drawn.clamp(*problems.limits), start[:, None])
+            entries[slot.q : slot.q + slot.joint.nq] = True
+        rows += [entries] * ROWS[goal.shape]
+    return np.array(rows, bool).reshape(len(rows), constants.nq)

@@ -1,18 +1,20 @@
 """The public function."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
-import torch
 from torch import Tensor
 
-from torchrbd.api.toolkit import Array, Model, check_model
+from torchrbd import torch_internals
+from torchrbd.api.toolkit import Array, Model, active_recording, check_model
+from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
-from torchrbd.ik.problem import Verdict, ik_base_shift
-from torchrbd.ik.search import search
-from torchrbd.torch_modes import is_tracked
+from torchrbd.ik.operations import ik_base_shift, ik_verdict
+from torchrbd.ik.problems import Problems, numbers
+from torchrbd.ik.search import POLISH, Attempt, attempt, search
+from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000
 
@@ -24,13 +26,16 @@ class IKResult(Generic[Array]):
     q: Array
     """`(..., nq)`, within the limits: a solution, or else the nearest configuration found."""
     success: Array
-    """`(...)`: whether every target is met within the tolerances."""
+    """`(...)`: whether the hard targets are met, the loops closed and the margins kept."""
     error: Array
-    """`(...)`: the length of the weighted errors of all targets, which is what is minimised."""
+    """`(...)`: the length of the weighted errors of all targets."""
     position_error: Array
-    """`(...)`: the largest distance from a frame to its target, in m."""
+    """`(...)`: the largest distance from a frame, or the centre of mass, to its target, in m."""
     rotation_error: Array
     """`(...)`: the largest angle from a frame to its target, in rad."""
+
+
+torch_internals.register_pytree(IKResult, lambda x: (vars(x), None), lambda x, _: IKResult(*x))
 
 
 def solve_ik(
@@ -39,6 +44,16 @@ def solve_ik(
     q0: Array | None = None,
     *,
     weights: Mapping[str, Any] | None = None,
+    relative_to: str | Mapping[str, str] | None = None,
+    com: Array | None = None,
+    soft: str | Iterable[str] = (),
+    posture: Array | None = None,
+    posture_weight: Any = 0.01,
+    max_step: Any = None,
+    loops: bool = True,
+    avoid: Any = None,
+    margin: Array | float = 0.0,
+    self_margin: Array | float = 0.0,
     position_tolerance: float = 1e-4,
     rotation_tolerance: float = 1e-4,
     iterations: int = 30,
@@ -47,20 +62,34 @@ def solve_ik(
 ) -> IKResult[Array]:
     """Find configurations within the joint limits that put frames on their targets.
 
-    Leading dimensions broadcast. First derivatives reach the targets, the weights and a replaced
-    `origin`; `q0` gets none.
+    Loops and collisions come first, then the hard targets. Soft tasks use the freedom that is left,
+    and do not count against `success`. Leading dimensions broadcast. First derivatives reach all
+    but `q0` and `max_step`.
 
     Args:
         targets: For each frame, a pose `(..., 4, 4)` or a position `(..., 3)` in the world.
         q0: Where to start, `(..., nq)`; it is clamped to the limits. The default is
             `model.neutral()`, with a floating base translated to the targets.
-        weights: For some frames, a factor on the error: a number, `(..., 1)`, or one for each row
-            of the world-aligned `pose_error`. The default is 1. A zero leaves that row free.
-        position_tolerance: The distance, in m, within which a target is met.
-        rotation_tolerance: The angle, in rad, within which a target is met.
+        weights: For some frames, or `"com"`, a factor on the error: a number, `(..., 1)`, or one
+            for each row of the world-aligned `pose_error`. The default is 1. A zero frees that row.
+        relative_to: For some targets, or one for all, the frame that takes the place of the world.
+        com: A target `(..., 3)` for the centre of mass, in the world.
+        soft: The names of the targets, or `"com"`, that are soft tasks.
+        posture: A soft target `(..., nq)` for the joints. A floating base is not pulled.
+        posture_weight: A factor on each joint's distance from the posture: a number, `(..., 1)`,
+            `(..., nv)`, or numbers by joint name, with 0 for the rest.
+        max_step: The largest size of each entry of `difference(model, q0, q)`, in rad or m. It is
+            given as `posture_weight` is, with no bound for joints that are not named.
+        loops: Whether to close the model's loops.
+        avoid: `(shapes, world)` from `torchrbd.collision`. The shapes alone avoid self-collision.
+        margin: The distance, in m, to keep from the world: a number or `(...)`.
+        self_margin: The same, within the robot.
+        position_tolerance: The distance, in m, within which a target is met or a loop closed.
+        rotation_tolerance: The angle, in rad, within which they are.
         iterations: The most steps of one attempt. The best of a sample's attempts gets up to four
-            times as many more if all have failed.
+            times as many more if all have failed. The soft tasks get as many as an attempt.
         restarts: The most further attempts, from random joint positions, for a sample that fails.
+            With 0 the search is one kernel, which works in `fuse`, `vmap` and CUDA graphs.
         seed: Chooses those positions. PyTorch's global generator is not used.
     """
     check_model(model)
@@ -71,23 +100,45 @@ def solve_ik(
         positive_number("position_tolerance", position_tolerance),
         positive_number("rotation_tolerance", rotation_tolerance),
     )
-    request = read_request(model, targets, q0, weights, tolerances)
-    problems, start = request.problems, request.start
-    constant = problems.map(Tensor.detach)
-    if q0 is None and model.floating_base:
-        start = constant.run(ik_base_shift, start)
-    q = search(constant, start, iterations, restarts, seed)
-    verdict = constant.judge(q)
-    if is_tracked(problems.tensors):
-        q = with_gradients(problems, q, verdict.success)
-        verdict = problems.judge(q)
-    return _result(request, q, verdict)
+    tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
+    request = Request(targets, q0, *tasks, soft, max_step)
+    problems = read_request(model, request)
+    batch, is_traced = problems.batch(), _is_traced(problems)
+    if is_traced and restarts:
+        raise ArgumentError("Inside fuse, vmap or a traced graph, solve_ik needs restarts=0.")
+    wants_gradients = not is_traced and is_tracked(problems.tensors)
+    constant = problems.map(Tensor.detach) if wants_gradients else problems
+    if q0 is None and model.floating_base and problems.layout.goals:
+        start = constant.run(ik_base_shift, constant.q0.detach()).detach()
+        problems, constant = problems.with_given(q0=start), constant.with_given(q0=start)
+    if restarts:
+        found = search(constant.flattened(batch), tolerances, iterations, restarts, seed)
+    else:
+        settings = (*tolerances, (1 + POLISH) * iterations, iterations)
+        found = attempt(constant, constant.q0.detach(), settings, is_traced)
+        if found.fault.is_cpu and not is_traced:  # on another device, reading it would wait
+            problems.check(found.fault)
+    if wants_gradients:
+        found = _differentiable(problems.flattened(batch), found, tolerances)
+    fields = [found.q.reshape(*batch, model.nq), *(x.reshape(batch) for x in found[1:5])]
+    fields[1] = fields[1] > 0
+    return IKResult(*(x.numpy() if request.wants_numpy() else x for x in fields))  # type: ignore[arg-type]
 
 
-def _result(request: Request, q: Tensor, verdict: Verdict) -> IKResult[Any]:
-    fields = (q, verdict.success, verdict.error * request.scale, *verdict.misses.unbind(-1))
-    shaped: list[Any] = [
-        x.reshape((*request.batch, *x.shape[1:])).clone(memory_format=torch.contiguous_format)
-        for x in fields
+def _is_traced(problems: Problems) -> bool:
+    """Whether the values cannot be read, so that all must happen in the kernel."""
+    if is_transformed():
+        return any(map(torch_internals.is_mapped, problems.tensors)) or bool(active_recording())
+    return bool(active_recording()) or not is_concrete(problems.tensors)
+
+
+def _differentiable(problems: Problems, found: Attempt, tolerances: tuple[float, float]) -> Attempt:
+    q, success = found.q.reshape(problems.q0.shape), found.success.reshape(-1)
+    q = with_gradients(problems, q, success > 0, tolerances)
+    _, *errors = problems.run(ik_verdict, q, settings=numbers((*tolerances, 0, 0), q))
+    # The values stay those of a call without gradients, which another kernel has rounded.
+    errors = [
+        x.reshape(-1) + (y - y.detach()).nan_to_num(0.0)
+        for x, y in zip(found[2:], errors, strict=False)
     ]
-    return IKResult(*(x.numpy() if request.wants_numpy else x for x in shaped))
+    return Attempt._make([q, success, *errors, found.fault])

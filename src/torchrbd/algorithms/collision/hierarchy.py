@@ -34,7 +34,8 @@ class Node(NamedTuple):
 class Hierarchy:
     """A table of spheres, and two trees of tests on it: `spheres` and `pairs`.
 
-    `each_pair` has the latter's branch for each pair of parts, in the order given.
+    `each_pair` has the latter's branch for each pair of parts, in the order given. `by_group`
+    has both trees for each group, where a pair belongs to the group that is nearer to the tips.
 
     The robot's own `count` spheres come first, and then bounding spheres, each fixed to a frame.
     Last come those of the `groups`, which enclose rows on several bodies, and so change with `q`.
@@ -66,6 +67,10 @@ class Hierarchy:
         for (a, b), node in zip(pairs, self.each_pair, strict=True):
             together[min(row[a], row[b]), max(row[a], row[b])].append(node)
         self.spheres, self.pairs = _root(alone, 1), _root(together, 2)
+        self.by_group = [
+            (_root({key: nodes}, 1), _root({x: y for x, y in together.items() if x[:1] == key}, 2))
+            for key, nodes in alone.items()
+        ]
 
     def _tree(self, spheres: Index) -> Node:
         """Halved again and again, across the direction in which the spheres spread most."""

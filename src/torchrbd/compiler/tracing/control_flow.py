@@ -21,6 +21,14 @@ class _Recorded(Control):
     ) -> Tensors:
         return loops.scan(self._r, lambda *given: (body(*given), ()), values, xs, len(xs[0]))[0]
 
+    def scan(
+        self,
+        body: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
+        values: Tensors,
+        xs: Tensors,
+    ) -> tuple[Tensors, Tensors]:
+        return loops.scan(self._r, body, values, xs, len(xs[0]))
+
     def repeat(self, count: int, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
         return loops.scan(self._r, lambda given, _: (body(given), ()), values, (), count)[0]
 
@@ -43,6 +51,9 @@ class _Recorded(Control):
         max_iterations: int,
     ) -> Tensors:
         return loops.while_loop(self._r, condition, body, values, max_iterations)
+
+    def linearise(self, function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+        return loops.linearise(self._r, function, x)
 
     def table(self, x: Tensor) -> Tensor:
         return lists.table(self._r, x)

@@ -1,4 +1,4 @@
-"""Trace a body once, and make a loop or an implicit derivative of it."""
+"""Trace a body once, and make a loop, a Jacobian or an implicit derivative of it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.listing import Extent, Implicit, Length, Loop
+from torchrbd.compiler.reverse_mode import with_gradients
 from torchrbd.compiler.tracing.memory import Window
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Nodes, Unsupported
@@ -109,6 +110,19 @@ def conditional(
         listing, captured = g.enclose(parameters, outputs, counter, hoist=False)
         results = g.results(Loop(listing, 1, len(initial), guarded=True), [*initial, *captured])
         return r.as_results(_shaped(r, results[1:], values))
+
+
+def linearise(r: Recording, function: Function, x: Tensor) -> tuple[Tensor, Tensor]:
+    """`function(x)` and its Jacobian, as `Control.linearise` gives them."""
+    g = r.graph
+    parameters = g.parameters(x.numel())
+    with r.paused():
+        (given,) = _shaped(r, parameters, [x])
+    y = function(given)
+    with r.paused():
+        body, captured = g.enclose(parameters, [_flat(r, [y])])
+        values, *rows = with_gradients(g, body, [*_flat(r, [x]), *captured], x.numel())
+        return r.wrap(np.reshape(values, y.shape)), r.wrap(np.array(rows)[..., None])
 
 
 def _sources(r: Recording, ids: Nodes) -> set[int]:

@@ -1,0 +1,1 @@
+"""Inverse kinematics: its tasks and bounds, and solvers for one pose and for a trajectory."""

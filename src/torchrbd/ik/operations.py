@@ -1,0 +1,243 @@
+"""The kernels of inverse kinematics. All take the arguments that a `Layout` implies."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.ik import derivatives, pose
+from torchrbd.algorithms.ik.bounds import Bounds
+from torchrbd.algorithms.ik.faults import Check, first_fault
+from torchrbd.algorithms.ik.steps import damped_solve
+from torchrbd.algorithms.ik.tasks import POSE, ROWS, Avoidance, Posture, Target, Tasks, stepped
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.api import toolkit
+from torchrbd.api.toolkit import Binding, ModelConstants, Shape, operation
+from torchrbd.spatial.algebra import join
+
+Given = dict[str, Tensor]
+_SHIFT_DAMPING = 1e-6
+
+
+class Goal(NamedTuple):
+    """A `Target` by its frames' names. `argument` is what an error calls its value."""
+
+    argument: str
+    frame: str | None
+    shape: Shape
+    observer: str | None = None
+    is_soft: bool = False
+
+
+class Layout(NamedTuple):
+    """All that a kernel is made for. `shapes` and `kinds` are those of a collision query."""
+
+    goals: tuple[Goal, ...]
+    has_posture: bool
+    has_max_step: bool
+    has_loops: bool
+    shapes: str | None
+    kinds: tuple[str, ...]
+
+    def weight_rows(self) -> list[slice]:
+        """Each goal's place in the weights."""
+        rows, start = [], 0
+        for goal in self.goals:
+            rows.append(slice(start, start := start + ROWS[goal.shape]))
+        return rows
+
+
+def argument_shapes(
+    constants: ModelConstants, layout: Layout, counts: tuple[int, ...]
+) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {goal.argument: goal.shape for goal in layout.goals}
+    shapes["weights"] = (sum(ROWS[goal.shape] for goal in layout.goals),)
+    shapes["q0"] = (constants.nq,)
+    if layout.has_posture:
+        shapes.update(posture=(constants.nq,), posture_weight=(constants.nv,))
+    if layout.has_max_step:
+        shapes["max_step"] = (constants.nv,)
+    if layout.shapes:
+        from torchrbd.collision.binding import world_arguments
+
+        shapes.update(margin=(), self_margin=(), **world_arguments(layout.kinds, counts))
+    return shapes
+
+
+def checks_of(layout: Layout, replaced: tuple[str, ...]) -> list[tuple[Check, str]]:
+    """The checks of `first_fault`, each with its message."""
+    found = []
+
+    def check(name: str, *rules: str, rows: slice = slice(None), label: str = "") -> None:
+        found.extend((Check(name, x, rows), f"{label or name} {_COMPLAINTS[x]}") for x in rules)
+
+    for goal, rows in zip(layout.goals, layout.weight_rows(), strict=True):
+        check(goal.argument, "finite", *["rigid"] * (goal.shape == POSE))
+        label = f"weights[{goal.frame or 'com'!r}]"
+        check("weights", "finite", "not negative", rows=rows, label=label)
+    check("q0", "finite", "quaternions")
+    if layout.has_posture:
+        check("posture", "finite", "quaternions")
+        check("posture_weight", "finite", "not negative")
+    if layout.has_max_step:
+        check("max_step", "not negative")
+    for name in ("margin", "self_margin") if layout.shapes else ():
+        check(name, "finite", "not negative")
+    has_com = any(goal.frame is None for goal in layout.goals)
+    for name in replaced:
+        if name == "origin" or (has_com and name in ("mass", "com")):
+            check(f"model.{name}", "finite")
+    return found
+
+
+_COMPLAINTS = {
+    "finite": "holds NaN or infinity.",
+    "not negative": "is negative, or NaN.",
+    "rigid": "is not a rigid transform: expected a rotation, with the position in the last column.",
+    "quaternions": "has a zero quaternion. Start from model.neutral().",
+}
+
+
+def targets_of(constants: ModelConstants, goals: tuple[Goal, ...]) -> list[Target]:
+    def find(name: str | None) -> int | None:
+        return None if name is None else constants.frame_id(name)
+
+    return [Target(find(x.frame), x.shape, find(x.observer), x.is_soft) for x in goals]
+
+
+def tasks_of(
+    data: KinematicsCache,
+    layout: Layout,
+    given: Given,
+    reach: float = pose.REACH,
+    allowed: float = pose.ALLOWED_INTRUSION,
+) -> Tasks:
+    constants, avoidance = data.model.constants, None
+    if layout.shapes:
+        from torchrbd.collision.binding import hierarchy_of, world_from
+
+        tensors = [x for name, x in given.items() if name.startswith("obstacles[")]
+        reaches = reach + join([given[x][None] for x in ("margin", "self_margin")], 0)
+        hierarchy, world = hierarchy_of(constants, layout.shapes), world_from(layout.kinds, tensors)
+        avoidance = Avoidance(hierarchy, world, reaches, allowed)
+    values = [given[goal.argument] for goal in layout.goals]
+    targets = targets_of(constants, layout.goals)
+    return Tasks(data.model, targets, values, layout.has_loops, avoidance)
+
+
+def posture_of(data: KinematicsCache, given: Given) -> Posture | None:
+    return Posture(data, given["posture"], given["posture_weight"]) if "posture" in given else None
+
+
+def bind(
+    constants: ModelConstants,
+    layout: Layout,
+    counts: tuple[int, ...],
+    compute: Callable[[KinematicsCache, Given], Any],
+    **more: Shape,
+) -> Binding:
+    """For `compute(data, given)`, where `given` has the arguments, then `more`, by name."""
+    arguments = {**argument_shapes(constants, layout, counts), **more}
+    targets_of(constants, layout.goals)
+    if layout.has_loops:
+        toolkit.check_modelled(constants, "Inverse kinematics with loops=True", "loops")
+    if layout.shapes:
+        from torchrbd.collision.binding import hierarchy_of
+
+        hierarchy_of(constants, layout.shapes)
+    return Binding(
+        arguments,
+        lambda data, *tensors: compute(data, dict(zip(arguments, tensors, strict=True))),
+        toolkit.check_mass if any(goal.frame is None for goal in layout.goals) else None,
+        counts=counts,
+    )
+
+
+def _fault(data: KinematicsCache, layout: Layout, given: Given) -> Tensor:
+    replaced = data.model.replaced
+    checks = [check for check, _ in checks_of(layout, (*replaced,))]
+    return first_fault(data, checks, given | {f"model.{x}": y for x, y in replaced.items()})
+
+
+def _search(data: KinematicsCache, layout: Layout, given: Given) -> pose.PoseSearch:
+    return pose.PoseSearch(
+        data,
+        tasks_of(data, layout, given),
+        given["weights"],
+        posture_of(data, given),
+        Bounds(data, given["q0"].detach(), given.get("max_step")),
+        pose.Settings(*given["settings"]),
+    )
+
+
+@operation
+def ik_fault(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
+    return bind(constants, layout, counts, lambda data, given: _fault(data, layout, given))
+
+
+@operation
+def ik_solve(
+    constants: ModelConstants, layout: Layout, has_derivatives: bool, counts: tuple[int, ...]
+) -> Binding:
+    """From `q` to the answer, its `PoseSearch.verdict`, and the request's `first_fault`."""
+
+    def compute(data: KinematicsCache, given: Given) -> list[Tensor]:
+        constant = {name: x.detach() for name, x in given.items()}
+        replaced = {name: x.detach() for name, x in data.model.replaced.items()}
+        fixed = KinematicsCache(toolkit.ModelTensors(constants, data.tables, replaced), data.q)
+        search, fault = _search(fixed, layout, constant), _fault(fixed, layout, constant)
+        q = search.solve(Bounds(fixed, data.q.detach()).start).detach()
+        success, *errors = search.verdict(q)
+        success = torch.where(fault == 0, success, 0.0)
+        if has_derivatives:
+            search = _search(data, layout, given)
+            q = derivatives.with_derivatives(search, q, success)
+            errors = list(search.verdict(q)[1:])
+        return [q, success, *errors, fault]
+
+    return bind(constants, layout, counts, compute, settings=(4,))
+
+
+@operation
+def ik_verdict(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
+    def compute(data: KinematicsCache, given: Given) -> Any:
+        return _search(data, layout, given).verdict(data.q)
+
+    return bind(constants, layout, counts, compute, settings=(4,))
+
+
+@operation
+def ik_conditions(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
+    def compute(data: KinematicsCache, given: Given) -> Any:
+        search = _search(data, layout, given)
+        return derivatives.conditions(search, data.q, given["missed"], given["forces"])
+
+    forces = (row_count(constants, layout),)
+    return bind(constants, layout, counts, compute, settings=(4,), missed=(), forces=forces)
+
+
+@operation
+def ik_base_shift(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
+    """`q` with its floating base translated, and nothing turned, to where the targets are."""
+
+    def compute(data: KinematicsCache, given: Given) -> Tensor:
+        tasks = tasks_of(data, layout._replace(has_loops=False, shapes=None), given)
+        residual, matrix = tasks.linearised(data.q)
+        weights = given["weights"] / given["weights"].amax(0).clamp(min=1e-30)
+        damping = data.tables.zeros() + _SHIFT_DAMPING
+        step = damped_solve(weights[:, None] * matrix[:, :3], weights * residual, damping)
+        step = torch.where(step.isfinite(), step, 0.0)
+        return stepped(data, data.q, join([step, data.tables.zeros(constants.nv - 3)], 0))
+
+    return bind(constants, layout, counts, compute)
+
+
+def row_count(constants: ModelConstants, layout: Layout) -> int:
+    rows = sum(ROWS[goal.shape] for goal in layout.goals)
+    rows += sum(loop.rows for loop in constants.description.loops) * layout.has_loops
+    if layout.shapes:
+        from torchrbd.collision.binding import hierarchy_of
+
+        rows += len(hierarchy_of(constants, layout.shapes).by_group)
+    return rows
