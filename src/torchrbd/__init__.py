@@ -62,7 +62,7 @@ from torchrbd.errors import (
     SingularModelError,
     TraceError,
 )
-from torchrbd.ik import IKResult, solve_ik
+from torchrbd.ik import IKResult, IKTrajectory, solve_ik, solve_ik_trajectory
 from torchrbd.model.model import Model
 
 __version__ = "0.1.0"
@@ -76,6 +76,7 @@ __all__ = [
     "BackendWarning",
     "Error",
     "IKResult",
+    "IKTrajectory",
     "MissingExtraError",
     "Model",
     "ModelWarning",
@@ -129,6 +130,7 @@ __all__ = [
     "rnea_derivatives",
     "scan",
     "solve_ik",
+    "solve_ik_trajectory",
     "spring_torque",
     "tendon_jacobian",
     "tendon_length",

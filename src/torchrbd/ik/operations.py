@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.collision.intrusions import Intrusions, leaves_of
 from torchrbd.algorithms.ik import derivatives, pose
 from torchrbd.algorithms.ik.bounds import Bounds
 from torchrbd.algorithms.ik.faults import Check, first_fault
@@ -120,7 +121,7 @@ def tasks_of(
         tensors = [x for name, x in given.items() if name.startswith("obstacles[")]
         reaches = reach + join([given[x][None] for x in ("margin", "self_margin")], 0)
         hierarchy, world = hierarchy_of(constants, layout.shapes), world_from(layout.kinds, tensors)
-        avoidance = Avoidance(hierarchy, world, reaches, allowed)
+        avoidance = Avoidance(Intrusions(data, hierarchy, world, reaches), allowed)
     values = [given[goal.argument] for goal in layout.goals]
     targets = targets_of(constants, layout.goals)
     return Tasks(data.model, targets, values, layout.has_loops, avoidance)
@@ -239,5 +240,5 @@ def row_count(constants: ModelConstants, layout: Layout) -> int:
     if layout.shapes:
         from torchrbd.collision.binding import hierarchy_of
 
-        rows += len(hierarchy_of(constants, layout.shapes).by_group)
+        rows += len(constants.tree.table(leaves_of, hierarchy_of(constants, layout.shapes)).counts)
     return rows

@@ -34,8 +34,8 @@ class Node(NamedTuple):
 class Hierarchy:
     """A table of spheres, and two trees of tests on it: `spheres` and `pairs`.
 
-    `each_pair` has the latter's branch for each pair of parts, in the order given. `by_group`
-    has both trees for each group, where a pair belongs to the group that is nearer to the tips.
+    `each_pair` has the latter's branch for each pair of parts, in the order given. `trees` and
+    `bodies` have each part's own tree and its body.
 
     The robot's own `count` spheres come first, and then bounding spheres, each fixed to a frame.
     Last come those of the `groups`, which enclose rows on several bodies, and so change with `q`.
@@ -54,10 +54,10 @@ class Hierarchy:
         self.centers, self.radii = np.array(centers), np.array(radii)
         members = {part: index(k for k, x in enumerate(parts) if x == part) for part in parts}
         trees = {part: self._tree(spheres) for part, spheres in members.items()}
+        self.trees, self.part_pairs = trees, pairs
+        self.bodies = dict(zip(parts, map(constants.body_of, links), strict=True))
 
-        groups = _neighbours(
-            constants, dict(zip(parts, map(constants.body_of, links), strict=True))
-        )
+        groups = _neighbours(constants, self.bodies)
         self.groups = [index(trees[part].bound[0] for part in group) for group in groups]
         row = {part: k for k, group in enumerate(groups, len(self.frames)) for part in group}
         alone, together = (defaultdict[tuple[int, ...], list[Node]](list) for _ in range(2))
@@ -67,10 +67,6 @@ class Hierarchy:
         for (a, b), node in zip(pairs, self.each_pair, strict=True):
             together[min(row[a], row[b]), max(row[a], row[b])].append(node)
         self.spheres, self.pairs = _root(alone, 1), _root(together, 2)
-        self.by_group = [
-            (_root({key: nodes}, 1), _root({x: y for x, y in together.items() if x[:1] == key}, 2))
-            for key, nodes in alone.items()
-        ]
 
     def _tree(self, spheres: Index) -> Node:
         """Halved again and again, across the direction in which the spheres spread most."""

@@ -22,7 +22,6 @@ from torchrbd.algorithms.collision.primitives import (
     Solid,
     larger,
     positive_part,
-    root,
 )
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
@@ -165,30 +164,6 @@ class PlacedSpheres:
         (total,) = self._walk(within(own_margin), self._between, self._tree.pairs, [total])
         return self._unless_nan(total)
 
-    def intrusions(self, world: Sequence[Obstacles], reach: Tensor, own_reach: Tensor) -> Tensor:
-        """For each group `(groups, B)`: the norm of how far its distances fall short of a reach.
-
-        The one is for its spheres with obstacles, and the other for its pairs.
-        """
-
-        def squares(reach: Tensor, distances: Tensor) -> Tensor:
-            return positive_part(reach - distances).square().sum(0)
-
-        def within(reach: Tensor) -> Query:
-            return Query(
-                lambda _, bound: self._count_unless(bound.exceeds(reach)),
-                lambda x, outcomes, _: [x[0] + squares(reach, outcomes.distance())],
-            )
-
-        to_fields = [self._to_field(*x, reach.detach()) for x in self._fields(world)]
-        totals = []
-        for spheres, pairs in self._tree.by_group:
-            (total,) = self._against_solids(within(reach), world, [self._zero], spheres)
-            for distances in to_fields:
-                total = total + squares(reach, self._tables.take(distances, spheres.tests[:, 0]))
-            totals.append(self._walk(within(own_reach), self._between, pairs, [total])[0][None])
-        return self._unless_nan(root(join(totals, 0)))
-
     def _enclose(self, rows: Index) -> None:
         """Add a sphere around some others."""
         centers, radii = (self._tables.take(x, rows) for x in (self.centers, self.radii))
@@ -214,21 +189,17 @@ class PlacedSpheres:
         flag = query.matters(values, measure(np.array([node.bound])))
         return self._control.when(flag, descend, values)
 
-    def _against_solid(
-        self, query: Query, kind: str, values: Tensors, row: Tensors, node: Node | None = None
-    ) -> Tensors:
+    def _against_solid(self, query: Query, kind: str, values: Tensors, row: Tensors) -> Tensors:
         def walk(values: Tensors) -> Tensors:
             measure = partial(self._to, SOLIDS[kind](self.origin, *row[1:]))
-            return self._walk(query, measure, node or self._tree.spheres, values)
+            return self._walk(query, measure, self._tree.spheres, values)
 
         return self._control.when(row[0], walk, values)
 
-    def _against_solids(
-        self, query: Query, world: Sequence[Obstacles], values: Tensors, node: Node | None = None
-    ) -> Tensors:
+    def _against_solids(self, query: Query, world: Sequence[Obstacles], values: Tensors) -> Tensors:
         for kind, enabled, tensors in world:
             if kind in SOLIDS:
-                step = partial(self._against_solid, query, kind, node=node)
+                step = partial(self._against_solid, query, kind)
                 values = self._control.fold(step, values, [enabled, *tensors])
         return values
 

@@ -42,7 +42,7 @@ _MEET, _RESTORE, _REFINE, _DONE = range(4)
 
 
 class Settings(NamedTuple):
-    """Each is `(B,)`. With no `soft_steps`, the search ends once the hard rows are at their best."""
+    """Each is `(B,)`. Without `soft_steps`, the search ends with the best hard rows."""
 
     position_tolerance: Tensor
     rotation_tolerance: Tensor

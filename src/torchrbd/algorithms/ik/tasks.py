@@ -1,7 +1,7 @@
 """What inverse kinematics is asked for, as rows of a residual `r` and its Jacobian `J`.
 
-A step `d` leaves `r - J d`. The targets' rows come first, then those of the closed loops, then one
-for each group of collision spheres. A row is met at zero, and an inequality at zero or below.
+A step `d` leaves `r - J d`. The targets' rows come first, then those of the closed loops, then
+those of collisions. A row is met at zero, and an inequality at zero or below.
 """
 
 from collections.abc import Sequence
@@ -14,14 +14,12 @@ from torch import Tensor
 
 from torchrbd.algorithms.centroidal import com_jacobian, mass_distribution
 from torchrbd.algorithms.closed_loops import ClosedLoops, loop_layout
-from torchrbd.algorithms.collision.hierarchy import Hierarchy
+from torchrbd.algorithms.collision.intrusions import Intrusions
 from torchrbd.algorithms.collision.primitives import positive_part, root
-from torchrbd.algorithms.collision.queries import Obstacles, PlacedSpheres
 from torchrbd.algorithms.configuration import difference, integrate, joint_layout, pose_error
 from torchrbd.algorithms.forward_kinematics import frame_poses, relative_poses
 from torchrbd.algorithms.jacobian import jacobian, relative_jacobian, supports_of
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.control import control_for
 from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import dot, identity, join, transpose
@@ -45,14 +43,9 @@ class Target(NamedTuple):
 
 
 class Avoidance(NamedTuple):
-    """Each group's `intrusions` within `reaches (2, B)`, of the world and the robot, are limited.
+    """The `intrusions` may be as deep as `allowed`, in m."""
 
-    They may be as deep as `allowed`. Unlike the least distance, they are smooth there.
-    """
-
-    hierarchy: Hierarchy
-    world: Sequence[Obstacles]
-    reaches: Tensor
+    intrusions: Intrusions
     allowed: float
 
 
@@ -74,8 +67,7 @@ class Tasks:
         self._starts, self.target_rows = np.cumsum(sizes) - sizes, int(sizes.sum())
         turns = self._loops.angular.tolist() if self._loops else []
         self.loop_rows = range(self.target_rows, self.target_rows + len(turns))
-        groups = len(avoidance.hierarchy.by_group) if avoidance else 0
-        self.rows = self.loop_rows.stop + groups
+        self.rows = self.loop_rows.stop + (avoidance.intrusions.rows if avoidance else 0)
         rows = [(x, k) for x in targets for k in range(ROWS[x.shape])]
         self.is_soft = self._flags([x.is_soft for x, _ in rows])
         self.is_angular = self._flags([k >= 3 for _, k in rows] + turns)
@@ -87,7 +79,8 @@ class Tasks:
         data = KinematicsCache(self.model, q)
         parts = self._errors(data)
         parts += [-ClosedLoops(data).error] if self.has_loops else []
-        parts += [self._intrusions(data)] if self.avoidance else []
+        if self.avoidance:
+            parts.append(self.avoidance.intrusions.depths(data) - self.avoidance.allowed)
         return join([self.model.tables.zeros(0), *parts], 0)
 
     def linearised(self, q: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,11 +96,10 @@ class Tasks:
             loops = ClosedLoops(data)
             parts, blocks = [*parts, -loops.error], [*blocks, loops.jacobian()]
         if self.avoidance:
-            depths, slopes = control_for(q).linearise(
-                lambda d: self._intrusions(KinematicsCache(self.model, stepped(data, q, d))),
-                tables.zeros(nv),
+            depths, slopes = self.avoidance.intrusions.linearised(
+                data, lambda step: KinematicsCache(self.model, stepped(data, q, step))
             )
-            parts, blocks = [*parts, depths], [*blocks, -slopes]
+            parts, blocks = [*parts, depths - self.avoidance.allowed], [*blocks, -slopes]
         return join([tables.zeros(0), *parts], 0), join([tables.zeros(0, nv), *blocks], 0)
 
     def violation(self, residual: Tensor) -> Tensor:
@@ -188,11 +180,6 @@ class Tasks:
                 columns = RotationVector(-error[3:]).inverse_jacobian(transpose(matrix[3:]))
                 blocks.append(transpose(columns))
         return blocks
-
-    def _intrusions(self, data: KinematicsCache) -> Tensor:
-        assert self.avoidance
-        hierarchy, world, reaches, allowed = self.avoidance
-        return PlacedSpheres(data, hierarchy).intrusions(world, *reaches) - allowed
 
 
 class Posture:

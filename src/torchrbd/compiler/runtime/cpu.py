@@ -51,7 +51,7 @@ class CpuKernel:
         self._lanes, self._first_result = width // bits, 2 * len(widths)
         self._words = HEADER_WORDS + 2 * (len(widths) + len(listing.outputs))
         self.resize(sizes)
-        work = 1 + listing.lowered().work() + 4 * sum(map(len, listing.outputs))
+        work = 1 + listing.work() + 4 * sum(map(len, listing.outputs))
         self._samples_per_thread = self._lanes * -(-_WORK_PER_THREAD // work)
 
     def resize(self, sizes: dict[str, int]) -> None:

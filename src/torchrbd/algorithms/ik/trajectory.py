@@ -1,0 +1,161 @@
+"""Inverse kinematics for a trajectory, which minimises over all its frames `t`
+
+    |w r(q_t)|² + |w_posture (q_t - posture)|² + c² |q_t - q_(t-1)|²
+
+`follow` gives a first guess, by tracking the targets from one key frame to the next. Then each
+`sweep` takes one Gauss-Newton step in all frames at once, with their neighbours fixed and with
+Nesterov's momentum. So frames are a kernel's samples, and time and memory are linear in them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.configuration import difference, joint_layout
+from torchrbd.algorithms.ik.bounds import Bounds, clip, has_one_axis, limit_entries
+from torchrbd.algorithms.ik.steps import Springs, gram, quadratic_program
+from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.control import Tensors, control_for
+from torchrbd.model.tree import index
+from torchrbd.spatial.algebra import apply, dot, join, transpose
+
+_LONGEST_STEP = 0.5  # in rad
+_CURVATURE_SHARE = 0.5
+_SETTLED, _MOST_STEPS = 0.1, 60
+_FIRST_RIGIDITY, _LAST_RIGIDITY = 4.0, 2e-3
+
+
+class Frame(NamedTuple):
+    """One frame's `tasks`, and `weights (rows, B)` for all their rows.
+
+    The first `fitted` rows are least squares, and the rest are constraints.
+    """
+
+    tasks: Tasks
+    weights: Tensor
+    fitted: int
+    posture: Posture | None
+
+
+def follow(
+    data: KinematicsCache,
+    reference: Tensor,
+    frame_of: Callable[[Tensors], Frame],
+    rows: Tensors,
+    coupling: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """From `data.q`, the configurations `(keys, nq, B)` at the key frames, and their cost `(B,)`.
+
+    `rows` have what `frame_of` needs for each. `coupling (B,)` is `c²`, by which the first is
+    drawn to the `reference (nq, B)`. A floating robot starts rigid, so that it turns as a whole
+    and does not twist its limbs round.
+    """
+    tables, control, bounds = data.tables, control_for(data.q), Bounds(data, data.q)
+    floating, one = data.tree.table(joint_layout)[1][2], torch.ones_like(tables.zeros())
+    is_jointed = tables.constant(~np.isin(np.arange(data.model.constants.nv), floating))
+
+    def key_frame(values: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
+        (q, before, rigidity, total), frame = values, frame_of(row)
+        scale = frame.weights[: frame.fitted].amax(0).square()
+
+        def iterate(values: Tensors) -> Tensors:
+            q, rigidity, *_ = values
+            away = difference(data, q, before, straight=True)
+            is_rigid = rigidity > _LAST_RIGIDITY
+            stiffness = coupling + torch.where(is_jointed & is_rigid, scale * rigidity, 0.0)
+            step, cost = _step(data, frame, q, stiffness, coupling * away, bounds.room(q))
+            moved = bounds.within(stepped(data, q, step))
+            goes_on = torch.where(is_rigid | (step.abs().amax(0) > _SETTLED), one, 0.0)
+            return moved, 0.5 * rigidity, cost + coupling * dot(away, away), goes_on
+
+        first = (q, rigidity, 0 * one, torch.where(scale > 0, one, 0.0))
+        q, rigidity, cost, _ = control.while_loop(lambda x: x[3] > 0, iterate, first, _MOST_STEPS)
+        return (q, torch.where(scale > 0, q, before), rigidity, total + cost), [q]
+
+    start = (bounds.start, reference, _FIRST_RIGIDITY * bool(len(floating)) * one, 0 * one)
+    last, (path,) = control.scan(key_frame, start, rows)
+    return path, last[3]
+
+
+class Neighbour(NamedTuple):
+    """A frame's `q` and its extrapolation `ahead`, each `(nq, B)`. `exists (B,)` is 1 or 0."""
+
+    q: Tensor
+    ahead: Tensor
+    exists: Tensor
+
+
+def sweep(
+    data: KinematicsCache,
+    ahead: Tensor,
+    frame: Frame,
+    neighbours: list[Neighbour],
+    coupling: Tensor,
+    max_step: Tensor,
+    momentum: Tensor,
+) -> Tensor:
+    """The next `q` and `ahead`, joined as `(2 nq, B)`.
+
+    Each end of an interval stays within half of `max_step (nv, B)` of its middle. So if no joint
+    changes by more than that between two frames, none does after the sweep.
+    """
+    tables, q, bounds = data.tables, data.q, Bounds(data, data.q)
+    slots = data.tree.coordinates.slots.values()
+    reach = 0.5 * tables.take(max_step, index(x.v for x in slots for _ in range(x.joint.nq)))
+    reach = torch.where(tables.constant(data.tree.table(has_one_axis)), reach, math.inf)
+    lower, upper, stiffness, load = bounds.lower, bounds.upper, tables.zeros(), tables.zeros()
+    for other in neighbours:
+        middle = 0.5 * (q + other.q)
+        lower = torch.where((other.exists > 0) & (middle - reach > lower), middle - reach, lower)
+        upper = torch.where((other.exists > 0) & (middle + reach < upper), middle + reach, upper)
+        # The neighbour moves too, so the spring counts as one of half the length.
+        stiffness = stiffness + 2 * coupling * other.exists
+        load = load + coupling * other.exists * difference(data, ahead, other.ahead, straight=True)
+    least, most = (tables.take(x - ahead, data.tree.table(limit_entries)) for x in (lower, upper))
+    step, _ = _step(data, frame, ahead, stiffness, load, (least, most))
+    moved = bounds.within(clip(stepped(data, ahead, step), lower, upper))
+    further = stepped(data, moved, -momentum * difference(data, moved, q, straight=True))
+    return join([moved, bounds.within(further)], 0)
+
+
+def _step(
+    data: KinematicsCache,
+    frame: Frame,
+    q: Tensor,
+    stiffness: Tensor,
+    load: Tensor,
+    room: tuple[Tensor, Tensor],
+) -> tuple[Tensor, Tensor]:
+    """A step `(nv, B)` that needs no line search, and the cost `(B,)` that it should leave.
+
+    The neighbours add a `stiffness` to the Hessian's diagonal, and a `load` to the descent.
+    """
+    (tasks, weights, fitted, posture), tables = frame, data.tables
+    residual, matrix = tasks.linearised(q)
+    residual, matrix = weights * residual, weights[:, None] * matrix
+    r, J = residual[:fitted], matrix[:fitted]
+    turns = np.ones(data.model.constants.nv, bool)
+    turns[data.tree.axis_columns] = data.tree.axes[:, 3:].any(1)
+    # Gauss-Newton leaves out `r · ∂²r`, which for a hinge is at most the error times the lever.
+    curvature = (tasks.lengths(residual)[:fitted, None] * J.abs()).sum(0)
+    stiffness = stiffness + torch.where(tables.constant(turns), _CURVATURE_SHARE * curvature, 0.0)
+    pull, error = (
+        (posture.weights.square(), posture.error(q)) if posture else (tables.zeros(1),) * 2
+    )
+    step, forces = quadratic_program(
+        tables,
+        with_diagonal(gram(J), stiffness + pull + 1e-12),
+        load + pull * error + apply(transpose(J), r),
+        Springs(matrix[fitted:], residual[fitted:], tasks.is_inequality[fitted:]),
+        room,
+        stiffenings=int(fitted < tasks.rows),
+    )
+    angle = torch.where(tables.constant(turns), step.abs(), 0.0).amax(0)
+    step = step * (_LONGEST_STEP / angle.clamp(min=_LONGEST_STEP))
+    left, away = r - apply(J, step), error - step
+    return step, dot(left, left) + dot(pull * away, away) + dot(forces, forces)

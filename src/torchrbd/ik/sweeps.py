@@ -1,0 +1,120 @@
+"""The sweeps over a batch of clips, and what couples more than neighbouring frames.
+
+The first third of them knows neither speed limits nor contacts. Its result is then brought within
+the speed limits, and tells where each contact is to be held.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.ik.bounds import limit_entries
+from torchrbd.algorithms.ik.tasks import POSE, ROWS
+from torchrbd.api.kinematics import forward_kinematics
+from torchrbd.api.toolkit import constants_of
+from torchrbd.ik.clips import Clips
+from torchrbd.ik.trajectory_operations import ik_sweep
+
+_SWEEPS_PER_ANCHORING = 4
+
+
+class Sweeps:
+    """The clips have `fitted` goals, then `held` ones for contacts. See `ik_sweep` for the rest.
+
+    Tensors here have one leading dimension, for all frames of all clips.
+    """
+
+    def __init__(
+        self, clips: Clips, fitted: int, held: int, coupling: Tensor, stiffness: Tensor
+    ) -> None:
+        self._clips, self._fitted, self.problems = clips, fitted, clips.by_frame()
+        self._coupling, self.stiffness = self._spread(coupling), self._spread(stiffness)
+        weights, layout = self.problems.given["weights"], self.problems.layout
+        self._exist = weights.new_ones(clips.count, clips.frames, 2)
+        self._exist[:, 0, 0] = self._exist[:, -1, 1] = 0
+        self._exist = self._exist.flatten(0, 1)
+        self._held = layout.goals[fitted : fitted + held]
+        starts = [rows.start for rows in layout.weight_rows()[fitted : fitted + held]]
+        self._masks = weights[:, starts].T.detach() > 0
+        is_held = [x in self._held for x in layout.goals for _ in range(ROWS[x.shape])]
+        self._without_contacts = weights * ~weights.new_tensor(is_held, dtype=torch.bool)
+
+    def solve(self, guess: Tensor, step_limit: Tensor, iterations: int) -> Tensor:
+        """From `guess (clips, frames, nq)`, with `step_limit (clips, nv)` between frames."""
+        free, nq = iterations // 3, guess.shape[-1]
+        state, limit = torch.cat([guess, guess], -1).flatten(0, 1), self._spread(step_limit)
+        problems, self.problems = (
+            self.problems,
+            self.problems.with_given(weights=self._without_contacts),
+        )
+        for done in range(free):
+            state = self._sweep(state, torch.full_like(limit, math.inf), done)
+        self.problems = problems
+        q = self._within_speed_limits(state[:, :nq].unflatten(0, guess.shape[:2]), step_limit)
+        state = torch.cat([q, q], -1).flatten(0, 1)
+        for done in range(iterations - free):
+            is_due = done % _SWEEPS_PER_ANCHORING == 0 and 2 * done < iterations - free
+            if self._held and is_due:
+                self._anchor(state[:, :nq])
+            state = self._sweep(state, limit, done)
+        return state[:, :nq].contiguous()
+
+    def _sweep(self, state: Tensor, step_limit: Tensor, done: int) -> Tensor:
+        padded = torch.cat([state[:1], state, state[-1:]])
+        result: Tensor = self.problems.run(
+            ik_sweep,
+            state,
+            self._fitted,
+            before=padded[:-2],
+            after=padded[2:],
+            exist=self._exist,
+            step_limit=step_limit,
+            stiffness=self.stiffness,
+            coupling=self._coupling,
+            momentum=state.new_full((), done / (done + 3)),
+        )
+        return result
+
+    def _anchor(self, q: Tensor) -> None:
+        """Hold each contact at its frame's mean pose while it lasts."""
+        frames = [str(goal.frame) for goal in self._held]
+        poses = forward_kinematics(self.problems.model, q, frames).transpose(0, 1).flatten(0, 1)
+        goes_on = self._masks & self._masks.roll(1, 1) & (self._exist[:, 0] > 0)
+        spells = (~goes_on).flatten().cumsum(0) - 1
+        sums = torch.zeros_like(poses).index_add(0, spells, poses)[spells]
+        # A pose's last entry is 1, so its sum is the count. The mean of rotations need not be one.
+        means = (sums / sums[:, 3:, 3:]).unflatten(0, self._masks.shape)
+        self.problems = self.problems.with_given(
+            **{
+                goal.argument: x if goal.shape == POSE else x[:, :3, 3].contiguous()
+                for goal, x in zip(self._held, means, strict=True)
+            }
+        )
+
+    def _within_speed_limits(self, q: Tensor, step_limit: Tensor) -> Tensor:
+        """The mean of the tightest curves above and below `q (clips, frames, nq)` that are within
+        the limits. A jump becomes a ramp that is centred on it."""
+        tree = constants_of(self.problems.model).tree
+        columns = [x.v for x in tree.coordinates.slots.values() if x.joint.nq == 1]
+        entries = tree.table(limit_entries)[columns]
+        x, limit = q[..., entries], step_limit[:, None, columns]
+        is_fast = (x.diff(dim=1).abs() > limit).any(1, keepdim=True)
+        if not is_fast.any():
+            return q
+        # The ramps grow with the clip, beyond what float32 can add an angle to.
+        dtype = q.dtype if q.device.type == "mps" else torch.float64
+        times = torch.arange(q.shape[1], dtype=dtype, device=q.device)[:, None]
+        ramp = times * torch.where(is_fast, limit, 0.0).to(dtype)
+
+        def below(x: Tensor) -> Tensor:
+            ahead = (x + ramp).flip(1).cummin(1).values.flip(1) - ramp
+            return ahead.minimum((x - ramp).cummin(1).values + ramp)
+
+        slowed = 0.5 * (below(x.to(dtype)) - below(-x.to(dtype)))
+        index = torch.from_numpy(entries).to(q.device)
+        return q.index_copy(2, index, torch.where(is_fast, slowed.to(q.dtype), x))
+
+    def _spread(self, x: Tensor) -> Tensor:
+        """From clips to their frames."""
+        return x[0] if len(x) == 1 else x.repeat_interleave(self._clips.frames, 0)

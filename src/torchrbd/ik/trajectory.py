@@ -1,0 +1,146 @@
+"""`solve_ik_trajectory`: whole clips at once."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import torch
+
+from torchrbd import torch_internals
+from torchrbd.api.toolkit import Array, Model, check_model, constants_of
+from torchrbd.errors import ArgumentError
+from torchrbd.ik.arguments import Request, per_joint, positive_number, reals, whole_number
+from torchrbd.ik.clips import contact_goals, floor_goals, read_clips
+from torchrbd.ik.first_guess import first_guess
+from torchrbd.ik.solve import MAX_ITERATIONS
+from torchrbd.ik.sweeps import Sweeps
+from torchrbd.ik.trajectory_operations import ik_frame_verdict
+
+_STIFFNESS = 20.0
+_SPEED_SHARE = 0.999  # so that rounding leaves the speeds within their limits
+_SWEEPS, _USUAL_RATE = 30, 30.0
+
+
+@dataclass(frozen=True)
+class IKTrajectory(Generic[Array]):
+    """What `solve_ik_trajectory` found, for each frame of each clip."""
+
+    q: Array
+    """`(..., T, nq)`, within the limits on position and speed."""
+    success: Array
+    """`(..., T)`: whether the frame is `feasible`, and meets its targets within the tolerances."""
+    feasible: Array
+    """`(..., T)`: whether the contacts, the floor, the loops and the margins are respected."""
+    error: Array
+    """`(..., T)`: the length of the weighted errors of all targets."""
+    position_error: Array
+    """`(..., T)`: the largest distance to a target that has weight, in m."""
+    rotation_error: Array
+    """`(..., T)`: the largest angle to one, in rad."""
+
+
+torch_internals.register_pytree(
+    IKTrajectory, lambda x: (vars(x), None), lambda x, _: IKTrajectory(*x)
+)
+
+
+def solve_ik_trajectory(
+    model: Model,
+    targets: Mapping[str, Array],
+    dt: float,
+    q0: Array | None = None,
+    *,
+    weights: Mapping[str, Any] | None = None,
+    relative_to: str | Mapping[str, str] | None = None,
+    com: Array | None = None,
+    posture: Array | None = None,
+    posture_weight: Any = 0.01,
+    smoothness: Array | float = 0.002,
+    max_velocity: Any = None,
+    contacts: Mapping[str, Any] | None = None,
+    floor: Any = None,
+    loops: bool = True,
+    avoid: Any = None,
+    margin: Array | float = 0.0,
+    self_margin: Array | float = 0.0,
+    position_tolerance: float = 1e-3,
+    rotation_tolerance: float = 1e-2,
+    iterations: int | None = None,
+    seed: int = 0,
+) -> IKTrajectory[Array]:
+    """Find smooth motions within the limits on position and speed that follow moving targets.
+
+    Each frame adds the squares of its targets' weighted errors, of its weighted distance from the
+    posture, and of `smoothness` times its velocity. Their sum is minimised. Leading dimensions
+    count clips, and broadcast. Arguments that are not listed are those of `solve_ik`, for a clip.
+
+    Args:
+        targets: For each frame of the robot, positions `(..., T, 3)` or poses `(..., T, 4, 4)`, of
+            which the last row may be left out. One without `T` stands still.
+        dt: The time between two frames, in s.
+        q0: A guess `(..., nq)` at the first frame, which chooses the branch to follow. Without it,
+            several are tried, and the one that follows the whole clip best is kept.
+        weights: For some targets: a number, `(..., T)` for each frame, `(3,)` or `(6,)` for each
+            axis, or `(..., T, 3 or 6)`. A frame of weight zero is not read, and may hold NaN.
+        com: Targets `(..., T, 3)` for the centre of mass.
+        smoothness: The error, in m, that costs as much as 1 rad/s or 1 m/s: a number or `(...)`.
+        max_velocity: Speed limits of one-axis joints, given as `posture_weight` is. The lesser of
+            this and `model.velocity_limit` holds.
+        contacts: For some frames of the robot, booleans `(..., T)`. While they are true it keeps
+            its position, and its rotation too if its targets are poses.
+        floor: For some frames of the robot, their least z in m: a number or `(..., T)`. Without
+            names, it is for all in `contacts`.
+        iterations: The sweeps over all frames. The default is 30, and more in proportion above 30
+            frames a second.
+        seed: Chooses the starts that are tried without `q0`.
+    """
+    check_model(model)
+    if not 0 < (dt := positive_number("dt", dt)) < math.inf:
+        raise ArgumentError(f"dt must be finite, not {dt}.")
+    if iterations is None:
+        iterations = min(round(_SWEEPS * max(1, 1 / (_USUAL_RATE * dt))), MAX_ITERATIONS)
+    iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
+    seed = whole_number("seed", seed, 0, 2**64 - 1)
+    tolerances = (
+        positive_number("position_tolerance", position_tolerance),
+        positive_number("rotation_tolerance", rotation_tolerance),
+    )
+    if not model.nv:
+        raise ArgumentError("solve_ik_trajectory needs a robot with a joint that moves.")
+    tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
+    request = Request(targets, q0, *tasks)
+    clips = read_clips(model, request._replace(q0=posture if q0 is None else q0))
+    like, contacts = clips.problems.q0, {} if contacts is None else contacts
+    held, heights = contact_goals(clips, contacts), floor_goals(clips, floor, contacts)
+    smoothing = clips.per_clip("smoothness", reals("smoothness", smoothness, like), ())
+    if not (smoothing.isfinite() & (smoothing >= 0)).all():
+        raise ArgumentError("smoothness must be finite, and not negative.")
+    speed = like.new_tensor(constants_of(model).limits["velocity_limit"])
+    if max_velocity is not None:
+        speed = per_joint(model, "max_velocity", max_velocity, like, math.inf).minimum(speed)
+    if not (speed >= 0).all():
+        raise ArgumentError("max_velocity is negative, or NaN.")
+    step_limit = _SPEED_SHARE * dt * clips.per_clip("max_velocity", speed.detach(), (model.nv,))
+
+    if clips.count:
+        largest = clips.problems.given["weights"].amax((1, 2))
+        stiffness = _STIFFNESS * torch.where(largest > 0, largest, 1.0)
+        coupling, fitted = (smoothing / dt).square(), len(clips.problems.layout.goals)
+        guess = first_guess(clips, dt, coupling, stiffness, seed if q0 is None else None)
+        sweeps = Sweeps(clips.with_goals([*held, *heights]), fitted, len(held), coupling, stiffness)
+        q = sweeps.solve(guess, step_limit, iterations)
+        *errors, holds = sweeps.problems.run(
+            ik_frame_verdict,
+            q,
+            fitted,
+            stiffness=sweeps.stiffness,
+            tolerances=q.new_tensor(tolerances),
+        )
+    else:
+        q, holds, *errors = (like.new_zeros(0),) * 5
+    success = (holds > 0) & (errors[1] <= tolerances[0]) & (errors[2] <= tolerances[1])
+    shape = (*clips.batch, clips.frames)
+    fields: list[Any] = [x.reshape(shape) for x in (success, holds > 0, *errors)]
+    fields.insert(0, q.reshape(*shape, model.nq))
+    return IKTrajectory(*(x.detach().numpy() if request.wants_numpy() else x for x in fields))

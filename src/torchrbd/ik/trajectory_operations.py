@@ -1,0 +1,98 @@
+"""The kernels of `solve_ik_trajectory`.
+
+In their layouts, the user's `fitted` goals are followed by those that hold frames still, and then
+by the least heights. `stiffness` is the weight of all constraints.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrbd.algorithms.collision.primitives import root
+from torchrbd.algorithms.ik import trajectory
+from torchrbd.algorithms.ik.tasks import ROWS
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.api.toolkit import Binding, ModelConstants, operation
+from torchrbd.control import Tensors
+from torchrbd.ik.operations import Given, Layout, bind, posture_of, tasks_of
+from torchrbd.spatial.algebra import dot, join
+
+FLOOR_CLEARANCE = 1e-4
+"""In m: how far above the floor frames aim, so that rounding leaves them above it."""
+# A sweep has no line search, so it has to see a collision coming from further off.
+_REACH, _ALLOWED_INTRUSION = 3e-3, 2e-3
+
+
+def _frame(data: KinematicsCache, layout: Layout, fitted: int, given: Given) -> trajectory.Frame:
+    tasks = tasks_of(data, layout, given, _REACH, _ALLOWED_INTRUSION)
+    rows = sum(ROWS[goal.shape] for goal in layout.goals[:fitted])
+    always = torch.ones_like(data.tables.zeros(tasks.rows - tasks.target_rows))
+    constraints = given["stiffness"] * join([given["weights"][rows:], always], 0)
+    weights = join([given["weights"][:rows], constraints], 0)
+    return trajectory.Frame(tasks, weights, rows, posture_of(data, given))
+
+
+@operation
+def ik_follow(constants: ModelConstants, layout: Layout, counts: tuple[int]) -> Binding:
+    """`trajectory.follow`. Each target, and the weights, have a row for each key frame."""
+    keyed = [*(goal.argument for goal in layout.goals), "weights"]
+
+    def compute(data: KinematicsCache, given: Given) -> tuple[Tensor, Tensor]:
+        def frame_of(row: Tensors) -> trajectory.Frame:
+            own = given | dict(zip(keyed, row, strict=True))
+            return _frame(data, layout, len(layout.goals), own)
+
+        rows = [given[name] for name in keyed]
+        return trajectory.follow(data, given["q0"], frame_of, rows, given["coupling"])
+
+    binding = bind(constants, layout, (), compute, stiffness=(), coupling=())
+    shapes = {x: (*counts, *y) if x in keyed else y for x, y in binding.arguments.items()}
+    return binding._replace(arguments=shapes, counts=counts)
+
+
+@operation
+def ik_sweep(
+    constants: ModelConstants, layout: Layout, fitted: int, counts: tuple[int, ...]
+) -> Binding:
+    """`trajectory.sweep`. A state is `q`, then `ahead`. `exist` flags the two neighbours."""
+
+    def compute(data: KinematicsCache, given: Given) -> Tensor:
+        q, ahead = data.q.chunk(2)
+        own = KinematicsCache(data.model, q)
+        neighbours = [
+            trajectory.Neighbour(*given[name].chunk(2), exists)  # type: ignore[call-arg]
+            for name, exists in zip(("before", "after"), given["exist"], strict=True)
+        ]
+        settings = (given[name] for name in ("coupling", "step_limit", "momentum"))
+        return trajectory.sweep(
+            own, ahead, _frame(own, layout, fitted, given), neighbours, *settings
+        )
+
+    state = (2 * constants.nq,)
+    more = {"before": state, "after": state, "exist": (2,), "step_limit": (constants.nv,)}
+    binding = bind(
+        constants, layout, counts, compute, **more, stiffness=(), coupling=(), momentum=()
+    )
+    return binding._replace(first=("state", state))
+
+
+@operation
+def ik_frame_verdict(
+    constants: ModelConstants, layout: Layout, fitted: int, counts: tuple[int, ...]
+) -> Binding:
+    """The weighted error, the largest distance and angle, and 1 where the constraints hold."""
+
+    def compute(data: KinematicsCache, given: Given) -> Tensors:
+        tasks, weights, rows, _ = _frame(data, layout, fitted, given)
+        residual = torch.where(weights > 0, tasks.residual(data.q), 0.0)
+        is_fitted = [k < fitted for k in range(len(layout.goals))]
+        misses, weighted = tasks.squared_misses(residual, is_fitted), (weights * residual)[:rows]
+        constant, tolerances = data.tables.constant, given["tolerances"]
+        allowed = torch.where(constant(tasks.is_angular), tolerances[1], tolerances[0])
+        slack = [FLOOR_CLEARANCE] * tasks.target_rows
+        slack += [_REACH - _ALLOWED_INTRUSION] * (tasks.rows - tasks.target_rows)
+        allowed = torch.where(constant(tasks.is_inequality), constant(np.array(slack)), allowed)
+        holds = (tasks.violation(residual).abs() <= allowed)[rows:].all(0)
+        return root(dot(weighted, weighted)), *root(misses), holds.to(residual.dtype)
+
+    return bind(constants, layout, counts, compute, stiffness=(), tolerances=(2,))
