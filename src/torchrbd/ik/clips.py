@@ -102,6 +102,8 @@ def read_clips(model: Model, request: Request) -> Clips:
     problems = problems.map_batched(lambda x, shape: x.unsqueeze(-1 - len(shape)))
     problems = problems.with_given(**framed)
     *batch, _ = problems.batch()
+    if problems.is_traced():
+        raise ArgumentError("solve_ik_trajectory cannot run inside fuse, vmap or a traced graph.")
     problems.check(problems.run(ik_fault, problems.q0))
 
     count, shapes = (

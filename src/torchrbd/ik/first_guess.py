@@ -60,6 +60,7 @@ def first_guess(
         path = paths[rows, best][:, 0]
     moves = torch.from_numpy(entries_of_rows(problems)).to(weights)
     is_seen = (timed["weights"].detach() @ moves > 0) | layout.has_loops
+    is_seen = is_seen[..., :1] if (is_seen == is_seen[..., :1]).all() else is_seen
     return _filled_in(problems, path, keys, is_seen, clips.frames)
 
 
@@ -92,9 +93,10 @@ def _filled_in(
         torch.where(after == count, before, after),
     )
     before, after = before.clamp(0, count - 1), after.clamp(0, count - 1)
-    start, end = (keys[..., None].expand_as(path).gather(1, x) for x in (before, after))
+    start, end = (keys[..., None].expand_as(is_seen).gather(1, x) for x in (before, after))
     share = (times[:, None] - start).to(path.dtype) / (end - start).clamp(min=1)
-    first, second = path.gather(1, before), path.gather(1, after)
+    first, second = (path.gather(1, x.expand(-1, -1, model.nq)) for x in (before, after))
+    share = share.expand_as(first)
     if tree.table(has_one_axis).all():
         return first + share * (second - first)
     return integrate(

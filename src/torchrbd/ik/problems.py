@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrbd import torch_internals
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Model, Shape
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.operations import Layout, argument_shapes, checks_of
+from torchrbd.torch_modes import is_concrete, is_transformed
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class Problems:
         shapes = argument_shapes(constants, self.layout, self.counts)
         every = [*shapes.values(), *map(constants.shapes.__getitem__, replaced)]
         return toolkit.Signature([*shapes, *replaced], every).check(self.tensors)
+
+    def is_traced(self) -> bool:
+        """Whether the values cannot be read, so that all must happen in one kernel."""
+        if toolkit.active_recording():
+            return True
+        if is_transformed():
+            return any(map(torch_internals.is_mapped, self.tensors))
+        return not is_concrete(self.tensors)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Problems":
         return self._changed(lambda x, _: change(x))

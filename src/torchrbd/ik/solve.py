@@ -4,17 +4,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
+import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.api.toolkit import Array, Model, active_recording, check_model
+from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.ik.search import POLISH, Attempt, attempt, search
-from torchrbd.torch_modes import is_concrete, is_tracked, is_transformed
+from torchrbd.torch_modes import is_tracked
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000
 
@@ -92,6 +93,8 @@ def solve_ik(
             With 0 the search is one kernel, which works in `fuse`, `vmap` and CUDA graphs.
         seed: Chooses those positions. PyTorch's global generator is not used.
     """
+    if torch.compiler.is_dynamo_compiling():  # all its work is in kernels already
+        return torch.compiler.disable(solve_ik)(**locals())
     check_model(model)
     iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
     restarts = whole_number("restarts", restarts, 0, MAX_RESTARTS)
@@ -103,7 +106,7 @@ def solve_ik(
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
     request = Request(targets, q0, *tasks, soft, max_step)
     problems = read_request(model, request)
-    batch, is_traced = problems.batch(), _is_traced(problems)
+    batch, is_traced = problems.batch(), problems.is_traced()
     if is_traced and restarts:
         raise ArgumentError("Inside fuse, vmap or a traced graph, solve_ik needs restarts=0.")
     wants_gradients = not is_traced and is_tracked(problems.tensors)
@@ -123,13 +126,6 @@ def solve_ik(
     fields = [found.q.reshape(*batch, model.nq), *(x.reshape(batch) for x in found[1:5])]
     fields[1] = fields[1] > 0
     return IKResult(*(x.numpy() if request.wants_numpy() else x for x in fields))  # type: ignore[arg-type]
-
-
-def _is_traced(problems: Problems) -> bool:
-    """Whether the values cannot be read, so that all must happen in the kernel."""
-    if is_transformed():
-        return any(map(torch_internals.is_mapped, problems.tensors)) or bool(active_recording())
-    return bool(active_recording()) or not is_concrete(problems.tensors)
 
 
 def _differentiable(problems: Problems, found: Attempt, tolerances: tuple[float, float]) -> Attempt:

@@ -9,7 +9,6 @@ import math
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.ik.bounds import limit_entries
 from torchrbd.algorithms.ik.tasks import POSE, ROWS
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.toolkit import constants_of
@@ -95,25 +94,30 @@ class Sweeps:
     def _within_speed_limits(self, q: Tensor, step_limit: Tensor) -> Tensor:
         """The mean of the tightest curves above and below `q (clips, frames, nq)` that are within
         the limits. A jump becomes a ramp that is centred on it."""
-        tree = constants_of(self.problems.model).tree
-        columns = [x.v for x in tree.coordinates.slots.values() if x.joint.nq == 1]
-        entries = tree.table(limit_entries)[columns]
-        x, limit = q[..., entries], step_limit[:, None, columns]
-        is_fast = (x.diff(dim=1).abs() > limit).any(1, keepdim=True)
-        if not is_fast.any():
+        slots = [
+            x
+            for x in constants_of(self.problems.model).coordinates.slots.values()
+            if x.joint.nq == 1
+        ]
+        entries, columns = (
+            torch.tensor([(x.q, x.v) for x in slots], device=q.device).long().view(-1, 2).T
+        )
+        limit = step_limit[:, columns, None]
+        is_fast = (q.diff(dim=1).abs()[..., entries] > limit.mT).any(1)
+        if not len(fast := is_fast.any(0).nonzero()[:, 0]):
             return q
+        x, is_fast = q.mT[:, entries[fast]], is_fast[:, fast, None]
         # The ramps grow with the clip, beyond what float32 can add an angle to.
         dtype = q.dtype if q.device.type == "mps" else torch.float64
-        times = torch.arange(q.shape[1], dtype=dtype, device=q.device)[:, None]
-        ramp = times * torch.where(is_fast, limit, 0.0).to(dtype)
+        times = torch.arange(q.shape[1], dtype=dtype, device=q.device)
+        ramp = times * torch.where(is_fast, limit[:, fast], 0.0).to(dtype)
 
         def below(x: Tensor) -> Tensor:
-            ahead = (x + ramp).flip(1).cummin(1).values.flip(1) - ramp
-            return ahead.minimum((x - ramp).cummin(1).values + ramp)
+            ahead = (x + ramp).flip(-1).cummin(-1).values.flip(-1) - ramp
+            return ahead.minimum((x - ramp).cummin(-1).values + ramp)
 
         slowed = 0.5 * (below(x.to(dtype)) - below(-x.to(dtype)))
-        index = torch.from_numpy(entries).to(q.device)
-        return q.index_copy(2, index, torch.where(is_fast, slowed.to(q.dtype), x))
+        return q.index_copy(2, entries[fast], torch.where(is_fast, slowed.to(q.dtype), x).mT)
 
     def _spread(self, x: Tensor) -> Tensor:
         """From clips to their frames."""

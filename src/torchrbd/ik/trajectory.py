@@ -19,7 +19,7 @@ from torchrbd.ik.trajectory_operations import ik_frame_verdict
 
 _STIFFNESS = 20.0
 _SPEED_SHARE = 0.999  # so that rounding leaves the speeds within their limits
-_SWEEPS, _USUAL_RATE = 30, 30.0
+_SWEEPS, _USUAL_RATE = 21, 30.0
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,12 @@ def solve_ik_trajectory(
             its position, and its rotation too if its targets are poses.
         floor: For some frames of the robot, their least z in m: a number or `(..., T)`. Without
             names, it is for all in `contacts`.
-        iterations: The sweeps over all frames. The default is 30, and more in proportion above 30
+        iterations: The sweeps over all frames. The default is 21, and more in proportion above 30
             frames a second.
         seed: Chooses the starts that are tried without `q0`.
     """
+    if torch.compiler.is_dynamo_compiling():  # all its work is in kernels already
+        return torch.compiler.disable(solve_ik_trajectory)(**locals())
     check_model(model)
     if not 0 < (dt := positive_number("dt", dt)) < math.inf:
         raise ArgumentError(f"dt must be finite, not {dt}.")

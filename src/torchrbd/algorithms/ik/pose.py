@@ -37,7 +37,7 @@ _FIRST_DAMPING, _LEAST_FACTOR, _STALLED_FACTOR, _LEAST_DAMPING = 0.1, 2e-9, 1.6e
 # Stopping well inside the tolerances keeps a solution within them when it is rounded or rechecked.
 _TOLERANCE_SHARE = 0.1
 _NUDGE, _NUDGE_DAMPING, _LEAST_NUDGE_GAIN = 0.05, 1e-3, 2e-6
-_LONGEST_SOFT_STEP, _STEPS_BACK, _STIFFENINGS = 0.5, 6, 2
+_LONGEST_SOFT_STEP, _STEPS_BACK, _GUESSES, _STIFFENINGS = 0.5, 6, 6, 2
 _MEET, _RESTORE, _REFINE, _DONE = range(4)
 
 
@@ -253,6 +253,7 @@ class PoseSearch:
             descent,
             springs,
             self.bounds.room(q),
+            _GUESSES,
             _STIFFENINGS,
         )
         length = step.abs().amax(0)

@@ -14,7 +14,6 @@ from torchrbd.model.tables import Tables
 from torchrbd.spatial.algebra import apply, compose, mirror, transpose
 from torchrbd.spatial.factors import SymmetricFactor, diagonal, resolution
 
-_MOST_ACTIVE_SETS = 6
 _RIGID = 1e18  # a spring that holds a column at its bound, and keeps the matrix's zeros in place
 
 
@@ -73,12 +72,13 @@ def quadratic_program(
     descent: Tensor,
     springs: Springs,
     bounds: tuple[Tensor, Tensor],
-    stiffenings: int = 0,
+    guesses: int,
+    stiffenings: int,
 ) -> tuple[Tensor, Tensor]:
     """The `d` that minimises `½ dᵀ H d - gᵀ d` with the `springs`, and their forces `(rows, B)`.
 
-    It guesses which bounds and inequalities are active, until the guess holds (Hintermüller, Ito
-    and Kunisch, 2002). Each of the `stiffenings` is a step of the method of multipliers, which
+    It makes up to some `guesses` at the active bounds and inequalities (Hintermüller, Ito and
+    Kunisch, 2002). Each of the `stiffenings` is a step of the method of multipliers, which
     turns the springs into constraints.
     """
     (J, residual, is_inequality), (lower, upper) = springs, bounds
@@ -115,6 +115,6 @@ def quadratic_program(
     side = torch.where((upper <= 0) & (load > 0), one, 0.0)
     side = torch.where((lower >= 0) & (load < 0), -one, side)
     step, forces, *_ = control_for(descent).while_loop(
-        lambda x: x[3] > 0, solve, (0 * descent, residual, side, one), _MOST_ACTIVE_SETS
+        lambda x: x[3] > 0, solve, (0 * descent, residual, side, one), guesses
     )
     return clip(step, lower, upper), torch.where(is_equality | (forces > 0), forces, 0.0)

@@ -153,6 +153,7 @@ def _step(
         load + pull * error + apply(transpose(J), r),
         Springs(matrix[fitted:], residual[fitted:], tasks.is_inequality[fitted:]),
         room,
+        guesses=4 if tasks.is_inequality.any() else 2,  # the next step mends a wrong one
         stiffenings=int(fitted < tasks.rows),
     )
     angle = torch.where(tables.constant(turns), step.abs(), 0.0).amax(0)
