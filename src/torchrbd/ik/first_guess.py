@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,14 +18,15 @@ from torchrbd.ik.trajectory_operations import ik_follow
 from torchrbd.torch_modes import is_tracked
 
 _KEY_INTERVAL = 0.14  # in s
-_STARTS = 16
-_LEAST_COUPLING = 1e-4
+_TRIALS, _TRIALS_WITHOUT_A_START, _ATTRACTIONS = 16, 64, (0.02, 0.06, 0.2)
+_MOST_KEYS_AT_ONCE = 20_000  # each trial has a copy of the targets
+_LEAST_COUPLING = 1e-5
 
 
 def first_guess(
-    clips: Clips, dt: float, coupling: Tensor, stiffness: Tensor, seed: int | None
+    clips: Clips, dt: float, coupling: Tensor, stiffness: Tensor, has_start: bool, seed: int
 ) -> Tensor:
-    """`(clips, frames, nq)`. With a `seed`, random starts compete with `q0`.
+    """`(clips, frames, nq)`. Unless it `has_start`, other starts compete with `q0`.
 
     `coupling` and `stiffness` are `(clips,)`.
     """
@@ -42,37 +44,65 @@ def first_guess(
     timed = {name: problems.given[name][rows, keys] for name in clips.timed}
     coupling = (coupling / stride**2).maximum(_LEAST_COUPLING * weights.amax((1, 2)).square())
 
-    def follow(problems: Problems, starts: Tensor) -> tuple[Tensor, Tensor]:
-        spread = problems.map_batched(lambda x, _: x[:, None])
-        more = {"stiffness": stiffness[:, None], "coupling": coupling[:, None]}
-        path, cost = replace(spread, counts=(keys.shape[1],)).run(ik_follow, starts, **more)
+    def follow(chosen: Tensor, problems: Problems, trials: _Trials) -> tuple[Tensor, Tensor]:
+        spread = replace(problems.map_batched(lambda x, _: x[:, None]), counts=(keys.shape[1],))
+        path, cost = spread.run(
+            ik_follow,
+            trials.start,
+            stiffness=stiffness[chosen, None],
+            coupling=coupling[chosen, None],
+            attractor=trials.attractor,
+            attraction=trials.attraction,
+        )
         return path, cost
 
-    keyed, starts = keyed.with_given(**timed), problems.q0.detach()[:, None]
-    if seed is not None:
-        starts = _starts(keyed.with_given(weights=weights.amax(1)), seed)
-    with torch.no_grad():
-        paths, costs = follow(keyed.map(Tensor.detach), starts)
-    best = costs.nan_to_num(math.inf).argmin(1, keepdim=True)
-    if is_tracked([*keyed.tensors, coupling]):
-        path = follow(keyed, starts[rows, best])[0][:, 0]
-    else:
-        path = paths[rows, best][:, 0]
+    def best_path(chosen: Tensor) -> Tensor:
+        own, strongest = keyed.take(chosen), weights[chosen].amax(1)
+        constant, numbers = own.map(Tensor.detach), rows[: len(chosen)]
+        trials = _trials(constant.with_given(weights=strongest), has_start, seed)
+        with torch.no_grad():
+            paths, costs = follow(chosen, constant, trials)
+        best = costs.nan_to_num(math.inf).argmin(1, keepdim=True)
+        if is_tracked([*own.tensors, coupling]):
+            return follow(chosen, own, _Trials(*(x[numbers, best] for x in trials)))[0][:, 0]
+        return paths[numbers, best][:, 0]
+
+    keyed = keyed.with_given(**timed)
+    at_once = max(1, _MOST_KEYS_AT_ONCE // keys.shape[1])
+    path = torch.cat([best_path(chosen) for chosen in rows[:, 0].split(at_once)])
     moves = torch.from_numpy(entries_of_rows(problems)).to(weights)
     is_seen = (timed["weights"].detach() @ moves > 0) | layout.has_loops
     is_seen = is_seen[..., :1] if (is_seen == is_seen[..., :1]).all() else is_seen
     return _filled_in(problems, path, keys, is_seen, clips.frames)
 
 
-def _starts(problems: Problems, seed: int) -> Tensor:
-    """`(clips, n, nq)`: `q0` first. A floating robot keeps its joints, and is turned as a whole."""
-    model, q0 = without_replaced(problems.model), problems.q0.detach()[:, None]
+class _Trials(NamedTuple):
+    """Some arguments of `trajectory.follow`, each with the leading dimensions `(clips, trials)`."""
+
+    start: Tensor
+    attractor: Tensor
+    attraction: Tensor
+
+
+def _trials(problems: Problems, has_start: bool, seed: int) -> _Trials:
+    """The first starts at `q0`, and has no attractor.
+
+    A floating robot is tried facing in other directions. Any other is tried with other ways to use
+    its redundancy, since the one that moves least may end at a limit.
+    """
+    model, q0 = without_replaced(problems.model), problems.q0[:, None]
     if model.floating_base:
         turns = q0.new_zeros(4, model.nv)
         turns[1:, 3:6] = math.pi * torch.eye(3)
-        return integrate(model, q0, turns)
+        starts = q0 if has_start else integrate(model, q0, turns)
+        return _Trials(starts, starts.detach(), torch.zeros_like(starts[..., 0]))
+    count = _TRIALS if has_start else _TRIALS_WITHOUT_A_START
     generator = torch.Generator().manual_seed(seed)
-    return torch.cat([q0, random_starts(problems.map(Tensor.detach), _STARTS - 1, generator)], 1)
+    attractors = torch.cat([q0, random_starts(problems, count - 1, generator)], 1)
+    attractions = q0.new_tensor([0.0, *_ATTRACTIONS * count][:count]).repeat(len(q0), 1)
+    return _Trials(
+        q0.expand_as(attractors) if has_start else attractors.detach(), attractors, attractions
+    )
 
 
 def _filled_in(

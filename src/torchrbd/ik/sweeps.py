@@ -1,10 +1,12 @@
 """The sweeps over a batch of clips, and what couples more than neighbouring frames.
 
-The first third of them knows neither speed limits nor contacts. Its result is then brought within
-the speed limits, and tells where each contact is to be held.
+They come in rounds. The first knows neither speed limits nor contacts. Its result is then brought
+within the speed limits, and tells where each contact is to be held. A clip is done when a later
+round has hardly lowered its cost.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +15,10 @@ from torchrbd.algorithms.ik.tasks import POSE, ROWS
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.toolkit import constants_of
 from torchrbd.ik.clips import Clips
+from torchrbd.ik.problems import Problems
 from torchrbd.ik.trajectory_operations import ik_sweep
 
-_SWEEPS_PER_ANCHORING = 4
+_STILL_FALLING = 0.98
 
 
 class Sweeps:
@@ -39,29 +42,32 @@ class Sweeps:
         is_held = [x in self._held for x in layout.goals for _ in range(ROWS[x.shape])]
         self._without_contacts = weights * ~weights.new_tensor(is_held, dtype=torch.bool)
 
-    def solve(self, guess: Tensor, step_limit: Tensor, iterations: int) -> Tensor:
+    def solve(self, guess: Tensor, step_limit: Tensor, per_round: int, iterations: int) -> Tensor:
         """From `guess (clips, frames, nq)`, with `step_limit (clips, nv)` between frames."""
-        free, nq = iterations // 3, guess.shape[-1]
+        per_round, (clips, frames, nq) = min(per_round, max(1, iterations // 3)), guess.shape
         state, limit = torch.cat([guess, guess], -1).flatten(0, 1), self._spread(step_limit)
-        problems, self.problems = (
-            self.problems,
-            self.problems.with_given(weights=self._without_contacts),
-        )
-        for done in range(free):
-            state = self._sweep(state, torch.full_like(limit, math.inf), done)
-        self.problems = problems
-        q = self._within_speed_limits(state[:, :nq].unflatten(0, guess.shape[:2]), step_limit)
-        state = torch.cat([q, q], -1).flatten(0, 1)
-        for done in range(iterations - free):
-            is_due = done % _SWEEPS_PER_ANCHORING == 0 and 2 * done < iterations - free
-            if self._held and is_due:
+        loose, no_limit = self.problems.with_given(weights=self._without_contacts), limit + math.inf
+        for done in range(first := min(per_round, iterations - 1)):
+            state, _ = self._sweep(loose, state, no_limit, done)
+        q = self._within_speed_limits(state[:, :nq].view(clips, frames, nq), step_limit)
+        state, before = torch.cat([q, q], -1).flatten(0, 1), q.new_full((clips,), math.inf)
+        is_open = torch.ones_like(before, dtype=torch.bool)
+        for done in range(iterations - first):
+            if self._held and done in (0, per_round // 2, per_round):
                 self._anchor(state[:, :nq])
-            state = self._sweep(state, limit, done)
-        return state[:, :nq].contiguous()
+            state, costs = self._sweep(self.problems, state, limit, done)
+            if (done + 1) % per_round == 0 or done + 1 == iterations - first:
+                # A clip that has settled keeps its result, whatever the others still need.
+                q = torch.where(is_open[:, None, None], state[:, :nq].view_as(q), q)
+                cost = costs.detach().view(clips, frames).sum(1)
+                is_open, before = is_open & (cost < _STILL_FALLING * before), cost
+                if not is_open.any():
+                    break
+        return q.flatten(0, 1)
 
-    def _sweep(self, state: Tensor, step_limit: Tensor, done: int) -> Tensor:
+    def _sweep(self, problems: Problems, state: Tensor, step_limit: Tensor, done: int) -> Any:
         padded = torch.cat([state[:1], state, state[-1:]])
-        result: Tensor = self.problems.run(
+        return problems.run(
             ik_sweep,
             state,
             self._fitted,
@@ -73,7 +79,6 @@ class Sweeps:
             coupling=self._coupling,
             momentum=state.new_full((), done / (done + 3)),
         )
-        return result
 
     def _anchor(self, q: Tensor) -> None:
         """Hold each contact at its frame's mean pose while it lasts."""

@@ -19,7 +19,7 @@ from torchrbd.ik.trajectory_operations import ik_frame_verdict
 
 _STIFFNESS = 20.0
 _SPEED_SHARE = 0.999  # so that rounding leaves the speeds within their limits
-_SWEEPS, _USUAL_RATE = 21, 30.0
+_PER_ROUND, _ROUNDS, _USUAL_RATE = 6, 50, 30.0
 
 
 @dataclass(frozen=True)
@@ -91,17 +91,18 @@ def solve_ik_trajectory(
             its position, and its rotation too if its targets are poses.
         floor: For some frames of the robot, their least z in m: a number or `(..., T)`. Without
             names, it is for all in `contacts`.
-        iterations: The sweeps over all frames. The default is 21, and more in proportion above 30
-            frames a second.
-        seed: Chooses the starts that are tried without `q0`.
+        iterations: The most sweeps over all frames. The default is 300, and more in proportion
+            above 30 frames a second. A clip stops sooner once its cost has settled.
+        seed: Chooses the random starts and postures that a fixed robot is tried with.
     """
     if torch.compiler.is_dynamo_compiling():  # all its work is in kernels already
         return torch.compiler.disable(solve_ik_trajectory)(**locals())
     check_model(model)
     if not 0 < (dt := positive_number("dt", dt)) < math.inf:
         raise ArgumentError(f"dt must be finite, not {dt}.")
-    if iterations is None:
-        iterations = min(round(_SWEEPS * max(1, 1 / (_USUAL_RATE * dt))), MAX_ITERATIONS)
+    # A sweep reaches only the next frame, so the same time takes more of them at a higher rate.
+    per_round = math.ceil(_PER_ROUND * max(1, 1 / (_USUAL_RATE * dt)) - 1e-6)
+    iterations = min(_ROUNDS * per_round, MAX_ITERATIONS) if iterations is None else iterations
     iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
     tolerances = (
@@ -129,9 +130,9 @@ def solve_ik_trajectory(
         largest = clips.problems.given["weights"].amax((1, 2))
         stiffness = _STIFFNESS * torch.where(largest > 0, largest, 1.0)
         coupling, fitted = (smoothing / dt).square(), len(clips.problems.layout.goals)
-        guess = first_guess(clips, dt, coupling, stiffness, seed if q0 is None else None)
+        guess = first_guess(clips, dt, coupling, stiffness, q0 is not None, seed)
         sweeps = Sweeps(clips.with_goals([*held, *heights]), fitted, len(held), coupling, stiffness)
-        q = sweeps.solve(guess, step_limit, iterations)
+        q = sweeps.solve(guess, step_limit, per_round, iterations)
         *errors, holds = sweeps.problems.run(
             ik_frame_verdict,
             q,

@@ -43,9 +43,11 @@ def ik_follow(constants: ModelConstants, layout: Layout, counts: tuple[int]) -> 
             return _frame(data, layout, len(layout.goals), own)
 
         rows = [given[name] for name in keyed]
-        return trajectory.follow(data, given["q0"], frame_of, rows, given["coupling"])
+        pulls = (given[name] for name in ("coupling", "attractor", "attraction"))
+        return trajectory.follow(data, given["q0"], frame_of, rows, *pulls)
 
-    binding = bind(constants, layout, (), compute, stiffness=(), coupling=())
+    more = {"stiffness": (), "coupling": (), "attractor": (constants.nq,), "attraction": ()}
+    binding = bind(constants, layout, (), compute, **more)
     shapes = {x: (*counts, *y) if x in keyed else y for x, y in binding.arguments.items()}
     return binding._replace(arguments=shapes, counts=counts)
 
@@ -56,7 +58,7 @@ def ik_sweep(
 ) -> Binding:
     """`trajectory.sweep`. A state is `q`, then `ahead`. `exist` flags the two neighbours."""
 
-    def compute(data: KinematicsCache, given: Given) -> Tensor:
+    def compute(data: KinematicsCache, given: Given) -> tuple[Tensor, Tensor]:
         q, ahead = data.q.chunk(2)
         own = KinematicsCache(data.model, q)
         neighbours = [

@@ -26,7 +26,10 @@ from torchrbd.spatial.algebra import apply, dot, join, transpose
 
 _LONGEST_STEP = 0.5  # in rad
 _CURVATURE_SHARE = 0.5
-_SETTLED, _MOST_STEPS = 0.1, 60
+_LEAD = 0.8  # the share of its last motion with which the robot arrives at a key frame
+_CLEAR = 0.7  # the share of its range beyond which a joint is pushed back
+# A key frame is left once the steps are short, and the error is small or has stopped falling.
+_SHORT, _SMALL, _FALLING, _MOST_STEPS = 0.1, 1e-3, 0.8, 60
 _FIRST_RIGIDITY, _LAST_RIGIDITY = 4.0, 2e-3
 
 
@@ -48,38 +51,53 @@ def follow(
     frame_of: Callable[[Tensors], Frame],
     rows: Tensors,
     coupling: Tensor,
+    attractor: Tensor,
+    attraction: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """From `data.q`, the configurations `(keys, nq, B)` at the key frames, and their cost `(B,)`.
 
     `rows` have what `frame_of` needs for each. `coupling (B,)` is `c²`, by which the first is
-    drawn to the `reference (nq, B)`. A floating robot starts rigid, so that it turns as a whole
-    and does not twist its limbs round.
+    drawn to the `reference (nq, B)`. At each, joints that are free move the share `attraction (B,)`
+    of the way to the `attractor (nq, B)`, which costs nothing. A floating robot starts rigid, so
+    that it turns as a whole and does not twist its limbs round.
     """
     tables, control, bounds = data.tables, control_for(data.q), Bounds(data, data.q)
     floating, one = data.tree.table(joint_layout)[1][2], torch.ones_like(tables.zeros())
     is_jointed = tables.constant(~np.isin(np.arange(data.model.constants.nv), floating))
 
     def key_frame(values: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
-        (q, before, rigidity, total), frame = values, frame_of(row)
+        (q, before, motion, rigidity, total), frame = values, frame_of(row)
         scale = frame.weights[: frame.fitted].amax(0).square()
+        # Going on as before carries an arm through a singularity, where it could turn back.
+        lead = _LEAD * motion
+        aim = bounds.to_the_middle(q)
+        aim = aim - aim.clamp(-_CLEAR, _CLEAR) + 0.5 * lead
+        aim = aim + attraction * difference(data, q, attractor, straight=True)
 
         def iterate(values: Tensors) -> Tensors:
             q, rigidity, *_ = values
             away = difference(data, q, before, straight=True)
             is_rigid = rigidity > _LAST_RIGIDITY
             stiffness = coupling + torch.where(is_jointed & is_rigid, scale * rigidity, 0.0)
-            step, cost = _step(data, frame, q, stiffness, coupling * away, bounds.room(q))
+            load = coupling * (away + aim)
+            step, cost, left = _step(data, frame, q, stiffness, load, bounds.room(q))
+            is_closing = (left < _FALLING * cost) & (cost > scale * _SMALL**2)
+            goes_on = torch.where(is_rigid | is_closing | (step.abs().amax(0) > _SHORT), one, 0.0)
             moved = bounds.within(stepped(data, q, step))
-            goes_on = torch.where(is_rigid | (step.abs().amax(0) > _SETTLED), one, 0.0)
-            return moved, 0.5 * rigidity, cost + coupling * dot(away, away), goes_on
+            return moved, 0.5 * rigidity, left + coupling * dot(away, away), goes_on
 
-        first = (q, rigidity, 0 * one, torch.where(scale > 0, one, 0.0))
+        is_seen, is_under_way = scale > 0, total > 0
+        led = torch.where(is_seen, bounds.within(stepped(data, q, lead)), q)
+        first = (led, rigidity, 0 * one, torch.where(is_seen, one, 0.0))
         q, rigidity, cost, _ = control.while_loop(lambda x: x[3] > 0, iterate, first, _MOST_STEPS)
-        return (q, torch.where(scale > 0, q, before), rigidity, total + cost), [q]
+        motion = torch.where(is_under_way, -difference(data, q, before, straight=True), 0.0)
+        motion = motion.clamp(-_LONGEST_STEP, _LONGEST_STEP)
+        return (q, torch.where(is_seen, q, before), motion, rigidity, total + cost), [q]
 
-    start = (bounds.start, reference, _FIRST_RIGIDITY * bool(len(floating)) * one, 0 * one)
+    rigidity = _FIRST_RIGIDITY * bool(len(floating)) * one
+    start = (bounds.start, reference, tables.zeros(data.model.constants.nv), rigidity, 0 * one)
     last, (path,) = control.scan(key_frame, start, rows)
-    return path, last[3]
+    return path, last[-1]
 
 
 class Neighbour(NamedTuple):
@@ -98,8 +116,8 @@ def sweep(
     coupling: Tensor,
     max_step: Tensor,
     momentum: Tensor,
-) -> Tensor:
-    """The next `q` and `ahead`, joined as `(2 nq, B)`.
+) -> tuple[Tensor, Tensor]:
+    """The next `q` and `ahead`, joined as `(2 nq, B)`, and the frame's cost `(B,)` at `ahead`.
 
     Each end of an interval stays within half of `max_step (nv, B)` of its middle. So if no joint
     changes by more than that between two frames, none does after the sweep.
@@ -109,18 +127,20 @@ def sweep(
     reach = 0.5 * tables.take(max_step, index(x.v for x in slots for _ in range(x.joint.nq)))
     reach = torch.where(tables.constant(data.tree.table(has_one_axis)), reach, math.inf)
     lower, upper, stiffness, load = bounds.lower, bounds.upper, tables.zeros(), tables.zeros()
+    rough = tables.zeros()
     for other in neighbours:
         middle = 0.5 * (q + other.q)
         lower = torch.where((other.exists > 0) & (middle - reach > lower), middle - reach, lower)
         upper = torch.where((other.exists > 0) & (middle + reach < upper), middle + reach, upper)
         # The neighbour moves too, so the spring counts as one of half the length.
         stiffness = stiffness + 2 * coupling * other.exists
-        load = load + coupling * other.exists * difference(data, ahead, other.ahead, straight=True)
+        way = other.exists * difference(data, ahead, other.ahead, straight=True)
+        load, rough = load + coupling * way, rough + 0.5 * coupling * dot(way, way)
     least, most = (tables.take(x - ahead, data.tree.table(limit_entries)) for x in (lower, upper))
-    step, _ = _step(data, frame, ahead, stiffness, load, (least, most))
+    step, cost, _ = _step(data, frame, ahead, stiffness, load, (least, most))
     moved = bounds.within(clip(stepped(data, ahead, step), lower, upper))
     further = stepped(data, moved, -momentum * difference(data, moved, q, straight=True))
-    return join([moved, bounds.within(further)], 0)
+    return join([moved, bounds.within(further)], 0), cost + rough
 
 
 def _step(
@@ -130,8 +150,8 @@ def _step(
     stiffness: Tensor,
     load: Tensor,
     room: tuple[Tensor, Tensor],
-) -> tuple[Tensor, Tensor]:
-    """A step `(nv, B)` that needs no line search, and the cost `(B,)` that it should leave.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A step `(nv, B)` that needs no line search, the cost `(B,)`, and what it should leave of it.
 
     The neighbours add a `stiffness` to the Hessian's diagonal, and a `load` to the descent.
     """
@@ -159,4 +179,5 @@ def _step(
     angle = torch.where(tables.constant(turns), step.abs(), 0.0).amax(0)
     step = step * (_LONGEST_STEP / angle.clamp(min=_LONGEST_STEP))
     left, away = r - apply(J, step), error - step
-    return step, dot(left, left) + dot(pull * away, away) + dot(forces, forces)
+    cost = dot(r, r) + dot(pull * error, error)
+    return step, cost, dot(left, left) + dot(pull * away, away) + dot(forces, forces)
