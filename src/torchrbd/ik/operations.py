@@ -209,6 +209,16 @@ def ik_verdict(constants: ModelConstants, layout: Layout, counts: tuple[int, ...
 
 
 @operation
+def ik_unmet_rows(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
+    def compute(data: KinematicsCache, given: Given) -> Tensor:
+        return _search(data, layout._replace(has_loops=False, shapes=None), given).unmet_rows(
+            data.q
+        )
+
+    return bind(constants, layout, counts, compute, settings=(4,))
+
+
+@operation
 def ik_conditions(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
     def compute(data: KinematicsCache, given: Given) -> Any:
         search = _search(data, layout, given)

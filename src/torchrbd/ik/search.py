@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrbd.algorithms.ik.bounds import TURN, has_one_axis, limits_in, periodic_entries
 from torchrbd.algorithms.ik.tasks import ROWS
 from torchrbd.api.toolkit import constants_of
-from torchrbd.ik.operations import ik_solve
+from torchrbd.ik.operations import ik_solve, ik_unmet_rows
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.isolation import isolated
 
@@ -20,7 +20,17 @@ _FIRST_ROUND, _WIDEST_ROUND = 4, 16
 # A restart that fails too must be clearly nearer to replace an attempt that began at q0.
 _CLEARLY = 1 - 1e-4
 POLISH = 4
+_KEPT_SHARE = 0.8
 _LONGEST_RANGE = 100.0  # in m or rad: a wider one is a file's way to say that there is no limit
+
+
+class Settings(NamedTuple):
+    """The numbers of the kernel's `pose.Settings`."""
+
+    position_tolerance: float
+    rotation_tolerance: float
+    steps: int
+    soft_steps: int
 
 
 class Attempt(NamedTuple):
@@ -38,15 +48,13 @@ class Attempt(NamedTuple):
 def attempt(
     problems: Problems, q: Tensor, settings: Sequence[float], has_derivatives: bool = False
 ) -> Attempt:
-    """One launch. `settings` are the numbers of a `Settings`."""
+    """One launch, from `q`."""
     return Attempt(*problems.run(ik_solve, q, has_derivatives, settings=numbers(settings, q)))
 
 
-def search(
-    problems: Problems, tolerances: Sequence[float], iterations: int, restarts: int, seed: int
-) -> Attempt:
+def search(problems: Problems, settings: Settings, restarts: int, seed: int) -> Attempt:
     """The best answer to each of a flat batch of problems. No problem affects another's."""
-    quick, last = (*tolerances, iterations, 0), (*tolerances, POLISH * iterations, iterations)
+    quick, last = settings._replace(soft_steps=0), settings._replace(steps=POLISH * settings.steps)
     best = attempt(problems, problems.q0.detach(), quick)
     problems.check(best.fault)
     rows = (best.success == 0).nonzero()[:, 0]
@@ -54,7 +62,10 @@ def search(
     while len(rows) and restarts:
         count = min(width, restarts)
         failed = problems.take(rows)
-        found = _best_attempts(failed, random_starts(failed, count, generator), quick)
+        starts = random_starts(failed, count, generator)
+        if sum(not goal.is_soft for goal in problems.layout.goals) > 1:
+            starts = _keeping_limbs(failed, starts, best.q[rows], quick, generator)
+        found = _best_attempts(failed, starts, quick)
         is_better = (found.success > 0) | (found.shortfall < _CLEARLY * best.shortfall[rows])
         _put(best, rows[is_better], [x[is_better] for x in found])
         rows, restarts = rows[found.success == 0], restarts - count
@@ -80,6 +91,33 @@ def _best_attempts(problems: Problems, starts: Tensor, settings: Sequence[float]
     chosen = torch.where(failed.all(1), found.shortfall.argmin(1), distance.argmin(1))
     rows = torch.arange(len(starts), device=starts.device)
     return Attempt(*(x[rows, chosen] for x in found))
+
+
+def _keeping_limbs(
+    problems: Problems, starts: Tensor, best: Tensor, settings: Settings, generator: torch.Generator
+) -> Tensor:
+    """Most of the `starts` keep the joints of most targets that the `best (n, nq)` has met.
+
+    Several limbs would seldom all succeed in the same attempt.
+    """
+    layout, count = problems.layout, starts.shape[1]
+    unmet = problems.run(ik_unmet_rows, best, settings=numbers(settings, best)) > 0
+    chances = isolated(lambda: torch.rand(count, len(layout.goals), generator=generator))
+    is_kept = (chances < _KEPT_SHARE).to(best.device)
+    is_kept[::_FIRST_ROUND] = False
+    has_weight = problems.given["weights"] > 0
+    counts = [
+        has_weight[..., rows].any(-1) & ~unmet[:, rows].any(-1) & (not goal.is_soft)
+        for goal, rows in zip(layout.goals, layout.weight_rows(), strict=True)
+    ]
+    is_kept = is_kept & torch.stack(counts, -1)[:, None]
+    moves = entries_of_rows(problems)[[rows.start for rows in layout.weight_rows()]]
+    stays = (is_kept[..., None] & torch.from_numpy(moves).to(best.device)).any(-2)
+    mixed = torch.where(stays, best[:, None], starts)
+    # Along one chain, a target that is met can hold all the joints of one that is not.
+    return torch.where(
+        (stays | (starts == problems.q0[:, None])).all(-1, keepdim=True), starts, mixed
+    )
 
 
 def random_starts(problems: Problems, count: int, generator: torch.Generator) -> Tensor:

@@ -14,7 +14,7 @@ from torchrbd.ik.arguments import Request, positive_number, read_request, whole_
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
-from torchrbd.ik.search import POLISH, Attempt, attempt, search
+from torchrbd.ik.search import POLISH, Attempt, Settings, attempt, search
 from torchrbd.torch_modes import is_tracked
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000
@@ -58,6 +58,7 @@ def solve_ik(
     position_tolerance: float = 1e-4,
     rotation_tolerance: float = 1e-4,
     iterations: int = 30,
+    soft_iterations: int = 30,
     restarts: int = 60,
     seed: int = 0,
 ) -> IKResult[Array]:
@@ -88,7 +89,9 @@ def solve_ik(
         position_tolerance: The distance, in m, within which a target is met or a loop closed.
         rotation_tolerance: The angle, in rad, within which they are.
         iterations: The most steps of one attempt. The best of a sample's attempts gets up to four
-            times as many more if all have failed. The soft tasks get as many as an attempt.
+            times as many more if all have failed.
+        soft_iterations: The most steps for the soft tasks, or to slide along an obstacle. One is
+            enough for tracking, where the next call goes on from it.
         restarts: The most further attempts, from random joint positions, for a sample that fails.
             With 0 the search is one kernel, which works in `fuse`, `vmap` and CUDA graphs.
         seed: Chooses those positions. PyTorch's global generator is not used.
@@ -97,6 +100,7 @@ def solve_ik(
         return torch.compiler.disable(solve_ik)(**locals())
     check_model(model)
     iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
+    soft_iterations = whole_number("soft_iterations", soft_iterations, 1, MAX_ITERATIONS)
     restarts = whole_number("restarts", restarts, 0, MAX_RESTARTS)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
     tolerances = (
@@ -114,10 +118,11 @@ def solve_ik(
     if q0 is None and model.floating_base and problems.layout.goals:
         start = constant.run(ik_base_shift, constant.q0.detach()).detach()
         problems, constant = problems.with_given(q0=start), constant.with_given(q0=start)
+    settings = Settings(*tolerances, iterations, soft_iterations)
     if restarts:
-        found = search(constant.flattened(batch), tolerances, iterations, restarts, seed)
+        found = search(constant.flattened(batch), settings, restarts, seed)
     else:
-        settings = (*tolerances, (1 + POLISH) * iterations, iterations)
+        settings = settings._replace(steps=(1 + POLISH) * iterations)
         found = attempt(constant, constant.q0.detach(), settings, is_traced)
         if found.fault.is_cpu and not is_traced:  # on another device, reading it would wait
             problems.check(found.fault)

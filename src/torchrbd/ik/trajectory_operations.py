@@ -19,14 +19,15 @@ from torchrbd.spatial.algebra import dot, join
 
 FLOOR_CLEARANCE = 1e-4
 """In m: how far above the floor frames aim, so that rounding leaves them above it."""
-# A sweep has no line search, so it has to see a collision coming from further off.
-_REACH, _ALLOWED_INTRUSION = 3e-3, 2e-3
+# A sweep has no line search, so it must see a collision coming, and meet it gently.
+_REACH, _ALLOWED_INTRUSION, _COLLISION_SHARE = 0.012, 0.006, 0.2
 
 
 def _frame(data: KinematicsCache, layout: Layout, fitted: int, given: Given) -> trajectory.Frame:
     tasks = tasks_of(data, layout, given, _REACH, _ALLOWED_INTRUSION)
     rows = sum(ROWS[goal.shape] for goal in layout.goals[:fitted])
-    always = torch.ones_like(data.tables.zeros(tasks.rows - tasks.target_rows))
+    shares = np.where(tasks.is_inequality, _COLLISION_SHARE, 1.0)[tasks.target_rows :]
+    always = data.tables.constant(shares)
     constraints = given["stiffness"] * join([given["weights"][rows:], always], 0)
     weights = join([given["weights"][:rows], constraints], 0)
     return trajectory.Frame(tasks, weights, rows, posture_of(data, given))

@@ -135,30 +135,34 @@ class Intrusions:
             terms = Terms(count, lambda x: squares(x)[:, None], [xs], np.zeros((1, 1), np.int64))
             return control.add_up(1, [terms])[0]
 
-        def if_near(outcome: Separation, reach: Tensor, distances: Callable[[], Tensor]) -> Tensor:
-            flag = torch.where(outcome.exceeds(reach), 0.0, torch.ones_like(outcome.square))
-            return control.when(flag, lambda _: [_squares(reach, distances())], [0 * flag])[0]
+        def if_near(outcomes: Separation, reach: Tensor, squares: Callable[[], Tensor]) -> Tensor:
+            flag = torch.where(outcomes.exceeds(reach), 0.0, torch.ones_like(outcomes.square))
+            flag = flag.flatten(1, -2).sum(1) if flag.dim() > 2 else flag
+            return control.when(flag, lambda _: [squares()], [0 * flag])[0]
+
+        def within(bounds: Separation, reach: Tensor, tests: Callable[[], Separation]) -> Tensor:
+            def squares() -> Tensor:
+                return _squares(reach, tests().distance().flatten(1, -2))
+
+            # Roots, and their derivatives, are taken only where two spheres are near.
+            return if_near(bounds, reach, lambda: if_near(tests(), reach, squares))
 
         def between(pairs: Tensor) -> Tensor:
-            def distances() -> Tensor:
+            def tests() -> Separation:
                 (a, radii), (b, others) = map(members, pairs.unbind(1))
                 apart, sums = a[:, :, None] - b[:, None], radii[:, :, None] + others[:, None]
-                return Separation(dot(apart, apart), sums).distance().flatten(1, 2)
+                return Separation(dot(apart, apart), sums)
 
             (a, radius), (b, other) = map(bound, pairs.unbind(1))
-            return if_near(
-                Separation(dot(a - b, a - b), radius + other), self._own_reach, distances
-            )
+            return within(Separation(dot(a - b, a - b), radius + other), self._own_reach, tests)
 
         def to_solid(kind: str, values: Tensors, row: Tensors) -> Tensors:
             def squares(leaves: Tensor) -> Tensor:
                 def outcome(center: Tensor, radius: Tensor) -> Separation:
                     return solid(center).of_spheres(radius)
 
-                return if_near(
-                    outcome(*bound(leaves)),
-                    self._reach,
-                    lambda: outcome(*members(leaves)).distance(),
+                return within(
+                    outcome(*bound(leaves)), self._reach, lambda: outcome(*members(leaves))
                 )
 
             solid = SOLIDS[kind](origin, *row[1:])

@@ -38,6 +38,7 @@ _FIRST_DAMPING, _LEAST_FACTOR, _STALLED_FACTOR, _LEAST_DAMPING = 0.1, 2e-9, 1.6e
 _TOLERANCE_SHARE = 0.1
 _NUDGE, _NUDGE_DAMPING, _LEAST_NUDGE_GAIN = 0.05, 1e-3, 2e-6
 _LONGEST_SOFT_STEP, _STEPS_BACK, _GUESSES, _STIFFENINGS = 0.5, 6, 6, 2
+_LAST_STEP = 10  # in tolerances
 _MEET, _RESTORE, _REFINE, _DONE = range(4)
 
 
@@ -106,7 +107,9 @@ class PoseSearch:
             # With the forces' work, what is left of the hard rows does not pass for a gain.
             gain = before - self._soft_cost(tried, residual, missed) - dot(forces, residual)
             gain = torch.where(is_met, gain, -one)
-            is_last = (length < torch.minimum(*settings[:2])) | (count + 1 >= settings.soft_steps)
+            is_last = (length < _LAST_STEP * torch.minimum(*settings[:2])) | (
+                count + 1 >= settings.soft_steps
+            )
             is_last |= expected.abs() <= self._rounding(4e-7, 1e-15) * before.abs()
             after_meeting = torch.where(is_met, _REFINE * one, _RESTORE)
             if not self.has_soft_tasks:
@@ -156,6 +159,13 @@ class PoseSearch:
         success = torch.where(self.is_met(residual, hard), self._one, 0.0)
         rest = hard * self.tasks.violation(residual)
         return success, root(dot(weighted, weighted)), *root(misses), root(dot(rest, rest))
+
+    def unmet_rows(self, q: Tensor) -> Tensor:
+        """`(target rows, B)`: 1 for the hard rows of positions and rotations that are not met."""
+        tasks, tolerances = self.tasks, self._settings[:2]
+        lengths = tasks.lengths(torch.where(self._hard > 0, tasks.residual(q), 0.0))
+        allowed = torch.where(self._tables.constant(tasks.is_angular), *reversed(tolerances))
+        return ((lengths > allowed) & (self._hard > 0))[: tasks.target_rows].to(q.dtype)
 
     def soft_descent(self, q: Tensor, residual: Tensor, matrix: Tensor, missed: Tensor) -> Tensor:
         """Minus the soft cost's gradient `(nv, B)`."""

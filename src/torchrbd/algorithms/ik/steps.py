@@ -38,24 +38,31 @@ def bounded_step(
     lower: Tensor,
     upper: Tensor,
 ) -> Tensor:
-    """A quick step that lowers `|r - J d|`, from two `damped_solve`s.
+    """A quick step that lowers `|r - J d|`, from one or two `damped_solve`s.
 
     Joints that press on a bound stay there. If the first step carries others past theirs, or
     breaks an inequality, the second stops there, and lets the rest make up for it.
     """
 
-    def solve(rows: Tensor, held: Tensor, residual: Tensor) -> Tensor:
+    def solve(values: Tensors) -> Tensors:
+        step, is_held, is_violated, _ = values
+        held, rows = is_held > 0, is_equality | (is_violated > 0)
+        fixed = torch.where(held, clip(step, lower, upper), 0.0)
         free = torch.where(rows[:, None], torch.where(held, 0.0, matrix), 0.0)
-        return damped_solve(free, torch.where(rows, residual, 0.0), damping)
+        left = torch.where(rows, residual - apply(matrix, fixed), 0.0)
+        step = fixed + damped_solve(free, left, damping)
+        crosses = ~held & ((step < lower) | (step > upper))
+        breaks = ~rows & (residual > apply(matrix, step))
+        again = crosses.any(0) | breaks.any(0)
+        return step, *(x.to(step.dtype) for x in (held | crosses, rows | breaks, again))
 
     rows = is_equality | (residual > 0)
     descent = apply(transpose(matrix), torch.where(rows, residual, 0.0))
     held = ((lower >= 0) & (descent < 0)) | ((upper <= 0) & (descent > 0))
-    step = solve(rows, held, residual)
-    held = held | (step < lower) | (step > upper)
-    rows = rows | (residual > apply(matrix, step))
-    fixed = torch.where(held, clip(step, lower, upper), 0.0)
-    return clip(fixed + solve(rows, held, residual - apply(matrix, fixed)), lower, upper)
+    first = (0 * descent, held.to(lower.dtype), rows.to(lower.dtype), torch.ones_like(damping))
+    return clip(
+        control_for(matrix).while_loop(lambda x: x[3] > 0, solve, first, 2)[0], lower, upper
+    )
 
 
 class Springs(NamedTuple):
