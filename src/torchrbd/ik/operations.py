@@ -188,13 +188,13 @@ def ik_solve(
         replaced = {name: x.detach() for name, x in data.model.replaced.items()}
         fixed = KinematicsCache(toolkit.ModelTensors(constants, data.tables, replaced), data.q)
         search, fault = _search(fixed, layout, constant), _fault(fixed, layout, constant)
-        q = search.solve(Bounds(fixed, data.q.detach()).start).detach()
-        success, *errors = search.verdict(q)
+        q, residual = map(Tensor.detach, search.solve(Bounds(fixed, data.q.detach()).start))
+        success, *errors = search.verdict(residual)
         success = torch.where(fault == 0, success, 0.0)
         if has_derivatives:
             search = _search(data, layout, given)
             q = derivatives.with_derivatives(search, q, success)
-            errors = list(search.verdict(q)[1:])
+            errors = list(search.verdict(search.tasks.residual(q))[1:])
         return [q, success, *errors, fault]
 
     return bind(constants, layout, counts, compute, settings=(4,))
@@ -203,7 +203,8 @@ def ik_solve(
 @operation
 def ik_verdict(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
     def compute(data: KinematicsCache, given: Given) -> Any:
-        return _search(data, layout, given).verdict(data.q)
+        search = _search(data, layout, given)
+        return search.verdict(search.tasks.residual(data.q))
 
     return bind(constants, layout, counts, compute, settings=(4,))
 

@@ -87,7 +87,9 @@ class Intrusions:
         self._hierarchy, self._world, (self._reach, self._own_reach) = hierarchy, world, reaches
         self._tables, self._control = data.tables, control_for(data.q)
         self._leaves = leaves = data.tree.table(leaves_of, hierarchy)
-        self._lists = [data.tables.constant(x.astype(float)) for x in leaves[2:]]
+        self._lists = [
+            self._control.table(data.tables.constant(x.astype(float))) for x in leaves[2:]
+        ]
         self._radii = self._control.table(data.tables.constant(leaves.radii))
         self.rows = len(leaves.counts)
 

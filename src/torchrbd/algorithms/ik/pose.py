@@ -35,7 +35,7 @@ _COLLISION_WEIGHT = 1.0
 
 _FIRST_DAMPING, _LEAST_FACTOR, _STALLED_FACTOR, _LEAST_DAMPING = 0.1, 2e-9, 1.6e5, 1e-12
 # Stopping well inside the tolerances keeps a solution within them when it is rounded or rechecked.
-_TOLERANCE_SHARE = 0.1
+_TOLERANCE_SHARE, _ROUGH_SHARE = 0.1, 0.5
 _NUDGE, _NUDGE_DAMPING, _LEAST_NUDGE_GAIN = 0.05, 1e-3, 2e-6
 _LONGEST_SOFT_STEP, _STEPS_BACK, _GUESSES, _STIFFENINGS = 0.5, 6, 6, 2
 _LAST_STEP = 10  # in tolerances
@@ -80,55 +80,59 @@ class PoseSearch:
         )
         self.has_soft_tasks = bool(posture or tasks.is_soft.any())
 
-    def solve(self, q: Tensor) -> Tensor:
-        """The answer that is found from `q (nq, B)`, which is within the bounds."""
-        settings, one = self._settings, self._one
+    def solve(self, q: Tensor) -> Tensors:
+        """The answer that is found from `q (nq, B)`, which is within the bounds, and its `r`."""
+        settings, one, tasks = self._settings, self._one, self.tasks
         if not self.data.model.constants.nv:
-            return q
-        if not self.has_soft_tasks and self.tasks.rows == self.tasks.target_rows:
-            return self.bounds.unwound(self._meet(q, self._hard, settings.steps), False)
+            return q, tasks.residual(q)
+        if not self.has_soft_tasks and tasks.rows == tasks.target_rows:
+            q, residual = self._meet(q, self._hard, settings.steps, _TOLERANCE_SHARE * one)
+            return self.bounds.unwound(q, False), residual
 
         def improve(values: Tensors) -> Tensors:
-            q, stage, missed, damping, count = values
-            nothing = (q, 0 * self._hard, 0 * one, 0 * one, 0 * one)
+            q, kept, stage, missed, damping, count = values
+            is_refining = stage == _REFINE
             tried, forces, before, expected, length = self._control.when(
-                torch.where(stage == _REFINE, one, 0.0),
+                torch.where(is_refining, one, 0.0),
                 lambda _: self._soft_step(q, missed, damping),
-                nothing,
+                (q, 0 * self._hard, 0 * one, 0 * one, 0 * one),
             )
             hard = self.hard_weights(missed)
-            steps = torch.where(stage == _REFINE, _STEPS_BACK, settings.steps)
-            tried = self._meet(tried, hard, steps)
-            tried = torch.where(
-                stage == _MEET, self.bounds.unwound(tried, self.tasks.has_loops), tried
-            )
-            residual = self.tasks.residual(tried)
-            is_met = self.is_met(residual, hard, torch.where(stage == _REFINE, 0.5 * one, one))
+            steps = torch.where(is_refining, _STEPS_BACK, settings.steps)
+            is_rough = (stage == _MEET) & self.has_soft_tasks
+            share = torch.where(is_rough, _ROUGH_SHARE * one, _TOLERANCE_SHARE)
+            tried, residual = self._meet(tried, hard, steps, share)
+            tried = torch.where(stage == _MEET, self.bounds.unwound(tried, tasks.has_loops), tried)
+            is_met = self.is_met(residual, hard, torch.where(is_refining, _ROUGH_SHARE * one, one))
+
             # With the forces' work, what is left of the hard rows does not pass for a gain.
             gain = before - self._soft_cost(tried, residual, missed) - dot(forces, residual)
             gain = torch.where(is_met, gain, -one)
-            is_last = (length < _LAST_STEP * torch.minimum(*settings[:2])) | (
-                count + 1 >= settings.soft_steps
+            is_last = length < _LAST_STEP * torch.minimum(*settings[:2])
+            is_last = is_last | (expected.abs() <= self._rounding(4e-7, 1e-15) * before.abs())
+            is_last = torch.where(
+                is_refining, is_last | (count + 1 >= settings.soft_steps), ~is_met
             )
-            is_last |= expected.abs() <= self._rounding(4e-7, 1e-15) * before.abs()
-            after_meeting = torch.where(is_met, _REFINE * one, _RESTORE)
-            if not self.has_soft_tasks:
-                after_meeting = torch.where(is_met, _DONE, after_meeting)
+            after_meeting = torch.where(
+                is_met, (_REFINE if self.has_soft_tasks else _DONE) * one, _RESTORE
+            )
             following = torch.where(
                 stage == _MEET,
                 torch.where(settings.soft_steps > 0, after_meeting, _DONE),
-                torch.where(torch.where(stage == _RESTORE, is_met, ~is_last), _REFINE * one, _DONE),
+                torch.where(is_last, _DONE * one, _REFINE),
             )
+            is_kept = ~is_refining | (gain > 0)
             return (
-                torch.where((stage != _REFINE) | (gain > 0), tried, q),
+                torch.where(is_kept, tried, q),
+                torch.where(is_kept, residual, kept),
                 following,
                 torch.where(following == _RESTORE, 1.0, missed),
-                torch.where(stage == _REFINE, _adapted(damping, gain, expected), damping),
-                torch.where(stage == _REFINE, count + 1, count),
+                torch.where(is_refining, _adapted(damping, gain, expected), damping),
+                torch.where(is_refining, count + 1, count),
             )
 
-        first = (q, _MEET * one, 0 * one, _FIRST_DAMPING * one, 0 * one)
-        return self._control.while_loop(lambda x: x[1] < _DONE, improve, first, MAX_STEPS)[0]
+        first = (q, 0 * self._hard, _MEET * one, 0 * one, _FIRST_DAMPING * one, 0 * one)
+        return self._control.while_loop(lambda x: x[2] < _DONE, improve, first, MAX_STEPS)[:2]
 
     def hard_weights(self, missed: Tensor) -> Tensor:
         """`(rows, B)`, without the targets of the samples that have `missed (B,)` them."""
@@ -150,10 +154,10 @@ class PoseSearch:
             is_met = is_met & (loops.abs() <= allowed.clamp(min=gap)).all(0)
         return is_met & (intrusions <= share * _INTRUSION_TOLERANCE).all(0)
 
-    def verdict(self, q: Tensor) -> Tensors:
+    def verdict(self, residual: Tensor) -> Tensors:
         """Each `(B,)`: 1 for success, the weighted error, the largest distance and angle, and the
         length of the hard rows, which tells the better of two failures."""
-        residual, hard = self.tasks.residual(q), self.hard_weights(0 * self._one)
+        hard = self.hard_weights(0 * self._one)
         counted, weighted = torch.where(self._given > 0, residual, 0.0), self._given * residual
         misses = self.tasks.squared_misses(counted, [True] * len(self.tasks.targets))
         success = torch.where(self.is_met(residual, hard), self._one, 0.0)
@@ -175,22 +179,26 @@ class PoseSearch:
             descent = descent + apply(transpose(matrix), weights * weights * residual)
         return descent
 
-    def _meet(self, q: Tensor, weights: Tensor, steps: Tensor) -> Tensor:
-        """Lower the rows that have `weights`. The damping is a factor times their length."""
+    def _meet(self, q: Tensor, weights: Tensor, steps: Tensor, share: Tensor) -> Tensors:
+        """Lower the rows that have `weights` to a `share` of their tolerances: `q`, and its `r`.
+
+        The damping is a factor times their length.
+        """
         tasks, tables, one = self.tasks, self._tables, self._one
         rows, columns = np.flatnonzero(~tasks.is_soft), tasks.moving_columns(self.data)
+        start = tasks.residual(q)
         if not (len(rows) and len(columns)):
-            return q
+            return q, start
         own, is_equality = tables.take(weights, rows), tables.constant(~tasks.is_inequality[rows])
 
         def violation(weighted: Tensor) -> Tensor:
             return torch.where(is_equality | (weighted > 0), weighted, 0.0)
 
         def is_unmet(residual: Tensor) -> Tensor:
-            return ~self.is_met(residual, weights, _TOLERANCE_SHARE)
+            return ~self.is_met(residual, weights, share)
 
         def iterate(values: Tensors) -> Tensors:
-            q, factor, is_stalled, left = values
+            q, kept, factor, is_stalled, left = values
             residual, matrix = tasks.linearised(q)
             residual = own * tables.take(residual, rows)
             matrix = own[:, None] * tables.take(tables.take(matrix, rows), columns, 1)
@@ -223,18 +231,14 @@ class PoseSearch:
             goes_on = torch.where(is_kept, is_unmet(after), is_stalled == 0)
             return (
                 torch.where(is_kept, moved, q),
+                torch.where(is_kept, after, kept),
                 factor,
                 torch.where(stalls, one, 0.0),
                 torch.where(goes_on, left - 1, 0.0),
             )
 
-        first = (
-            q,
-            _FIRST_DAMPING * one,
-            0 * one,
-            torch.where(is_unmet(tasks.residual(q)), steps, 0.0),
-        )
-        return self._control.while_loop(lambda x: x[3] > 0, iterate, first, MAX_STEPS)[0]
+        first = (q, start, _FIRST_DAMPING * one, 0 * one, torch.where(is_unmet(start), steps, 0.0))
+        return self._control.while_loop(lambda x: x[4] > 0, iterate, first, MAX_STEPS)[:2]
 
     def _soft_step(self, q: Tensor, missed: Tensor, damping: Tensor) -> Tensors:
         """The next `q`, the hard rows' forces, the cost now, the gain expected, and the length."""
