@@ -27,7 +27,8 @@ class _Recorded(Control):
         values: Tensors,
         xs: Tensors,
     ) -> tuple[Tensors, Tensors]:
-        return loops.scan(self._r, body, values, xs, len(xs[0]))
+        last, ys = loops.scan(self._r, body, values, xs, len(xs[0]))
+        return last, list(map(self._loaded, ys))
 
     def repeat(self, count: int, body: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
         return loops.scan(self._r, lambda given, _: (body(given), ()), values, (), count)[0]
@@ -37,6 +38,10 @@ class _Recorded(Control):
             return (), [function(*(row[None] for row in rows))[0]]
 
         (y,) = loops.scan(self._r, step, (), xs, len(xs[0]))[1]
+        return self._loaded(y)
+
+    def _loaded(self, y: Tensor) -> Tensor:
+        """A small result as nodes. In memory, it would take along what it is joined with."""
         with self._r.paused():
             return y if y.numel() > LARGE else self._r.wrap(self._r.nodes(y), y.dtype)
 
