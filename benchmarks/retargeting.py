@@ -5,6 +5,7 @@
 
 Both get the same markers, weights, posture and speed limit, at 30 frames a second. mink goes from
 frame to frame, with one or more steps for each, and its 200 steps to the first are not timed.
+It has only squared errors, as `huber=None` gives.
 """
 
 import runpy
@@ -80,6 +81,9 @@ def main(paths):
         "mink, 1 step a frame": lambda: [with_mink(peer, names, x, 1) for x in clips],
         "mink, 3 steps a frame": lambda: [with_mink(peer, names, x, 3) for x in clips],
         "torchrbd, clip by clip": lambda: [with_ours(model, x) for x in clips],
+        "torchrbd, clip by clip, huber=None": lambda: [
+            with_ours(model, x, huber=None) for x in clips
+        ],
         "torchrbd, all in one call": lambda: all_at_once(model, clips),
         "torchrbd, clip by clip, on the ground": lambda: [
             with_ours(model, x, **ground) for x, ground in zip(clips, grounds, strict=True)

@@ -74,7 +74,7 @@ def rests(positions, dt):
     return torch.from_numpy(binary_opening((speed < RESTING_SPEED).numpy(), iterations=1))
 
 
-def retarget(model, markers, dt, **options):
+def retarget(model, markers, dt, huber=0.05, **options):
     return rbd.solve_ik_trajectory(
         model,
         markers,
@@ -82,7 +82,7 @@ def retarget(model, markers, dt, **options):
         weights={name: x.isfinite().all(-1, keepdim=True) for name, x in markers.items()},
         posture=model.neutral(),
         posture_weight=POSTURE_WEIGHT,
-        smoothness=0.004,
+        huber=huber,
         max_velocity=MAX_VELOCITY,
         **options,
     )

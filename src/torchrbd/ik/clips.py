@@ -192,9 +192,9 @@ def _weight(name: str, value: Any, frames: int, shape: Shape, like: Tensor) -> T
 
 def _without_gaps(name: str, value: Tensor, shape: Shape, weight: Tensor) -> Tensor:
     """A frame of weight zero may hold anything, such as the NaN of a missing marker."""
-    is_missing = (weight == 0).all(-1)
-    if not is_missing.any():
+    if weight.all():
         return value
+    is_missing = (weight == 0).all(-1)
     toolkit.Signature([name, "its weight"], [shape, ()]).check([value, is_missing.to(value.dtype)])
     if shape == POSE:
         return torch.where(is_missing[..., None, None], torch.eye(4).to(value), value)

@@ -23,12 +23,10 @@ _MOST_KEYS_AT_ONCE = 20_000  # each trial has a copy of the targets
 _LEAST_COUPLING = 1e-5
 
 
-def first_guess(
-    clips: Clips, dt: float, coupling: Tensor, stiffness: Tensor, has_start: bool, seed: int
-) -> Tensor:
+def first_guess(clips: Clips, dt: float, settings: Tensor, has_start: bool, seed: int) -> Tensor:
     """`(clips, frames, nq)`. Unless it `has_start`, other starts compete with `q0`.
 
-    `coupling` and `stiffness` are `(clips,)`.
+    `settings (clips, 3)` are those of `trajectory_operations`.
     """
     problems, stride = clips.problems, max(1, min(int(_KEY_INTERVAL / dt), clips.frames))
     weights = problems.given["weights"].detach()
@@ -38,32 +36,39 @@ def first_guess(
     keys = keys + stride * torch.arange(keys.shape[1], device=keys.device)
     rows = torch.arange(clips.count, device=keys.device)[:, None]
 
+    places = (clips.frames * rows + keys).flatten()
+
     layout = problems.layout._replace(shapes=None, kinds=())
     names = argument_shapes(constants_of(problems.model), layout, ())
     keyed = replace(problems, layout=layout, counts=(), given={x: problems.given[x] for x in names})
-    timed = {name: problems.given[name][rows, keys] for name in clips.timed}
-    coupling = (coupling / stride**2).maximum(_LEAST_COUPLING * weights.amax((1, 2)).square())
+    timed = {
+        name: problems.given[name].flatten(0, 1).index_select(0, places).unflatten(0, keys.shape)
+        for name in clips.timed
+    }
+    largest = weights.amax(1)
+    stiffness, coupling, robustness = settings.unbind(1)
+    coupling = (coupling / stride**2).maximum(_LEAST_COUPLING * largest.amax(1).square())
+    settings = torch.stack([stiffness, coupling, robustness], 1)
 
     def follow(chosen: Tensor, problems: Problems, trials: _Trials) -> tuple[Tensor, Tensor]:
         spread = replace(problems.map_batched(lambda x, _: x[:, None]), counts=(keys.shape[1],))
         path, cost = spread.run(
             ik_follow,
             trials.start,
-            stiffness=stiffness[chosen, None],
-            coupling=coupling[chosen, None],
+            settings=settings[chosen, None],
             attractor=trials.attractor,
             attraction=trials.attraction,
         )
         return path, cost
 
     def best_path(chosen: Tensor) -> Tensor:
-        own, strongest = keyed.take(chosen), weights[chosen].amax(1)
+        own, strongest = keyed.take(chosen) if clips.count > at_once else keyed, largest[chosen]
         constant, numbers = own.map(Tensor.detach), rows[: len(chosen)]
         trials = _trials(constant.with_given(weights=strongest), has_start, seed)
         with torch.no_grad():
             paths, costs = follow(chosen, constant, trials)
         best = costs.nan_to_num(math.inf).argmin(1, keepdim=True)
-        if is_tracked([*own.tensors, coupling]):
+        if is_tracked([*own.tensors, settings]):
             return follow(chosen, own, _Trials(*(x[numbers, best] for x in trials)))[0][:, 0]
         return paths[numbers, best][:, 0]
 
@@ -72,6 +77,8 @@ def first_guess(
     path = torch.cat([best_path(chosen) for chosen in rows[:, 0].split(at_once)])
     moves = torch.from_numpy(entries_of_rows(problems)).to(weights)
     is_seen = (timed["weights"].detach() @ moves > 0) | layout.has_loops
+    is_seen = is_seen | (is_seen.any(2, keepdim=True) & ~is_seen.any(1, keepdim=True))
+    # As a rule all joints are alike in this, and then one column of indices serves them.
     is_seen = is_seen[..., :1] if (is_seen == is_seen[..., :1]).all() else is_seen
     return _filled_in(problems, path, keys, is_seen, clips.frames)
 

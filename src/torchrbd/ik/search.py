@@ -162,15 +162,19 @@ def random_starts(problems: Problems, count: int, generator: torch.Generator) ->
 
 def entries_of_rows(problems: Problems) -> NDArray[np.bool_]:
     """Flags `(rows, nq)`: which joints move each row of the targets."""
-    constants, rows = constants_of(problems.model), []
-    for goal in problems.layout.goals:
-        entries = np.full(constants.nq, goal.frame is None)
-        own, other = (
-            {*constants.tree.path(constants.body_of(x))} if x else set[int]()
-            for x in (goal.frame, goal.observer)
-        )
-        for body in own ^ other:
-            slot = constants.tree.slots[constants.tree.row[body]]
-            entries[slot.q : slot.q + slot.joint.nq] = True
-        rows += [entries] * ROWS[goal.shape]
-    return np.array(rows, bool).reshape(len(rows), constants.nq)
+    constants = constants_of(problems.model)
+    if (key := (entries_of_rows, problems.layout.goals)) not in constants.cache:
+        rows = []
+        for goal in problems.layout.goals:
+            entries = np.full(constants.nq, goal.frame is None)
+            own, other = (
+                {*constants.tree.path(constants.body_of(x))} if x else set[int]()
+                for x in (goal.frame, goal.observer)
+            )
+            for body in own ^ other:
+                slot = constants.tree.slots[constants.tree.row[body]]
+                entries[slot.q : slot.q + slot.joint.nq] = True
+            rows += [entries] * ROWS[goal.shape]
+        constants.cache[key] = np.array(rows, bool).reshape(len(rows), constants.nq)
+    flags: NDArray[np.bool_] = constants.cache[key]
+    return flags

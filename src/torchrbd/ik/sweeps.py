@@ -27,11 +27,9 @@ class Sweeps:
     Tensors here have one leading dimension, for all frames of all clips.
     """
 
-    def __init__(
-        self, clips: Clips, fitted: int, held: int, coupling: Tensor, stiffness: Tensor
-    ) -> None:
+    def __init__(self, clips: Clips, fitted: int, held: int, settings: Tensor) -> None:
         self._clips, self._fitted, self.problems = clips, fitted, clips.by_frame()
-        self._coupling, self.stiffness = self._spread(coupling), self._spread(stiffness)
+        self.settings = self._spread(settings)
         weights, layout = self.problems.given["weights"], self.problems.layout
         self._exist = weights.new_ones(clips.count, clips.frames, 2)
         self._exist[:, 0, 0] = self._exist[:, -1, 1] = 0
@@ -75,8 +73,7 @@ class Sweeps:
             after=padded[2:],
             exist=self._exist,
             step_limit=step_limit,
-            stiffness=self.stiffness,
-            coupling=self._coupling,
+            settings=self.settings,
             momentum=state.new_full((), done / (done + 3)),
         )
 

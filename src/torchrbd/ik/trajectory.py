@@ -57,6 +57,7 @@ def solve_ik_trajectory(
     posture: Array | None = None,
     posture_weight: Any = 0.01,
     smoothness: Array | float = 0.002,
+    huber: float | None = None,
     max_velocity: Any = None,
     contacts: Mapping[str, Any] | None = None,
     floor: Any = None,
@@ -85,6 +86,8 @@ def solve_ik_trajectory(
             axis, or `(..., T, 3 or 6)`. A frame of weight zero is not read, and may hold NaN.
         com: Targets `(..., T, 3)` for the centre of mass.
         smoothness: The error, in m, that costs as much as 1 rad/s or 1 m/s: a number or `(...)`.
+        huber: The weighted error, in m or rad, beyond which a target's cost grows linearly and not
+            as its square (the pseudo-Huber loss). Then a stray marker pulls less on the rest.
         max_velocity: Speed limits of one-axis joints, given as `posture_weight` is. The lesser of
             this and `model.velocity_limit` holds.
         contacts: For some frames of the robot, booleans `(..., T)`. While they are true it keeps
@@ -109,6 +112,7 @@ def solve_ik_trajectory(
         positive_number("position_tolerance", position_tolerance),
         positive_number("rotation_tolerance", rotation_tolerance),
     )
+    huber = None if huber is None else positive_number("huber", huber)
     if not model.nv:
         raise ArgumentError("solve_ik_trajectory needs a robot with a joint that moves.")
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
@@ -129,15 +133,17 @@ def solve_ik_trajectory(
     if clips.count:
         largest = clips.problems.given["weights"].amax((1, 2))
         stiffness = _STIFFNESS * torch.where(largest > 0, largest, 1.0)
-        coupling, fitted = (smoothing / dt).square(), len(clips.problems.layout.goals)
-        guess = first_guess(clips, dt, coupling, stiffness, q0 is not None, seed)
-        sweeps = Sweeps(clips.with_goals([*held, *heights]), fitted, len(held), coupling, stiffness)
+        robustness = torch.full_like(stiffness, 0.0 if huber is None else 1 / huber)
+        settings = torch.stack([stiffness, (smoothing / dt).square(), robustness], 1)
+        fitted = len(clips.problems.layout.goals)
+        guess = first_guess(clips, dt, settings, q0 is not None, seed)
+        sweeps = Sweeps(clips.with_goals([*held, *heights]), fitted, len(held), settings)
         q = sweeps.solve(guess, step_limit, per_round, iterations)
         *errors, holds = sweeps.problems.run(
             ik_frame_verdict,
             q,
             fitted,
-            stiffness=sweeps.stiffness,
+            settings=sweeps.settings,
             tolerances=q.new_tensor(tolerances),
         )
     else:

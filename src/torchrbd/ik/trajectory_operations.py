@@ -1,7 +1,8 @@
 """The kernels of `solve_ik_trajectory`.
 
 In their layouts, the user's `fitted` goals are followed by those that hold frames still, and then
-by the least heights. `stiffness` is the weight of all constraints.
+by the least heights. Their `settings` are the weight of all constraints, the coupling `c²`
+and the robustness, as `algorithms.ik.trajectory` has them.
 """
 
 import numpy as np
@@ -28,9 +29,10 @@ def _frame(data: KinematicsCache, layout: Layout, fitted: int, given: Given) -> 
     rows = sum(ROWS[goal.shape] for goal in layout.goals[:fitted])
     shares = np.where(tasks.is_inequality, _COLLISION_SHARE, 1.0)[tasks.target_rows :]
     always = data.tables.constant(shares)
-    constraints = given["stiffness"] * join([given["weights"][rows:], always], 0)
+    stiffness, _, robustness = given["settings"]
+    constraints = stiffness * join([given["weights"][rows:], always], 0)
     weights = join([given["weights"][:rows], constraints], 0)
-    return trajectory.Frame(tasks, weights, rows, posture_of(data, given))
+    return trajectory.Frame(tasks, weights, rows, posture_of(data, given), robustness)
 
 
 @operation
@@ -44,10 +46,10 @@ def ik_follow(constants: ModelConstants, layout: Layout, counts: tuple[int]) -> 
             return _frame(data, layout, len(layout.goals), own)
 
         rows = [given[name] for name in keyed]
-        pulls = (given[name] for name in ("coupling", "attractor", "attraction"))
+        pulls = (given["settings"][1], given["attractor"], given["attraction"])
         return trajectory.follow(data, given["q0"], frame_of, rows, *pulls)
 
-    more = {"stiffness": (), "coupling": (), "attractor": (constants.nq,), "attraction": ()}
+    more = {"settings": (3,), "attractor": (constants.nq,), "attraction": ()}
     binding = bind(constants, layout, (), compute, **more)
     shapes = {x: (*counts, *y) if x in keyed else y for x, y in binding.arguments.items()}
     return binding._replace(arguments=shapes, counts=counts)
@@ -66,16 +68,14 @@ def ik_sweep(
             trajectory.Neighbour(*given[name].chunk(2), exists)  # type: ignore[call-arg]
             for name, exists in zip(("before", "after"), given["exist"], strict=True)
         ]
-        settings = (given[name] for name in ("coupling", "step_limit", "momentum"))
+        settings = (given["settings"][1], given["step_limit"], given["momentum"])
         return trajectory.sweep(
             own, ahead, _frame(own, layout, fitted, given), neighbours, *settings
         )
 
     state = (2 * constants.nq,)
     more = {"before": state, "after": state, "exist": (2,), "step_limit": (constants.nv,)}
-    binding = bind(
-        constants, layout, counts, compute, **more, stiffness=(), coupling=(), momentum=()
-    )
+    binding = bind(constants, layout, counts, compute, **more, settings=(3,), momentum=())
     return binding._replace(first=("state", state))
 
 
@@ -86,7 +86,7 @@ def ik_frame_verdict(
     """The weighted error, the largest distance and angle, and 1 where the constraints hold."""
 
     def compute(data: KinematicsCache, given: Given) -> Tensors:
-        tasks, weights, rows, _ = _frame(data, layout, fitted, given)
+        tasks, weights, rows, *_ = _frame(data, layout, fitted, given)
         residual = torch.where(weights > 0, tasks.residual(data.q), 0.0)
         is_fitted = [k < fitted for k in range(len(layout.goals))]
         misses, weighted = tasks.squared_misses(residual, is_fitted), (weights * residual)[:rows]
@@ -98,4 +98,4 @@ def ik_frame_verdict(
         holds = (tasks.violation(residual).abs() <= allowed)[rows:].all(0)
         return root(dot(weighted, weighted)), *root(misses), holds.to(residual.dtype)
 
-    return bind(constants, layout, counts, compute, stiffness=(), tolerances=(2,))
+    return bind(constants, layout, counts, compute, settings=(3,), tolerances=(2,))

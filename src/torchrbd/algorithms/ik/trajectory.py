@@ -29,20 +29,23 @@ _CURVATURE_SHARE = 0.5
 _LEAD = 0.8  # the share of its last motion with which the robot arrives at a key frame
 _CLEAR = 0.7  # the share of its range beyond which a joint is pushed back
 # A key frame is left once the steps are short, and the error is small or has stopped falling.
-_SHORT, _SMALL, _FALLING, _MOST_STEPS = 0.1, 1e-3, 0.8, 60
+_SHORT, _SMALL, _FALLING, _MOST_STEPS = 0.2, 1e-3, 0.8, 60
 _FIRST_RIGIDITY, _LAST_RIGIDITY = 4.0, 2e-3
 
 
 class Frame(NamedTuple):
     """One frame's `tasks`, and `weights (rows, B)` for all their rows.
 
-    The first `fitted` rows are least squares, and the rest are constraints.
+    The first `fitted` rows are least squares, and the rest are constraints. A position or rotation
+    of weighted length `x` costs `2 (√(1 + k² x²) - 1) / k²`, where `k (B,)` is the `robustness`.
+    That is the pseudo-Huber loss, and `x²` at zero.
     """
 
     tasks: Tasks
     weights: Tensor
     fitted: int
     posture: Posture | None
+    robustness: Tensor
 
 
 def follow(
@@ -155,14 +158,16 @@ def _step(
 
     The neighbours add a `stiffness` to the Hessian's diagonal, and a `load` to the descent.
     """
-    (tasks, weights, fitted, posture), tables = frame, data.tables
+    (tasks, weights, fitted, posture, robustness), tables = frame, data.tables
     residual, matrix = tasks.linearised(q)
     residual, matrix = weights * residual, weights[:, None] * matrix
-    r, J = residual[:fitted], matrix[:fitted]
+    lengths = tasks.lengths(residual)[:fitted]
+    share = (1 + (robustness * lengths).square()).rsqrt().sqrt()
+    r, J = share * residual[:fitted], share[:, None] * matrix[:fitted]
     turns = np.ones(data.model.constants.nv, bool)
     turns[data.tree.axis_columns] = data.tree.axes[:, 3:].any(1)
     # Gauss-Newton leaves out `r · ∂²r`, which for a hinge is at most the error times the lever.
-    curvature = (tasks.lengths(residual)[:fitted, None] * J.abs()).sum(0)
+    curvature = ((share * lengths)[:, None] * J.abs()).sum(0)
     stiffness = stiffness + torch.where(tables.constant(turns), _CURVATURE_SHARE * curvature, 0.0)
     pull, error = (
         (posture.weights.square(), posture.error(q)) if posture else (tables.zeros(1),) * 2
