@@ -1,8 +1,9 @@
 """From the arguments that both solvers take to `Problems`. Their kernels check the values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +18,22 @@ from torchrbd.ik.problems import Problems, numbers
 from torchrbd.spatial.algebra import join
 
 COM = "com"
+P = ParamSpec("P")
+T = TypeVar("T")
+_MOST_FILLED = 128
+
+
+def uncompiled(solver: Callable[P, T]) -> Callable[P, T]:
+    """Keep `torch.compile` out of a solver, whose work is in kernels already."""
+
+    @wraps(solver)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Only here, since `disable` imports the compiler, which takes seconds.
+        is_compiling = torch.compiler.is_dynamo_compiling()
+        run: Callable[P, T] = torch.compiler.disable(solver) if is_compiling else solver
+        return run(*args, **kwargs)
+
+    return call
 
 
 class Request(NamedTuple):
@@ -105,9 +122,6 @@ def reals(name: str, value: Any, like: Tensor) -> Tensor:
         raise ArgumentTypeError(f"{name} must hold real numbers, not {value.dtype}.")
     tensor: Tensor = value.to(like.dtype)
     return tensor
-
-
-_MOST_FILLED = 128
 
 
 def per_joint(model: Model, name: str, value: Any, like: Tensor, others: float = 0.0) -> Tensor:

@@ -46,8 +46,8 @@ def _correction(problems: Problems, q: Tensor, missed: bool, tolerances: Sequenc
     forces = q.new_zeros(row_count(constants_of(problems.model), layout))
     more = {"settings": numbers(settings, q), "missed": q.new_full((), missed)}
 
-    def conditions(problems: Problems, q: Tensor) -> Any:
-        return problems.run(ik_conditions, q, **more, forces=forces)
+    def conditions(problems: Problems, q: Tensor) -> list[Tensor]:
+        return list(problems.run(ik_conditions, q, **more, forces=forces))
 
     _, matrix, descent, free = conditions(fixed, q)
     matrix = matrix * free[:, None]
@@ -68,7 +68,9 @@ def _correction(problems: Problems, q: Tensor, missed: bool, tolerances: Sequenc
     hessian, null = 0.5 * (hessian + hessian.mT), torch.diag_embed(free) - inverse @ matrix
     # A minimum is found to about the root of the precision. Smaller curvatures are its error.
     least = eps**0.5 * hessian.abs().amax((1, 2))
-    along = null @ torch.linalg.pinv(null @ hessian @ null, atol=least, hermitian=True) @ null
+    along: Tensor = (
+        null @ torch.linalg.pinv(null @ hessian @ null, atol=least, hermitian=True) @ null
+    )
     unbalanced = balance - balance.detach() - _product(hessian, across)
     return free * (across + _product(along, unbalanced))
 

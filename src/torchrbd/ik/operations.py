@@ -68,7 +68,7 @@ def argument_shapes(
 
 def checks_of(layout: Layout, replaced: tuple[str, ...]) -> list[tuple[Check, str]]:
     """The checks of `first_fault`, each with its message."""
-    found = []
+    found: list[tuple[Check, str]] = []
 
     def check(name: str, *rules: str, rows: slice = slice(None), label: str = "") -> None:
         found.extend((Check(name, x, rows), f"{label or name} {_COMPLAINTS[x]}") for x in rules)

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
-import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.arguments import Request, positive_number, read_request, whole_number
+from torchrbd.ik.arguments import Request, positive_number, read_request, uncompiled, whole_number
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
@@ -39,6 +38,7 @@ class IKResult(Generic[Array]):
 torch_internals.register_pytree(IKResult, lambda x: (vars(x), None), lambda x, _: IKResult(*x))
 
 
+@uncompiled
 def solve_ik(
     model: Model,
     targets: Mapping[str, Array],
@@ -96,8 +96,6 @@ def solve_ik(
             With 0 the search is one kernel, which works in `fuse`, `vmap` and CUDA graphs.
         seed: Chooses those positions. PyTorch's global generator is not used.
     """
-    if torch.compiler.is_dynamo_compiling():  # all its work is in kernels already
-        return torch.compiler.disable(solve_ik)(**locals())
     check_model(model)
     iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
     soft_iterations = whole_number("soft_iterations", soft_iterations, 1, MAX_ITERATIONS)
@@ -109,28 +107,35 @@ def solve_ik(
     )
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
     request = Request(targets, q0, *tasks, soft, max_step)
+    settings = Settings(*tolerances, iterations, soft_iterations)
+    result: IKResult[Any] = _solve(model, request, settings, restarts, seed)
+    return result
+
+
+def _solve(
+    model: Model, request: Request, settings: Settings, restarts: int, seed: int
+) -> IKResult[Any]:
     problems = read_request(model, request)
     batch, is_traced = problems.batch(), problems.is_traced()
     if is_traced and restarts:
         raise ArgumentError("Inside fuse, vmap or a traced graph, solve_ik needs restarts=0.")
     wants_gradients = not is_traced and is_tracked(problems.tensors)
     constant = problems.map(Tensor.detach) if wants_gradients else problems
-    if q0 is None and model.floating_base and problems.layout.goals:
+    if request.q0 is None and model.floating_base and problems.layout.goals:
         start = constant.run(ik_base_shift, constant.q0.detach()).detach()
         problems, constant = problems.with_given(q0=start), constant.with_given(q0=start)
-    settings = Settings(*tolerances, iterations, soft_iterations)
     if restarts:
         found = search(constant.flattened(batch), settings, restarts, seed)
     else:
-        settings = settings._replace(steps=(1 + POLISH) * iterations)
+        settings = settings._replace(steps=(1 + POLISH) * settings.steps)
         found = attempt(constant, constant.q0.detach(), settings, is_traced)
         if found.fault.is_cpu and not is_traced:  # on another device, reading it would wait
             problems.check(found.fault)
     if wants_gradients:
-        found = _differentiable(problems.flattened(batch), found, tolerances)
-    fields = [found.q.reshape(*batch, model.nq), *(x.reshape(batch) for x in found[1:5])]
+        found = _differentiable(problems.flattened(batch), found, settings[:2])
+    fields: list[Any] = [found.q.reshape(*batch, model.nq), *(x.reshape(batch) for x in found[1:5])]
     fields[1] = fields[1] > 0
-    return IKResult(*(x.numpy() if request.wants_numpy() else x for x in fields))  # type: ignore[arg-type]
+    return IKResult(*([x.numpy() for x in fields] if request.wants_numpy() else fields))
 
 
 def _differentiable(problems: Problems, found: Attempt, tolerances: tuple[float, float]) -> Attempt:

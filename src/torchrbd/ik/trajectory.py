@@ -6,12 +6,20 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 import torch
+from torch import Tensor
 
 from torchrbd import torch_internals
 from torchrbd.api.toolkit import Array, Model, check_model, constants_of
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.arguments import Request, per_joint, positive_number, reals, whole_number
-from torchrbd.ik.clips import contact_goals, floor_goals, read_clips
+from torchrbd.ik.arguments import (
+    Request,
+    per_joint,
+    positive_number,
+    reals,
+    uncompiled,
+    whole_number,
+)
+from torchrbd.ik.clips import Clips, contact_goals, floor_goals, read_clips
 from torchrbd.ik.first_guess import first_guess
 from torchrbd.ik.solve import MAX_ITERATIONS
 from torchrbd.ik.sweeps import Sweeps
@@ -45,6 +53,7 @@ torch_internals.register_pytree(
 )
 
 
+@uncompiled
 def solve_ik_trajectory(
     model: Model,
     targets: Mapping[str, Array],
@@ -98,8 +107,6 @@ def solve_ik_trajectory(
             above 30 frames a second. A clip stops sooner once its cost has settled.
         seed: Chooses the random starts and postures that a fixed robot is tried with.
     """
-    if torch.compiler.is_dynamo_compiling():  # all its work is in kernels already
-        return torch.compiler.disable(solve_ik_trajectory)(**locals())
     check_model(model)
     if not 0 < (dt := positive_number("dt", dt)) < math.inf:
         raise ArgumentError(f"dt must be finite, not {dt}.")
@@ -118,38 +125,54 @@ def solve_ik_trajectory(
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
     request = Request(targets, q0, *tasks)
     clips = read_clips(model, request._replace(q0=posture if q0 is None else q0))
-    like, contacts = clips.problems.q0, {} if contacts is None else contacts
-    held, heights = contact_goals(clips, contacts), floor_goals(clips, floor, contacts)
-    smoothing = clips.per_clip("smoothness", reals("smoothness", smoothness, like), ())
-    if not (smoothing.isfinite() & (smoothing >= 0)).all():
+    contacts = {} if contacts is None else contacts
+    held = contact_goals(clips, contacts)
+    constrained = clips.with_goals(held + floor_goals(clips, floor, contacts))
+    settings = _settings(clips, dt, smoothness, huber)
+    step_limit = _step_limit(clips, dt, max_velocity)
+    if not clips.count:
+        return _result(clips, request, (clips.problems.q0.new_zeros(0),) * 5, tolerances)
+    fitted = len(clips.problems.layout.goals)
+    sweeps = Sweeps(constrained, fitted, len(held), settings)
+    guess = first_guess(clips, dt, settings, q0 is not None, seed)
+    q = sweeps.solve(guess, step_limit, per_round, iterations)
+    more = {"settings": sweeps.settings, "tolerances": q.new_tensor(tolerances)}
+    verdict: tuple[Tensor, ...] = sweeps.problems.run(ik_frame_verdict, q, fitted, **more)
+    return _result(clips, request, (q, *verdict), tolerances)
+
+
+def _settings(clips: Clips, dt: float, smoothness: Any, huber: float | None) -> Tensor:
+    """`(clips, 3)`, as `trajectory_operations` takes them."""
+    smoothness = clips.per_clip(
+        "smoothness", reals("smoothness", smoothness, clips.problems.q0), ()
+    )
+    if not (smoothness.isfinite() & (smoothness >= 0)).all():
         raise ArgumentError("smoothness must be finite, and not negative.")
+    largest = clips.problems.given["weights"].amax((1, 2))
+    stiffness = _STIFFNESS * torch.where(largest > 0, largest, 1.0)
+    robustness = torch.full_like(stiffness, 0.0 if huber is None else 1 / huber)
+    return torch.stack([stiffness, (smoothness / dt).square(), robustness], 1)
+
+
+def _step_limit(clips: Clips, dt: float, max_velocity: Any) -> Tensor:
+    """`(clips, nv)`: the most that a joint may move from one frame to the next."""
+    model, like = clips.problems.model, clips.problems.q0
     speed = like.new_tensor(constants_of(model).limits["velocity_limit"])
     if max_velocity is not None:
         speed = per_joint(model, "max_velocity", max_velocity, like, math.inf).minimum(speed)
     if not (speed >= 0).all():
         raise ArgumentError("max_velocity is negative, or NaN.")
-    step_limit = _SPEED_SHARE * dt * clips.per_clip("max_velocity", speed.detach(), (model.nv,))
+    return _SPEED_SHARE * dt * clips.per_clip("max_velocity", speed.detach(), (model.nv,))
 
-    if clips.count:
-        largest = clips.problems.given["weights"].amax((1, 2))
-        stiffness = _STIFFNESS * torch.where(largest > 0, largest, 1.0)
-        robustness = torch.full_like(stiffness, 0.0 if huber is None else 1 / huber)
-        settings = torch.stack([stiffness, (smoothing / dt).square(), robustness], 1)
-        fitted = len(clips.problems.layout.goals)
-        guess = first_guess(clips, dt, settings, q0 is not None, seed)
-        sweeps = Sweeps(clips.with_goals([*held, *heights]), fitted, len(held), settings)
-        q = sweeps.solve(guess, step_limit, per_round, iterations)
-        *errors, holds = sweeps.problems.run(
-            ik_frame_verdict,
-            q,
-            fitted,
-            settings=sweeps.settings,
-            tolerances=q.new_tensor(tolerances),
-        )
-    else:
-        q, holds, *errors = (like.new_zeros(0),) * 5
-    success = (holds > 0) & (errors[1] <= tolerances[0]) & (errors[2] <= tolerances[1])
+
+def _result(
+    clips: Clips, request: Request, found: tuple[Tensor, ...], tolerances: tuple[float, float]
+) -> IKTrajectory[Any]:
+    q, error, distance, angle, holds = found
+    success = (holds > 0) & (distance <= tolerances[0]) & (angle <= tolerances[1])
     shape = (*clips.batch, clips.frames)
-    fields: list[Any] = [x.reshape(shape) for x in (success, holds > 0, *errors)]
-    fields.insert(0, q.reshape(*shape, model.nq))
-    return IKTrajectory(*(x.detach().numpy() if request.wants_numpy() else x for x in fields))
+    fields: list[Any] = [q.reshape(*shape, clips.problems.model.nq)]
+    fields += [x.reshape(shape) for x in (success, holds > 0, error, distance, angle)]
+    return IKTrajectory(
+        *([x.detach().numpy() for x in fields] if request.wants_numpy() else fields)
+    )

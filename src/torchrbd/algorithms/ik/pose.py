@@ -24,6 +24,7 @@ from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.loop_rows import redundancy_of
 from torchrbd.control import Tensors, control_for
+from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, dot, join, transpose
 from torchrbd.spatial.factors import by_precision
 
@@ -144,9 +145,10 @@ class PoseSearch:
         counted = torch.where(weights > 0, tasks.violation(residual), 0.0)
         tolerances = share * join([x[None] for x in self._settings[:2]], 0)
         squares = tasks.squared_misses(counted, [not x.is_soft for x in tasks.targets])
-        is_met = (squares <= tolerances * tolerances).all(0)
-        loops, intrusions = counted[tasks.target_rows :].split(
-            [len(tasks.loop_rows), tasks.rows - tasks.loop_rows.stop]
+        is_met: Tensor = (squares <= tolerances * tolerances).all(0)
+        loops, intrusions = (
+            tables.take(counted, index(tasks.loop_rows)),
+            counted[tasks.loop_rows.stop :],
         )
         if len(loops):
             allowed = tables.take(tolerances, tasks.is_angular[tasks.loop_rows].astype(np.int64))
@@ -168,7 +170,7 @@ class PoseSearch:
         """`(target rows, B)`: 1 for the hard rows of positions and rotations that are not met."""
         tasks, tolerances = self.tasks, self._settings[:2]
         lengths = tasks.lengths(torch.where(self._hard > 0, tasks.residual(q), 0.0))
-        allowed = torch.where(self._tables.constant(tasks.is_angular), *reversed(tolerances))
+        allowed = torch.where(self._tables.constant(tasks.is_angular), tolerances[1], tolerances[0])
         return ((lengths > allowed) & (self._hard > 0))[: tasks.target_rows].to(q.dtype)
 
     def soft_descent(self, q: Tensor, residual: Tensor, matrix: Tensor, missed: Tensor) -> Tensor:
