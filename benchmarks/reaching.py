@@ -10,6 +10,7 @@ self-collision. Each answer is checked again in float64.
 import runpy
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -57,16 +58,20 @@ def among_obstacles(folder):
 
 def whole_body():
     model = rbd.load(G1)
-    shapes, q = collision.load(G1, model), model.sample(100_000)
+    with warnings.catch_warnings():  # of how well the spheres fit, which is printed below
+        warnings.simplefilter("ignore", rbd.ModelWarning)
+        shapes, q = collision.load(G1, model), model.sample(100_000)
     is_free = collision.is_free(model, q, shapes)
     print(f"G1: {shapes}, free in {is_free.float().mean():.1%} of random configurations")
     poses = rbd.forward_kinematics(model, q[is_free][:100], TIPS)
     targets = dict(zip(TIPS, poses.unbind(1), strict=True))
-    for options in ({}, {"avoid": shapes}, {"avoid": shapes, "restarts": 240}):
+    for label, options in (("without", {}), ("with", {"avoid": shapes})):
         q = rbd.solve_ik(model, targets, **options).q
         seconds = median_seconds(lambda options=options: rbd.solve_ik(model, targets, **options))
         solved = int(is_valid(model, q, targets, shapes).sum())
-        print(f"G1 with {list(options)}: {solved} of {len(q)} poses in {1e3 * seconds:.0f} ms")
+        print(
+            f"G1 {label} avoid: {solved} of {len(q)} poses met and free in {1e3 * seconds:.0f} ms"
+        )
 
 
 if __name__ == "__main__":

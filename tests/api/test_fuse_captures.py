@@ -9,6 +9,7 @@ import sys
 import types
 
 import numpy as np
+import pinocchio
 import pytest
 import torch
 
@@ -92,3 +93,8 @@ def test_a_module_named_like_one_of_pythons(name, tmp_path, monkeypatch):
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     monkeypatch.setitem(sys.modules, "wave", module)
     assert_follows(lambda x: getattr(module, name)(x), lambda: setattr(module, "GAIN", 3))
+
+
+def test_an_extension_function_that_only_claims_to_be_built_in():
+    tools = {"gain": 2, "log": pinocchio.log3}  # Boost.Python's have no `__self__`
+    assert_follows(lambda x: x * next(iter(tools.values())), lambda: tools.update(gain=3))

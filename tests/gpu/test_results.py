@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -227,6 +228,38 @@ def test_solve_ik():
     assert_as_on_the_cpu(solve, position, tolerance=1e-7)
     result = rbd.solve_ik(model, {"tool": torch.cat([position, 9 * position[:1]]).float().to(GPU)})
     assert result.success.tolist() == [True] * 20 + [False]
+
+
+def test_a_tracking_step_with_every_task_reads_nothing_back(monkeypatch):
+    model, shapes = small_robot()
+    q0 = model.sample(6, dtype=torch.float64)
+    target = rbd.forward_kinematics(model, 0.95 * q0, "link2")[:, :3, 3]
+    world = collision.World(collision.Spheres(*random_tensors(collision.Spheres, 2)))
+    options = {"restarts": 0, "iterations": 2, "soft_iterations": 1, "max_step": 0.2}
+
+    def track(target, q0, world):
+        tasks = {"posture": 0 * q0, "avoid": (shapes, world), "weights": {"link2": [1, 0, 0]}}
+        return rbd.solve_ik(model, {"link2": target}, q0, **tasks, **options).q
+
+    expected, given = on_the_cpu(track, target, q0, world), on_the_gpu([target, q0, world])
+    track(*given)
+    with monkeypatch.context() as patch:
+        for name in ("__bool__", "item", "nonzero", "cpu", "tolist", "new_tensor"):
+            patch.setattr(torch.Tensor, name, None)
+        found = track(*given)
+    assert_matches(found, expected, 1e-6)
+
+
+def test_solve_ik_trajectory():
+    model = rbd.load(ARM)
+    q = torch.linspace(0, 0.5, 9, dtype=torch.float64)[:, None].expand(9, 2)
+    target = rbd.forward_kinematics(model, q, "link2")
+
+    def solve(target):
+        options = {"contacts": {"link2": np.arange(9) > 6}, "max_velocity": 1.5, "iterations": 6}
+        return rbd.solve_ik_trajectory(model, {"link2": target}, 0.03, q[0].to(target), **options).q
+
+    assert_matches(solve(target.to(GPU)), on_the_cpu(solve, target), 1e-8)
 
 
 def test_sim_step(model):

@@ -50,3 +50,19 @@ def test_a_warmed_up_call_and_its_backward_are_captured_in_a_graph(name, model):
         x.detach().copy_(fresh)
     graph.replay()
     torch.testing.assert_close(captured, step())
+
+
+def test_a_tracking_step_is_captured_in_a_graph():
+    model = rbd.load("arm7")
+    q, late = 0.8 * model.sample(2, 256, device=GPU)
+    target = rbd.forward_kinematics(model, q + 0.01, "tool")
+
+    def step():
+        return rbd.solve_ik(model, {"tool": target}, q, restarts=0, max_step=0.1, posture=q).q
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = step()
+    target.copy_(rbd.forward_kinematics(model, q.copy_(late) + 0.01, "tool"))
+    graph.replay()
+    assert torch.equal(captured, step())

@@ -5,6 +5,7 @@ import torch
 import torchrbd as rbd
 
 from support.compare import assert_matches
+from support.differential import check_along_a_line
 from support.motion import exp6, robot
 from support.oracle import Oracle
 from support.robots import chain_urdf
@@ -12,20 +13,6 @@ from support.robots import chain_urdf
 DOUBLE = torch.float64
 TIGHT = {"position_tolerance": 1e-12, "rotation_tolerance": 1e-12}
 TWO, FOUR = rbd.load(chain_urdf(2)), rbd.load(chain_urdf(4))
-
-
-def check_along_a_line(function, x, step, tolerance):
-    """Autograd against central differences of the solver itself, in a random direction."""
-    direction, x = torch.randn_like(x), x.clone().requires_grad_()
-    y = function(x)
-    seed = torch.randn_like(y)
-    (gradient,) = torch.autograd.grad(y, x, seed)
-    with torch.no_grad():
-        assert torch.equal(y, function(x))
-        slope = (function(x + step * direction) - function(x - step * direction)) / (2 * step)
-    got, expected = (gradient * direction).flatten(1).sum(1), (seed * slope).flatten(1).sum(1)
-    assert expected.abs().max() > 1e-2
-    assert_matches(got, expected, tolerance)
 
 
 def test_a_redundant_arm_moves_by_the_pseudoinverse(backend):

@@ -5,6 +5,8 @@ from torch.utils._pytree import tree_leaves
 
 import torchrbd as rbd
 
+from support.compare import assert_matches
+
 
 def randn(*shape):
     return torch.randn(*shape, dtype=torch.float64)
@@ -84,3 +86,17 @@ def rollout_on_terrain(count):
 
     inputs = [randn(count, 23), randn(count, 5, 1), randn(6, 7), 0.2 * randn(23, 23)]
     return rbd.fuse(function, (0, 0, None, None)), inputs
+
+
+def check_along_a_line(function, x, step, tolerance):
+    """Autograd against central differences of the solver itself, in a random direction."""
+    direction, x = torch.randn_like(x), x.clone().requires_grad_()
+    y = function(x)
+    seed = torch.randn_like(y)
+    (gradient,) = torch.autograd.grad(y, x, seed)
+    with torch.no_grad():
+        assert torch.equal(y, function(x))
+        slope = (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+    got, expected = (gradient * direction).flatten(1).sum(1), (seed * slope).flatten(1).sum(1)
+    assert expected.abs().max() > 1e-2
+    assert_matches(got, expected, tolerance)

@@ -113,7 +113,8 @@ def obstacle_inputs(
                     x = x.sum(-len(shape), keepdim=True)
             elif not count:
                 count, inputs[key] = math.prod(shape), x.flatten(-len(shape))
-                key, x = f"{key}.shape", torch.stack([like.new_full((), size) for size in shape])
+                key = f"{key.rpartition('.')[0]}.shape"
+                x = torch.stack([like.new_full((), size) for size in shape])
             inputs[key] = x
         counts.append(count)
     return tuple(kinds), tuple(counts), inputs

@@ -17,7 +17,7 @@ from torchrbd.ik.operations import Goal, Layout
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.spatial.algebra import join
 
-COM = "com"
+COM, POSTURE_WEIGHT = "com", 0.01
 P = ParamSpec("P")
 T = TypeVar("T")
 _MOST_FILLED = 128
@@ -71,6 +71,8 @@ def read_request(model: Model, request: Request) -> Problems:
     if posture is not None:
         given["posture"] = posture
         given["posture_weight"] = per_joint(model, "posture_weight", request.posture_weight, like)
+    elif _differs(request.posture_weight, POSTURE_WEIGHT) and _differs(request.posture_weight, 0):
+        raise ArgumentError("posture_weight needs a posture to pull towards.")
     if request.max_step is not None:
         if q0 is None:
             raise ArgumentError("max_step is measured from q0, so it needs one.")
@@ -137,6 +139,10 @@ def per_joint(model: Model, name: str, value: Any, like: Tensor, others: float =
             columns[slot.v : slot.v + slot.joint.nv] = [number] * slot.joint.nv
         value = columns
     return _spread(name, value, model.nv, "entry of v", like)
+
+
+def _differs(value: Any, default: float) -> bool:
+    return not isinstance(value, Real) or float(value) != default
 
 
 def _spread(name: str, value: Any, size: int, each: str, like: Tensor) -> Tensor:
@@ -216,13 +222,15 @@ def _avoidance(
 ) -> tuple[str | None, tuple[str, ...], tuple[int, ...]]:
     """The options for `avoid`. Its tensors are added to `given`."""
     if request.avoid is None:
-        if any(not isinstance(x, Real) or x for x in (request.margin, request.self_margin)):
+        if _differs(request.margin, 0) or _differs(request.self_margin, 0):
             raise ArgumentError("margin and self_margin need avoid=(shapes, world).")
         return None, (), ()
     from torchrbd.collision.binding import obstacle_inputs, shapes_option
 
     is_pair = isinstance(request.avoid, (tuple, list)) and len(request.avoid) == 2
     shapes, world = request.avoid if is_pair else (request.avoid, None)
+    if world is None and _differs(request.margin, 0):
+        raise ArgumentError("margin is from the world, and avoid has none. Use self_margin.")
     text, (kinds, counts, tensors) = shapes_option(shapes), obstacle_inputs(world, like)
     given["margin"] = reals("margin", request.margin, like)
     given["self_margin"] = reals("self_margin", request.self_margin, like)

@@ -15,6 +15,7 @@ from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import COM, Request, check_mapping, read_request, reals, shape_of
 from torchrbd.ik.operations import Goal, argument_shapes, ik_fault
 from torchrbd.ik.problems import Problems
+from torchrbd.ik.search import entries_of_rows
 from torchrbd.ik.trajectory_operations import FLOOR_CLEARANCE
 
 
@@ -99,6 +100,7 @@ def read_clips(model: Model, request: Request) -> Clips:
     problems = problems.map(Tensor.detach) if request.wants_numpy() else problems
     timed = Clips(problems, (), size).timed
     framed = {name: problems.given[name] for name in timed}
+    _refuse_frames(problems, timed, size)
     problems = problems.map_batched(lambda x, shape: x.unsqueeze(-1 - len(shape)))
     problems = problems.with_given(**framed)
     *batch, _ = problems.batch()
@@ -119,6 +121,18 @@ def read_clips(model: Model, request: Request) -> Clips:
         for name, x in framed.items()
     }
     return Clips(flat.with_given(**framed), tuple(batch), size)
+
+
+def is_observed(problems: Problems, weights: Tensor) -> Tensor:
+    """Flags `(clips, frames, nq)`, from `weights (clips, frames, rows)` of the first goals.
+
+    A joint is observed where it moves a row that has weight. One that never does, or that may be
+    part of a loop, is observed where any is.
+    """
+    moves = torch.from_numpy(entries_of_rows(problems)[: weights.shape[-1]]).to(weights)
+    is_seen = weights.detach() @ moves > 0
+    goes_along = ~is_seen.any(1, keepdim=True) | problems.layout.has_loops
+    return is_seen | (is_seen.any(2, keepdim=True) & goes_along)
 
 
 def contact_goals(clips: Clips, contacts: Any) -> list[tuple[Goal, Tensor, Tensor]]:
@@ -159,6 +173,20 @@ def floor_goals(
             raise ArgumentError(f"{goal.argument} holds NaN or infinity.")
         goals.append((goal, height + FLOOR_CLEARANCE, torch.ones_like(height)))
     return goals
+
+
+def _refuse_frames(problems: Problems, timed: list[str], frames: int) -> None:
+    """Raise for a tensor that seems to be given for each frame, and would make as many clips."""
+    shapes = argument_shapes(constants_of(problems.model), problems.layout, problems.counts)
+    leading = {name: x.shape[: x.dim() - len(shapes[name])] for name, x in problems.given.items()}
+    if frames == 1 or any(leading[name][-2:-1] == (frames,) for name in timed):
+        return
+    for name in reversed(leading):  # q0 may be a copy of the posture
+        if name not in timed and leading[name][-1:] == (frames,):
+            raise ArgumentError(
+                f"{name} has shape {tuple(problems.given[name].shape)}, but is one value for a "
+                f"whole clip. If you mean {frames} clips, expand the targets to as many."
+            )
 
 
 def _target(name: str, value: Any) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torchrbd.algorithms.ik.bounds import has_one_axis, limit_entries
 from torchrbd.api.configuration import difference, integrate
 from torchrbd.api.toolkit import constants_of, without_replaced
-from torchrbd.ik.clips import Clips
+from torchrbd.ik.clips import Clips, is_observed
 from torchrbd.ik.operations import argument_shapes
 from torchrbd.ik.problems import Problems
-from torchrbd.ik.search import entries_of_rows, random_starts
+from torchrbd.ik.search import random_starts
 from torchrbd.ik.trajectory_operations import ik_follow
 from torchrbd.torch_modes import is_tracked
 
@@ -75,9 +75,7 @@ def first_guess(clips: Clips, dt: float, settings: Tensor, has_start: bool, seed
     keyed = keyed.with_given(**timed)
     at_once = max(1, _MOST_KEYS_AT_ONCE // keys.shape[1])
     path = torch.cat([best_path(chosen) for chosen in rows[:, 0].split(at_once)])
-    moves = torch.from_numpy(entries_of_rows(problems)).to(weights)
-    is_seen = (timed["weights"].detach() @ moves > 0) | layout.has_loops
-    is_seen = is_seen | (is_seen.any(2, keepdim=True) & ~is_seen.any(1, keepdim=True))
+    is_seen = is_observed(problems, timed["weights"])
     # As a rule all joints are alike in this, and then one column of indices serves them.
     is_seen = is_seen[..., :1] if (is_seen == is_seen[..., :1]).all() else is_seen
     return _filled_in(problems, path, keys, is_seen, clips.frames)

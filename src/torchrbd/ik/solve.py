@@ -9,7 +9,14 @@ from torch import Tensor
 from torchrbd import torch_internals
 from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.arguments import Request, positive_number, read_request, uncompiled, whole_number
+from torchrbd.ik.arguments import (
+    POSTURE_WEIGHT,
+    Request,
+    positive_number,
+    read_request,
+    uncompiled,
+    whole_number,
+)
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
@@ -49,7 +56,7 @@ def solve_ik(
     com: Array | None = None,
     soft: str | Iterable[str] = (),
     posture: Array | None = None,
-    posture_weight: Any = 0.01,
+    posture_weight: Any = POSTURE_WEIGHT,
     max_step: Any = None,
     loops: bool = True,
     avoid: Any = None,

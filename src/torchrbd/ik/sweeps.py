@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.ik.bounds import limit_entries
 from torchrbd.algorithms.ik.tasks import POSE, ROWS
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.toolkit import constants_of
-from torchrbd.ik.clips import Clips
+from torchrbd.ik.clips import Clips, is_observed
 from torchrbd.ik.problems import Problems
 from torchrbd.ik.trajectory_operations import ik_sweep
 
@@ -31,6 +32,8 @@ class Sweeps:
         self._clips, self._fitted, self.problems = clips, fitted, clips.by_frame()
         self.settings = self._spread(settings)
         weights, layout = self.problems.given["weights"], self.problems.layout
+        if layout.has_posture:
+            self._release_posture_in_gaps()
         self._exist = weights.new_ones(clips.count, clips.frames, 2)
         self._exist[:, 0, 0] = self._exist[:, -1, 1] = 0
         self._exist = self._exist.flatten(0, 1)
@@ -76,6 +79,15 @@ class Sweeps:
             settings=self.settings,
             momentum=state.new_full((), done / (done + 3)),
         )
+
+    def _release_posture_in_gaps(self) -> None:
+        """A joint whose targets are all missing for a while would snap to the posture."""
+        problems, rows = self.problems, self.problems.layout.weight_rows()[self._fitted - 1].stop
+        if not (weights := self._clips.problems.given["weights"][..., :rows]).all():
+            entries = constants_of(problems.model).tree.table(limit_entries)
+            is_pulled = is_observed(problems, weights).flatten(0, 1)[:, entries]
+            pull = problems.given["posture_weight"] * is_pulled
+            self.problems = problems.with_given(posture_weight=pull)
 
     def _anchor(self, q: Tensor) -> None:
         """Hold each contact at its frame's mean pose while it lasts."""

@@ -12,6 +12,7 @@ from torchrbd import torch_internals
 from torchrbd.api.toolkit import Array, Model, check_model, constants_of
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import (
+    POSTURE_WEIGHT,
     Request,
     per_joint,
     positive_number,
@@ -64,7 +65,7 @@ def solve_ik_trajectory(
     relative_to: str | Mapping[str, str] | None = None,
     com: Array | None = None,
     posture: Array | None = None,
-    posture_weight: Any = 0.01,
+    posture_weight: Any = POSTURE_WEIGHT,
     smoothness: Array | float = 0.002,
     huber: float | None = None,
     max_velocity: Any = None,

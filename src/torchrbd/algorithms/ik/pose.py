@@ -87,11 +87,12 @@ class PoseSearch:
         if not self.data.model.constants.nv:
             return q, tasks.residual(q)
         if not self.has_soft_tasks and tasks.rows == tasks.target_rows:
-            q, residual = self._meet(q, self._hard, settings.steps, _TOLERANCE_SHARE * one)
+            q, residual, _ = self._meet(q, self._hard, settings.steps, _TOLERANCE_SHARE * one)
             return self.bounds.unwound(q, False), residual
+        start = q
 
         def improve(values: Tensors) -> Tensors:
-            q, kept, stage, missed, damping, count = values
+            q, kept, stage, missed, damping, count, to_beat = values
             is_refining = stage == _REFINE
             tried, forces, before, expected, length = self._control.when(
                 torch.where(is_refining, one, 0.0),
@@ -102,13 +103,13 @@ class PoseSearch:
             steps = torch.where(is_refining, _STEPS_BACK, settings.steps)
             is_rough = (stage == _MEET) & self.has_soft_tasks
             share = torch.where(is_rough, _ROUGH_SHARE * one, _TOLERANCE_SHARE)
-            tried, residual = self._meet(tried, hard, steps, share)
+            tried, residual, earlier = self._meet(tried, hard, steps, share)
             tried = torch.where(stage == _MEET, self.bounds.unwound(tried, tasks.has_loops), tried)
             is_met = self.is_met(residual, hard, torch.where(is_refining, _ROUGH_SHARE * one, one))
 
             # With the forces' work, what is left of the hard rows does not pass for a gain.
-            gain = before - self._soft_cost(tried, residual, missed) - dot(forces, residual)
-            gain = torch.where(is_met, gain, -one)
+            cost = self._soft_cost(tried, residual, missed)
+            gain = torch.where(is_met, before - cost - dot(forces, residual), -one)
             is_last = length < _LAST_STEP * torch.minimum(*settings[:2])
             is_last = is_last | (expected.abs() <= self._rounding(4e-7, 1e-15) * before.abs())
             is_last = torch.where(
@@ -123,16 +124,21 @@ class PoseSearch:
                 torch.where(is_last, _DONE * one, _REFINE),
             )
             is_kept = ~is_refining | (gain > 0)
+
+            # A miss is never worse than a start that keeps the constraints, or tracking chatters.
+            is_fallback = (stage == _MEET) & self.is_met(earlier, self._constraints)
+            goes_back = (stage == _RESTORE) & (to_beat > 0) & (~is_met | (cost > to_beat))
             return (
-                torch.where(is_kept, tried, q),
+                torch.where(goes_back, start, torch.where(is_kept, tried, q)),
                 torch.where(is_kept, residual, kept),
-                following,
+                torch.where(goes_back, stage, following),
                 torch.where(following == _RESTORE, 1.0, missed),
                 torch.where(is_refining, _adapted(damping, gain, expected), damping),
                 torch.where(is_refining, count + 1, count),
+                torch.where(is_fallback, self._soft_cost(start, earlier, one), 0.0),
             )
 
-        first = (q, 0 * self._hard, _MEET * one, 0 * one, _FIRST_DAMPING * one, 0 * one)
+        first = (q, 0 * self._hard, _MEET * one, 0 * one, _FIRST_DAMPING * one, 0 * one, 0 * one)
         return self._control.while_loop(lambda x: x[2] < _DONE, improve, first, MAX_STEPS)[:2]
 
     def hard_weights(self, missed: Tensor) -> Tensor:
@@ -182,15 +188,15 @@ class PoseSearch:
         return descent
 
     def _meet(self, q: Tensor, weights: Tensor, steps: Tensor, share: Tensor) -> Tensors:
-        """Lower the rows that have `weights` to a `share` of their tolerances: `q`, and its `r`.
+        """Lower the rows that have `weights` to a `share` of their tolerances.
 
-        The damping is a factor times their length.
+        It gives `q`, its `r`, and `r` before. The damping is a factor times the rows' length.
         """
         tasks, tables, one = self.tasks, self._tables, self._one
         rows, columns = np.flatnonzero(~tasks.is_soft), tasks.moving_columns(self.data)
         start = tasks.residual(q)
         if not (len(rows) and len(columns)):
-            return q, start
+            return q, start, start
         own, is_equality = tables.take(weights, rows), tables.constant(~tasks.is_inequality[rows])
 
         def violation(weighted: Tensor) -> Tensor:
@@ -240,7 +246,7 @@ class PoseSearch:
             )
 
         first = (q, start, _FIRST_DAMPING * one, 0 * one, torch.where(is_unmet(start), steps, 0.0))
-        return self._control.while_loop(lambda x: x[4] > 0, iterate, first, MAX_STEPS)[:2]
+        return *self._control.while_loop(lambda x: x[4] > 0, iterate, first, MAX_STEPS)[:2], start
 
     def _soft_step(self, q: Tensor, missed: Tensor, damping: Tensor) -> Tensors:
         """The next `q`, the hard rows' forces, the cost now, the gain expected, and the length."""

@@ -26,6 +26,7 @@ from torchrbd.spatial.algebra import apply, dot, join, transpose
 
 _LONGEST_STEP = 0.5  # in rad
 _CURVATURE_SHARE = 0.5
+_DEEP = 2e-3  # in m
 _LEAD = 0.8  # the share of its last motion with which the robot arrives at a key frame
 _CLEAR = 0.7  # the share of its range beyond which a joint is pushed back
 # A key frame is left once the steps are short, and the error is small or has stopped falling.
@@ -83,7 +84,7 @@ def follow(
             is_rigid = rigidity > _LAST_RIGIDITY
             stiffness = coupling + torch.where(is_jointed & is_rigid, scale * rigidity, 0.0)
             load = coupling * (away + aim)
-            step, cost, left = _step(data, frame, q, stiffness, load, bounds.room(q))
+            step, cost, left, _ = _step(data, frame, q, stiffness, load, bounds.room(q))
             is_closing = (left < _FALLING * cost) & (cost > scale * _SMALL**2)
             goes_on = torch.where(is_rigid | is_closing | (step.abs().amax(0) > _SHORT), one, 0.0)
             moved = bounds.within(stepped(data, q, step))
@@ -140,7 +141,9 @@ def sweep(
         way = other.exists * difference(data, ahead, other.ahead, straight=True)
         load, rough = load + coupling * way, rough + 0.5 * coupling * dot(way, way)
     least, most = (tables.take(x - ahead, data.tree.table(limit_entries)) for x in (lower, upper))
-    step, cost, _ = _step(data, frame, ahead, stiffness, load, (least, most))
+    step, cost, _, depth = _step(data, frame, ahead, stiffness, load, (least, most))
+    # Momentum would carry a frame that is pushed out of an obstacle to where it no longer sees it.
+    momentum = torch.where(depth > _DEEP, 0.0, momentum)
     moved = bounds.within(clip(stepped(data, ahead, step), lower, upper))
     further = stepped(data, moved, -momentum * difference(data, moved, q, straight=True))
     return join([moved, bounds.within(further)], 0), cost + rough
@@ -153,13 +156,15 @@ def _step(
     stiffness: Tensor,
     load: Tensor,
     room: tuple[Tensor, Tensor],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A step `(nv, B)` that needs no line search, the cost `(B,)`, and what it should leave of it.
+) -> Tensors:
+    """A step `(nv, B)` that needs no line search, and each `(B,)`: the cost, what the step should
+    leave of it, and the depth of the worst collision.
 
     The neighbours add a `stiffness` to the Hessian's diagonal, and a `load` to the descent.
     """
     (tasks, weights, fitted, posture, robustness), tables = frame, data.tables
     residual, matrix = tasks.linearised(q)
+    depth = join([tables.zeros(1), residual[tasks.loop_rows.stop :]], 0).amax(0)
     residual, matrix = weights * residual, weights[:, None] * matrix
     lengths = tasks.lengths(residual)[:fitted]
     share = (1 + (robustness * lengths).square()).rsqrt().sqrt()
@@ -185,4 +190,4 @@ def _step(
     step = step * (_LONGEST_STEP / angle.clamp(min=_LONGEST_STEP))
     left, away = r - apply(J, step), error - step
     cost = dot(r, r) + dot(pull * error, error)
-    return step, cost, dot(left, left) + dot(pull * away, away) + dot(forces, forces)
+    return step, cost, dot(left, left) + dot(pull * away, away) + dot(forces, forces), depth

@@ -235,7 +235,7 @@ def _contents_of(value: Any) -> Iterator[Part]:
     elif isinstance(value, ContextVar):
         yield Part("", operator.methodcaller("get", MISSING))
     elif isinstance(value, types.BuiltinMethodType):  # such as `gains.get`
-        yield Part("", operator.attrgetter("__self__"))
+        yield Part("", functools.partial(_attribute, "__self__"))
     elif type(value) is _CACHE and (keys := list(_entries_of(value))):
         # An entry that is added later cannot be one that the trace has read.
         yield Part(CACHED, functools.partial(_cached, keys))
