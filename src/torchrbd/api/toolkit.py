@@ -43,6 +43,7 @@ from torchrbd.model.model import (
     without_replaced,
 )
 from torchrbd.model.options import with_joint_order
+from torchrbd.model.placements import is_rigid
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.scene import KINDS, NO_LINK, Geom, Pair, Scene, scene_from_text, scene_to_text
 from torchrbd.model.tensors import ModelTensors

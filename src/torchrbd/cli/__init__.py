@@ -8,6 +8,8 @@ from typing import Any
 import typer
 
 from torchrbd.cli.bench import bench
+from torchrbd.cli.calibrate import calibrate
+from torchrbd.cli.excite import excite
 from torchrbd.cli.identify import identify
 from torchrbd.cli.info import info
 from torchrbd.cli.kernel import kernel
@@ -20,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (info, view, spheres, identify, bench, kernel):
+for command in (info, view, spheres, excite, identify, calibrate, bench, kernel):
     app.command()(command)
 
 

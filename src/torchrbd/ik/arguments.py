@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -85,22 +85,6 @@ def read_request(model: Model, request: Request) -> Problems:
     replaced = {name: x.to(like.dtype) for name, x in toolkit.replaced_of(model).items()}
     problems = Problems(toolkit.with_replaced(model, replaced), layout, counts, given)
     return problems.map(Tensor.detach) if request.wants_numpy() else problems
-
-
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise ArgumentTypeError(f"{name} must be a whole number, not {value!r}.")
-    if not least <= int(value) <= most:
-        raise ArgumentError(f"{name} is {value}; expected {least} to {most:,}.")
-    return int(value)
-
-
-def positive_number(name: str, value: Any) -> float:
-    if not isinstance(value, Real):
-        raise ArgumentTypeError(f"{name} must be a number, not {value!r}.")
-    if not float(value) > 0:
-        raise ArgumentError(f"{name} must be positive, not {value}.")
-    return float(value)
 
 
 def check_mapping(name: str, value: Any) -> None:

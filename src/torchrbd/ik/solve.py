@@ -12,16 +12,15 @@ from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import (
     POSTURE_WEIGHT,
     Request,
-    positive_number,
     read_request,
     uncompiled,
-    whole_number,
 )
 from torchrbd.ik.gradients import with_gradients
 from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.ik.search import POLISH, Attempt, Settings, attempt, search
 from torchrbd.torch_modes import is_tracked
+from torchrbd.validation import positive_number, whole_number
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000
 

@@ -15,16 +15,15 @@ from torchrbd.ik.arguments import (
     POSTURE_WEIGHT,
     Request,
     per_joint,
-    positive_number,
     reals,
     uncompiled,
-    whole_number,
 )
 from torchrbd.ik.clips import Clips, contact_goals, floor_goals, read_clips
 from torchrbd.ik.first_guess import first_guess
 from torchrbd.ik.solve import MAX_ITERATIONS
 from torchrbd.ik.sweeps import Sweeps
 from torchrbd.ik.trajectory_operations import ik_frame_verdict
+from torchrbd.validation import positive_number, whole_number
 
 _STIFFNESS = 20.0
 _SPEED_SHARE = 0.999  # so that rounding leaves the speeds within their limits
@@ -109,8 +108,7 @@ def solve_ik_trajectory(
         seed: Chooses the random starts and postures that a fixed robot is tried with.
     """
     check_model(model)
-    if not 0 < (dt := positive_number("dt", dt)) < math.inf:
-        raise ArgumentError(f"dt must be finite, not {dt}.")
+    dt = positive_number("dt", dt, finite=True)
     # A sweep reaches only the next frame, so the same time takes more of them at a higher rate.
     per_round = math.ceil(_PER_ROUND * max(1, 1 / (_USUAL_RATE * dt)) - 1e-6)
     iterations = min(_ROUNDS * per_round, MAX_ITERATIONS) if iterations is None else iterations

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice, quoted, suggest
 from torchrbd.model.coordinates import Coordinates, find_base, find_convention, resolve_mimics
 from torchrbd.model.description import LOOP_ROWS, Description, Joint, Loop, Site, Vector
-from torchrbd.model.placements import as_tuples, translation
+from torchrbd.model.placements import as_tuples, is_rigid, translation
 
 MAX_LOOP_ROUNDING = 0.02
-_ROTATION_TOLERANCE = 1e-5
 
 
 def with_base(description: Description, floating: bool) -> Description:
@@ -89,9 +88,7 @@ def with_site(description: Description, name: str, parent: str, pose: Any) -> De
         matrix = translation(matrix)
     if matrix.shape != (4, 4):
         raise ArgumentError(f"pose has shape {matrix.shape}; expected (4, 4), or (3,) for a shift.")
-    rotation = matrix[:3, :3]
-    faults = (np.abs(rotation @ rotation.T - np.eye(3)), np.abs(matrix[3] - (0, 0, 0, 1)))
-    if max(fault.max() for fault in faults) > _ROTATION_TOLERANCE or np.linalg.det(rotation) < 0:
+    if not is_rigid(matrix):
         raise ArgumentError("pose is no rigid transform: expected [[R, p], [0, 1]], R a rotation.")
     site = Site(name, parent, as_tuples(matrix))
     return replace(description, sites=(*description.sites, site))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from torchrbd.model.description import ZERO, Joint, Matrix, Vector
 from torchrbd.spatial.pose import rows_from_xyzw
 
-_ROUNDING_NOISE = 1e-15
+_ROUNDING_NOISE, _ROTATION_TOLERANCE = 1e-15, 1e-5
 
 
 def snapped(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -44,6 +44,20 @@ def pose_from_rpy(shift: Vector, rpy: Vector) -> NDArray[np.float64]:
     pose = translation(shift)
     pose[:3, :3] = snapped(np.array(rows))
     return pose
+
+
+def rpy_of(pose: NDArray[np.float64]) -> Vector:
+    """The inverse of `pose_from_rpy`. Undoing the yaw first keeps it exact at a pitch of ±π/2."""
+    yaw = math.atan2(pose[1, 0], pose[0, 0])
+    rest = pose_from_rpy(ZERO, (0.0, 0.0, yaw)).T @ pose
+    return math.atan2(-rest[1, 2], rest[1, 1]), math.atan2(-rest[2, 0], rest[0, 0]), yaw
+
+
+def is_rigid(pose: NDArray[np.float64]) -> bool:
+    """Whether a 4×4 matrix is a rotation and a translation, to single precision."""
+    rotation = pose[:3, :3]
+    faults = (np.abs(rotation @ rotation.T - np.eye(3)), np.abs(pose[3] - (0, 0, 0, 1)))
+    return bool(max(x.max() for x in faults) <= _ROTATION_TOLERANCE and np.linalg.det(rotation) > 0)
 
 
 def pose_from_xyzw(shift: Vector, xyzw: Vector) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ from torchrbd.sysid.parameters import Floats
 _LEAST_TRAVEL = {"prismatic": 2e-3, "revolute": 2e-2}  # m and rad
 _GAP = 5.0  # usual steps
 _LAG_WINDOW = 0.1  # s; long enough for an encoder's noise to be small beside the travel
-_HARMFUL_LAG = 0.01  # rad of the motion's phase
+HARMFUL_LAG = 0.01  # rad of the motion's phase
 _SHORTEST_FREEZE = 5  # usual waits between two changes
 
 
@@ -69,7 +69,7 @@ def lag_of(time: Floats, signal: Floats, rate: Floats) -> float:
     travel, integral, change = ((x[width:] - x[:-width])[whole] for x in (signal, area, rate))
     shortfall = travel - integral
     product, size = shortfall @ change, np.linalg.norm(change)
-    least = max(0.5 * np.linalg.norm(shortfall), _HARMFUL_LAG * np.linalg.norm(travel))
+    least = max(0.5 * np.linalg.norm(shortfall), HARMFUL_LAG * np.linalg.norm(travel))
     return float(product / size**2) if abs(product) > least * size else 0.0
 
 

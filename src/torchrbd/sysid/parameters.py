@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchrbd.algorithms.passive import friction_direction
 from torchrbd.api import toolkit
 from torchrbd.api.dynamics import rnea
 from torchrbd.api.terms import passive_torque
@@ -57,13 +58,28 @@ def predict_torque(model: Model, q: Array, v: Array, a: Array) -> Array:
 def write_urdf(model: Model, source: RobotSource, path: str | os.PathLike[str]) -> None:
     """Write a copy of the URDF `source` to `path`, atomically, with the parameters of `model`.
 
-    `model` must stem from `source`. Only the values that differ are changed. Armature and torque
-    offsets go into a `<torchrbd>` element, which `load` reads back.
+    `model` must stem from `source`. Only the values that differ are changed: inertias, damping,
+    friction and the joints' placements. Armature and torque offsets go into a `<torchrbd>` element,
+    which `load` reads back.
     """
     constant = with_values(model, values_of(model))
     if unwritable := [name for name in toolkit.replaced_of(constant) if name != "gravity"]:
-        raise ArgumentError(f"The model's replaced {unwritable[0]} cannot be written to a URDF.")
+        reason = ", since it is not rigid" * (unwritable[0] == "origin")
+        raise ArgumentError(
+            f"The model's replaced {unwritable[0]} cannot be written to a URDF{reason}."
+        )
     write_atomically(Path(path), rewritten(source, constants_of(constant).description))
+
+
+def joint_slopes(v: Tensor, a: Tensor) -> dict[str, Tensor]:
+    """What each of the `JOINT_PARAMETERS` multiplies in its joint's torque, in the shape of `v`."""
+    slopes = (a, v, friction_direction(v), torch.ones_like(v))
+    return dict(zip(JOINT_PARAMETERS, slopes, strict=True))
+
+
+def joint_slope_matrix(v: Floats, a: Floats) -> Floats:
+    """`joint_slopes` of one joint's samples, as `(samples, 4)`."""
+    return torch.stack([*joint_slopes(torch.tensor(v), torch.tensor(a)).values()], 1).numpy()
 
 
 def column_joints(model: Model) -> list[Joint]:
@@ -104,6 +120,7 @@ def with_values(model: Model, values: Values) -> Model:
         replace(
             link,
             joints=tuple(joints[joint.name] for joint in link.joints),
+            origin=_if_rigid(values["origin"][k]) or link.origin,
             mass=float(values["mass"][k]),
             com=tuple(values["com"][k].tolist()),
             inertia=tuple(map(tuple, values["inertia"][k].tolist())),
@@ -117,6 +134,10 @@ def with_values(model: Model, values: Values) -> Model:
         if not np.allclose(constant, values[name], rtol=1e-12, atol=1e-15)
     }
     return toolkit.model_of(constants.description, left)
+
+
+def _if_rigid(pose: Floats) -> tuple[tuple[float, ...], ...] | None:
+    return tuple(map(tuple, pose.tolist())) if toolkit.is_rigid(pose) else None
 
 
 def _share(

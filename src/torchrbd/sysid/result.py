@@ -33,6 +33,18 @@ class Estimate:
     status: Status
 
 
+@dataclass(frozen=True)
+class BaseEstimate:
+    """One of the `base_parameters` before and after a fit, with its standard error, in `unit`."""
+
+    name: str
+    expression: str
+    unit: str
+    before: float
+    after: float
+    standard_error: float
+
+
 @dataclass(frozen=True, eq=False)
 class Identification:
     """A fitted model, and how far to trust it. Tensors are float64 and on the CPU."""
@@ -44,7 +56,7 @@ class Identification:
     converged: bool
     """Whether the search reached a minimum within its limit of steps."""
     noise: Tensor
-    """`(nv,)`: the standard deviation of a joint's residuals in N m or N; NaN if it never moved."""
+    """`(nv,)`: the standard deviation of a joint's residuals in N m or N; NaN if none was used."""
     estimates: tuple[Estimate, ...] = field(repr=False)
     """One for each fitted number: the links' first, then the joints'."""
     standard_errors: dict[str, Tensor] = field(repr=False)
@@ -52,7 +64,10 @@ class Identification:
     determined: dict[str, Tensor] = field(repr=False)
     """For every parameter, in its shape: whether an entry was fitted and is determined."""
     residuals: Any = field(repr=False)
-    """Measured less predicted torques `(..., nv)`, with the type, dtype and device of `tau`."""
+    """Measured less predicted torques `(..., nv)`, with the type, dtype and device of `tau`. They
+    are NaN where a torque was not `measured`."""
+    base_estimates: tuple[BaseEstimate, ...] = field(default=(), repr=False)
+    """One for each combination of the fitted numbers that torques can determine."""
 
     @property
     def offset(self) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.api.toolkit import Model, as_tensor
@@ -17,9 +18,12 @@ _MOST_REGRESSOR_ENTRIES = 2**21
 
 
 class Samples:
-    """`q`, `v`, `a` and `tau`, with their leading dimensions broadcast and flattened."""
+    """`q`, `v`, `a` and `tau`, with their leading dimensions broadcast and flattened.
 
-    def __init__(self, model: Model, **arrays: Any) -> None:
+    `measured (count, nv)` flags the torques to use. The others are handed out as zeros.
+    """
+
+    def __init__(self, model: Model, measured: Any, **arrays: Any) -> None:
         tensors = {name: as_tensor(name, array).detach() for name, array in arrays.items()}
         for name, x in tensors.items():
             if x.dtype not in (torch.float32, torch.float64):
@@ -36,6 +40,10 @@ class Samples:
         self._tensors = {
             name: x.expand(*self.shape, -1).reshape(self.count, -1) for name, x in tensors.items()
         }
+        self.measured = _flags(measured, (*self.shape, model.nv)).reshape(self.count, -1)
+        if measured is not None:
+            tau = self._tensors["tau"]
+            self._tensors["tau"] = tau.where(torch.tensor(self.measured, device=tau.device), 0.0)
         self.tau = self._tensors["tau"]
         self._step = max(64, _MOST_REGRESSOR_ENTRIES // (10 * len(model.link_names) * model.nv))
 
@@ -60,3 +68,18 @@ class Samples:
                         "Leave out the samples that are not finite."
                     )
             yield rows, piece
+
+
+def _flags(measured: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    given = measured.cpu() if isinstance(measured, Tensor) else measured
+    flags = np.asarray(True if given is None else given)
+    if flags.dtype != bool:
+        raise ArgumentTypeError(f"measured must hold booleans, not {flags.dtype}.")
+    if flags.size and not flags.any():
+        raise ArgumentError("measured is false everywhere, so there is no torque to fit.")
+    try:
+        return np.broadcast_to(flags, shape)
+    except ValueError:
+        raise ArgumentError(
+            f"measured has shape {flags.shape}, which does not broadcast to the torques' {shape}."
+        ) from None

@@ -1,4 +1,4 @@
-"""Put other inertial and joint parameters into a URDF, and change nothing else."""
+"""Put other inertias, placements and joint parameters into a URDF, and change nothing else."""
 
 import codecs
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,8 @@ from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
 from torchrbd.io.source import RobotSource, as_document, encoding_of, fetch
 from torchrbd.io.urdf import drives, elements, robot
-from torchrbd.model.description import Description, Joint, Link, Matrix, Vector
+from torchrbd.model.description import Description, Joint, Link, Vector
+from torchrbd.model.placements import rpy_of
 
 _ENTRIES = {f"i{a}{b}": (i, j) for i, a in enumerate("xyz") for j, b in enumerate("xyz")}
 _UPPER = [name for name, (i, j) in _ENTRIES.items() if i <= j]
@@ -46,8 +47,10 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
     editor = Editor(text, root)
     links = {link.name: link for link in wanted.links}
     by_name = {element.attribute("name"): element for element in root.all("link")}
+    above = {element.child("child").attribute("link"): element for element in root.all("joint")}
     for link in present.links:
         _edit_link(editor, by_name[link.name], link, links[link.name])
+        _edit_placement(editor, above.get(link.name), link, links[link.name])
 
     joints = {joint.name: joint for joint in wanted.joints}
     by_name = {element.attribute("name"): element for element in root.all("joint")}
@@ -67,14 +70,16 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
 
 
 def _check_same_robot(present: Description, wanted: Description, label: str) -> None:
-    def near(values: Matrix | Vector) -> object:
+    def near(values: Vector) -> object:
         return np.round(values, 10).tolist()
 
     def shapes(robot: Description) -> dict[str, object]:
-        # The root's joints are left out, since `floating_base=True` adds one. A stored model's
-        # rotations may differ in their last bits.
+        # The root's joints are left out, since `floating_base=True` adds one.
         return {
-            link.name: (near(link.origin), [(j.name, j.kind, near(j.axis)) for j in link.joints])
+            link.name: (
+                robot.links[link.parent].name,
+                [(j.name, j.kind, near(j.axis)) for j in link.joints],
+            )
             if link.parent >= 0
             else None
             for link in robot.links
@@ -119,6 +124,27 @@ def _edit_link(editor: Editor, element: Element, old: Link, new: Link) -> None:
             _put(editor, inertial, "inertia", {name: tensor[name] for name in names})
         if frame:
             _put(editor, inertial, "origin", frame)
+
+
+def _edit_placement(editor: Editor, joint: Element | None, old: Link, new: Link) -> None:
+    pose = np.array(new.origin)
+    # A stored model's rotations may differ in their last bits.
+    differs = np.abs(pose - old.origin) > 1e-10
+    if not differs.any():
+        return
+    if joint is None:
+        raise ArgumentError(f"URDF cannot hold an origin for the root link, {old.name!r}.")
+    changes = {"xyz": " ".join(map(_number, pose[:3, 3]))} if differs[:3, 3].any() else {}
+    if not differs[:3, :3].any():
+        _put(editor, joint, "origin", changes)
+        return
+    changes["rpy"] = " ".join(map(_number, rpy_of(pose)))
+    if not any("quat_xyzw" in x.attributes for x in joint.all("origin")):
+        _put(editor, joint, "origin", changes)
+        return
+    for origin in joint.all("origin"):  # a quaternion beside the rpy would contradict it
+        kept = {name: x for name, x in origin.attributes.items() if name != "quat_xyzw"}
+        editor.replace(origin, [empty_element("origin", kept | changes)])
 
 
 def _edit_drives(editor: Editor, root: Element, pairs: Iterable[tuple[Joint, Joint]]) -> None:

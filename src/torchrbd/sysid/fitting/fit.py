@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.algorithms.passive import FRICTION_SPEED
-from torchrbd.api.toolkit import Array, Model, check_model, constants_of
+from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.errors import ArgumentError, IdentificationWarning, check_choice, require, warn
 from torchrbd.sysid import parameters
+from torchrbd.sysid.fitting.base import base_of
 from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS, Parameterization
 from torchrbd.sysid.fitting.selection import Names, Selection, select
 from torchrbd.sysid.fitting.sufficient_statistics import gather
 from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
-from torchrbd.sysid.result import Estimate, Identification
+from torchrbd.sysid.result import BaseEstimate, Estimate, Identification
 from torchrbd.sysid.samples import Samples
 
 METHODS = ("gauss-newton", "adam")
@@ -38,6 +39,7 @@ def identify(
     method: str = "gauss-newton",
     prior_width: float = 1.0,
     rest_speed: float | Sequence[float] | Array = FRICTION_SPEED,
+    measured: Any = None,
     progress: Callable[[float], None] | None = None,
 ) -> Identification:
     """Fit `tau = rnea - passive_torque + offset`, with `model` as a weak prior.
@@ -56,6 +58,8 @@ def identify(
         prior_width: Multiplies the prior's standard deviations; from 0.001 to 1000.
         rest_speed: In rad/s or m/s; one number or `(nv,)`. Where a joint with friction is
             slower, its torque is left out. 0 keeps every sample.
+        measured: Booleans `(nv,)` or `(..., nv)`, false where a torque is missing or not to be
+            used. It may be NaN there. That joint's motion still counts for the other torques.
         progress: Called with the share of the samples read so far.
 
     Returns:
@@ -74,13 +78,14 @@ def identify(
     with torch.inference_mode(False), torch.no_grad():
         values = values_of(model)
         selection = select(model, values, fit, links, joints)
-        samples = Samples(model, q=q, v=v, a=a, tau=tau)
+        samples = Samples(model, measured, q=q, v=v, a=a, tau=tau)
         slowest = _rest_speeds(rest_speed, values, selection)
         prior = with_values(model, values)
         statistics = gather(prior, values, selection, samples, slowest, progress)
         parameterization = Parameterization(values, selection, statistics, float(prior_width))
         solution = solve(parameterization, statistics, method)
-        found = assess(solution)
+        base = base_of(prior, selection)
+        found = assess(solution, base.matrix.numpy())
         fitted = with_values(model, scattered(found.natural, selection, values))
         residuals = _residuals(fitted, samples)
     # Wild samples cause a misfit of their own, for which signs and units are not to blame.
@@ -100,6 +105,11 @@ def identify(
         for k, label in enumerate(labels(model, selection))
         if parameterization.free[k]
     )
+    before, after = (
+        base.matrix.numpy() @ parameterization.to_linear(x)
+        for x in (parameterization.prior, found.natural)
+    )
+    numbers = (x.tolist() for x in (before, after, found.combination_errors))
     return Identification(
         fitted,
         found.rank,
@@ -109,6 +119,7 @@ def identify(
         by_parameter(found.errors, selection, values),
         by_parameter(found.determined, selection, values),
         residuals.numpy() if isinstance(tau, np.ndarray) else residuals,
+        tuple(map(BaseEstimate, base.names, base.expressions, base.units, *numbers)),
     )
 
 
@@ -133,27 +144,23 @@ def _residuals(model: Model, samples: Samples) -> torch.Tensor:
     residuals = torch.empty_like(samples.tau, memory_format=torch.contiguous_format)
     for rows, (q, v, a, tau) in samples.pieces(0, samples.count):
         residuals[rows] = tau - predict_torque(model, q, v, a)
+    residuals[torch.from_numpy(~samples.measured)] = math.nan
     return residuals.reshape(*samples.shape, -1)
 
 
 _COMPONENTS = ("", "x", "y", "z", "xx", "xy", "yy", "xz", "yz", "zz")
 _LINK_UNITS = {"mass": "kg", "com": "m", "inertia": "kg m²"}
-_TURNING_UNITS = {"armature": "kg m²", "damping": "N m s/rad", "friction": "N m", "offset": "N m"}
-_SLIDING_UNITS = {"armature": "kg", "damping": "N s/m", "friction": "N", "offset": "N"}
 
 
 def labels(model: Model, selection: Selection) -> list[tuple[str, str, str, str]]:
     """The owner, parameter, component and unit of each natural parameter."""
-    names, slots = model.link_names, constants_of(model).coordinates.slots
+    names = model.link_names
     found = [
         (names[link], kind, component, _LINK_UNITS[kind])
         for link in selection.links
         for kind, component in zip(KINDS, _COMPONENTS, strict=True)
     ]
-    for parameter, joint, _ in selection.terms:
-        units = _SLIDING_UNITS if slots[joint].joint.kind == "prismatic" else _TURNING_UNITS
-        found.append((joint, parameter, "", units[parameter]))
-    return found
+    return found + [(x.joint, x.parameter, "", x.unit) for x in selection.terms]
 
 
 def scattered(vector: NDArray[Any], selection: Selection, background: Values) -> Values:

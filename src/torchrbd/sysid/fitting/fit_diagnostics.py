@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +33,11 @@ def dead_columns(model: Model, samples: Samples) -> Iterator[str]:
         v, a, tau = (samples.column(name, j) for name in ("v", "a", "tau"))
         if v.any():
             varies = travels(v, joint)
-            dead = {"a": varies and is_constant(a), "tau": varies and is_constant(tau)}
+            tau = tau[samples.measured[:, j]]
+            dead = {
+                "a": varies and is_constant(a),
+                "tau": varies and len(tau) > 1 and is_constant(tau),
+            }
         else:
             dead = {"v": model.nq == model.nv and traces_motion(samples.column("q", j), joint)}
         for name in filter(dead.get, dead):
@@ -49,7 +53,8 @@ def wild_samples(
     """A message, if a few samples hold most of a joint's error and that error matters."""
     found = []
     for j, joint in enumerate(column_joints(model)):
-        rows = np.flatnonzero(np.abs(samples.column("v", j)) >= rest_speed[j])
+        moving = np.abs(samples.column("v", j)) >= rest_speed[j]
+        rows = np.flatnonzero(moving & samples.measured[:, j])
         if not len(rows):
             continue
         misses = residuals.reshape(samples.count, -1)[:, j].abs().cpu().double().numpy()[rows]
@@ -71,11 +76,11 @@ def wild_samples(
     )
 
 
-def with_times(message: str, time: Floats) -> str:
+def with_times(message: str, moment_of: Callable[[int], str]) -> str:
     """A message of `wild_samples` for a log, whose samples were resampled and have no row."""
     return re.sub(
         r"(?<=The worst is )at sample (\d+)",
-        lambda found: f"{time[int(found[1])]:.3f} s into the log",
+        lambda found: moment_of(int(found[1])),
         message,
         count=1,
     )

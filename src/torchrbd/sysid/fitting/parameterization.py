@@ -122,7 +122,7 @@ class Parameterization:
     def _term_spreads(self, statistics: list[JointStatistics]) -> Floats:
         """For each term, the value at which it alone would explain its joint's torque."""
         spreads = np.concatenate([np.zeros(self.split), np.abs(self._terms)])
-        largest = max(joint.torque for joint in statistics) or 1.0
+        largest = max((joint.torque for joint in statistics), default=0) or 1.0
         for joint in statistics:
             typical = np.linalg.norm(joint.slopes, axis=0) / np.sqrt(max(joint.count, 1))
             whole = max(joint.torque, 1e-3 * largest) / np.maximum(typical, _SLOWEST)

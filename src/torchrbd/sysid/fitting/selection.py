@@ -9,6 +9,14 @@ from torchrbd.sysid.parameters import JOINT_PARAMETERS, LINK_PARAMETERS, PARAMET
 
 MAX_FITTED_LINKS = 64
 
+_UNITS = {
+    "armature": ("kg m²", "kg"),
+    "damping": ("N m s/rad", "N s/m"),
+    "friction": ("N m", "N"),
+    "offset": ("N m", "N"),
+}
+"""For a joint that turns, and for one that slides."""
+
 Names = str | Iterable[str] | None
 
 
@@ -18,6 +26,7 @@ class JointTerm(NamedTuple):
     parameter: str
     joint: str
     columns: range
+    unit: str
 
 
 class Selection(NamedTuple):
@@ -31,23 +40,30 @@ class Selection(NamedTuple):
 
 def select(model: Model, values: Values, fit: Names, links: Names, joints: Names) -> Selection:
     constants, link_names = constants_of(model), model.link_names
-    wanted = PARAMETERS if fit is None else _names("fit", "parameter", fit, PARAMETERS)
+    wanted = PARAMETERS if fit is None else names_among("fit", "parameter", fit, PARAMETERS)
     inertial = tuple(name for name in LINK_PARAMETERS if name in wanted)
     if links is None:
         bodies = map(constants.body_of, link_names)
         chosen = [k for k, body in enumerate(bodies) if body != WORLD and values["mass"][k] > 0]
     else:
-        chosen = [link_names.index(name) for name in _names("links", "link", links, link_names)]
+        chosen = [
+            link_names.index(name) for name in names_among("links", "link", links, link_names)
+        ]
 
     if joints is not None:
-        driven = _names("joints", "independent joint", joints, model.joint_names)
+        driven = names_among("joints", "independent joint", joints, model.joint_names)
     elif links is None:
         driven = model.joint_names
     else:
         own = {joint.name for k in chosen for joint in constants.description.links[k].joints}
         driven = [name for name in model.joint_names if name in own]
     terms = [
-        JointTerm(parameter, slot.joint.name, range(slot.v, slot.v + slot.joint.nv))
+        JointTerm(
+            parameter,
+            slot.joint.name,
+            range(slot.v, slot.v + slot.joint.nv),
+            _UNITS[parameter][slot.joint.kind == "prismatic"],
+        )
         for slot in map(constants.coordinates.slots.__getitem__, driven)
         for parameter in JOINT_PARAMETERS
         if parameter in wanted
@@ -71,7 +87,7 @@ def select(model: Model, values: Values, fit: Names, links: Names, joints: Names
     return Selection(inertial, chosen, links is not None, terms)
 
 
-def _names(argument: str, kind: str, given: Names, valid: Sequence[str]) -> list[str]:
+def names_among(argument: str, kind: str, given: Names, valid: Sequence[str]) -> list[str]:
     """The `given` names, once each and in the order of `valid`."""
     if not isinstance(given, Iterable):
         raise ArgumentTypeError(f"{argument} is a list of names, not {given!r}.")

@@ -11,15 +11,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from torchrbd.algorithms.passive import friction_direction
 from torchrbd.api.derivatives import inertial_parameters, regressor
 from torchrbd.api.toolkit import Model, constants_of, index
 from torchrbd.errors import ArgumentError
 from torchrbd.sysid.fitting.selection import Selection
-from torchrbd.sysid.parameters import JOINT_PARAMETERS, Floats, Values
+from torchrbd.sysid.parameters import Floats, Values, joint_slopes
 from torchrbd.sysid.samples import Samples
 
 BLOCKS = 32
@@ -96,8 +94,7 @@ def gather(
         running = [np.zeros((0, width)) for width in widths]
         for rows, (q, v, a, measured) in samples.pieces(start, stop):
             slopes, tau = regressor(model, q, v, a).numpy(), measured.numpy()
-            terms = (a, v, friction_direction(v), torch.ones_like(v))
-            drive = {name: x.numpy() for name, x in zip(JOINT_PARAMETERS, terms, strict=True)}
+            drive = {name: x.numpy() for name, x in joint_slopes(v, a).items()}
             parts = {name: x * values[name] for name, x in drive.items()}
             residual = tau - slopes @ inertial - sum(parts.values())
             if not np.abs(residual).max() < 1e100:
@@ -106,7 +103,8 @@ def gather(
                     "a value is huge, or a quaternion is zero."
                 )
             passive = parts["damping"] + parts["friction"]
-            for j, moving in enumerate((np.abs(drive["damping"]) >= rest_speed).T):
+            used = (np.abs(drive["damping"]) >= rest_speed) & samples.measured[rows]
+            for j, moving in enumerate(used.T):
                 columns = [
                     slopes[:, j, link_columns[seen[j]]],
                     *(drive[selection.terms[k].parameter][:, j] for k in own[j]),

@@ -18,29 +18,36 @@ _HARMLESS = 9.0
 
 
 class Assessment(NamedTuple):
-    """The final natural parameters. `unseen` ones equal the prior's exactly."""
+    """The final natural parameters. `unseen` ones equal the prior's exactly.
+
+    `combination_errors` are the standard errors of the combinations that `assess` was given.
+    """
 
     natural: Floats
     errors: Floats
     determined: NDArray[np.bool_]
     unseen: NDArray[np.bool_]
     rank: int
+    combination_errors: Floats
 
 
-def assess(solution: Solution) -> Assessment:
+def assess(solution: Solution, combinations: Floats) -> Assessment:
+    """Each row of `combinations` weighs the linear parameters."""
     x, objective = solution.x, solution.objective
     parameterization = objective.parameterization
     natural, to_natural = parameterization.natural(x), parameterization.natural_slopes(x)
     slopes = parameterization.linear_slopes(x)
     root = objective.covariance_root(slopes)
-    spread = to_natural @ root
+    spread = np.concatenate([to_natural, combinations @ slopes]) @ root
 
     # The model's variance assumes even, independent noise. The jackknife's assumes neither, but
     # is itself noisy and knows nothing of the prior's share. The larger one is reported.
     modelled = np.square(spread).sum(1)
     from_prior = np.square(spread @ root.T).sum(1)
     resampled = np.square(spread @ _jackknife(solution, slopes @ root).T).sum(1)
-    errors = np.sqrt(np.maximum(modelled, from_prior + resampled))
+    errors, combined = np.split(
+        np.sqrt(np.maximum(modelled, from_prior + resampled)), [len(natural)]
+    )
 
     prior_spread = np.linalg.norm(to_natural, axis=1)
     effect = np.linalg.norm(objective.slopes @ parameterization.linear_by_natural(natural), axis=0)
@@ -49,7 +56,7 @@ def assess(solution: Solution) -> Assessment:
     rank = int((np.linalg.svd(objective.slopes @ slopes, compute_uv=False) > 1).sum())
     determined = parameterization.free & ~unseen & (errors < _DETERMINED * prior_spread)
     errors[unseen] = np.linalg.norm(parameterization.natural_slopes(0 * x), axis=1)[unseen]
-    return Assessment(natural, errors, determined, unseen, rank)
+    return Assessment(natural, errors, determined, unseen, rank, combined)
 
 
 def _jackknife(solution: Solution, basis: Floats) -> Floats:

@@ -1,1 +1,1 @@
-"""From a CSV file to samples: `reader` gives a checked log, and `signals` filters it."""
+"""From files to samples: text or bags, then tables, then one log and one motion for each run."""

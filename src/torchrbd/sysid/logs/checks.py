@@ -1,76 +1,58 @@
-"""Refuse or mend the mistakes in a log that would spoil a fit silently.
-
-Each check takes the `table` that the log came from, to name the row and the column at fault.
-"""
-
-from dataclasses import dataclass
+"""Refuse or mend the mistakes in a log that would spoil a fit silently."""
 
 import numpy as np
 
 from torchrbd.api.toolkit import Joint
 from torchrbd.errors import LogFileError, quoted
 from torchrbd.sysid import faults
-from torchrbd.sysid.logs.table import Table
+from torchrbd.sysid.logs.log import Log
 from torchrbd.sysid.parameters import Floats
-
-
-@dataclass
-class Log:
-    """Columns `(samples,)` by role, such as `q_elbow`, at increasing `time` in s from the start."""
-
-    label: str
-    joints: list[Joint]
-    time: Floats
-    signals: dict[str, Floats]
-
 
 _BEYOND_LIMIT = 1.0  # rad or m
 _FASTEST_UNRATED = 50.0  # rad/s
 
 
-def drop_dead_rates(log: Log, table: Table, joint: Joint, notes: list[str]) -> None:
+def drop_dead_rates(log: Log, joint: Joint, notes: list[str]) -> None:
     """Drivers fill what they do not measure with zeros."""
     q = log.signals[f"q_{joint.name}"]
     for order, kind in enumerate("va", 1):
         rate = log.signals.get(role := f"{kind}_{joint.name}")
         if order == 1 and rate is not None and faults.is_constant(q):
-            _check_rest(log, table, joint, rate)
+            _check_rest(log, joint, rate)
         if rate is None or not faults.traces_motion(q, joint):
             continue
         if faults.is_dead(log.time, faults.unwrapped(q, joint), rate, order):
             del log.signals[role]
             notes.append(
-                f"{log.label}, column {table.columns[role].heading!r}: it never changes, although "
-                "the joint moves. It is ignored, and derived from the motion."
+                f"{log.where(role)}: it never changes, although the joint moves. It is ignored, "
+                "and derived from the motion."
             )
 
 
-def _check_rest(log: Log, table: Table, joint: Joint, v: Floats) -> None:
+def _check_rest(log: Log, joint: Joint, v: Floats) -> None:
     """Refuse a constant position whose velocity swings. A mere bias is no motion."""
     travel = np.cumsum(v - v.mean()) * np.median(np.diff(log.time))
     if faults.travels(travel, joint) and faults.traces_motion(v, joint):
-        names = [table.columns[f"{kind}_{joint.name}"].heading for kind in "qv"]
-        raise LogFileError(
-            f"{log.label}, column {names[0]!r}: it never changes, but {names[1]!r} shows motion."
-        )
+        where, heading = log.where(f"q_{joint.name}"), log.column(f"v_{joint.name}").heading
+        raise LogFileError(f"{where}: it never changes, but {heading!r} shows motion.")
 
 
-def check_torque(log: Log, table: Table, joint: Joint) -> None:
+def check_torque(log: Log, joint: Joint) -> None:
     """Refuse a constant torque on a joint that moves."""
     role = f"tau_{joint.name}"
-    q, heading = log.signals[f"q_{joint.name}"], table.columns[role].heading
+    q, heading = log.signals[f"q_{joint.name}"], log.column(role).heading
     if faults.is_constant(log.signals[role]) and faults.travels(q, joint):
         raise LogFileError(
-            f"{log.label}, column {heading!r}: it never changes, although the joint moves. A "
-            "torque that was not measured would spoil the other joints too. If it is true, as for "
-            f"a joint without a motor, confirm it with --column {role}={heading}."
+            f"{log.where(role)}: it never changes, although the joint moves. If it was not "
+            f"measured, pass --ignore-torque {joint.name}. If it is true, as for a joint without a "
+            f"motor, confirm it with --column {role}={heading}."
         )
 
 
-def check_range(log: Log, table: Table, joint: Joint, smooth: bool) -> None:
+def check_range(log: Log, joint: Joint, smooth: bool) -> None:
     """Refuse positions that only another unit explains."""
-    q, column = log.signals[f"q_{joint.name}"], table.columns[f"q_{joint.name}"]
-    if column.unit:
+    q = log.signals[role := f"q_{joint.name}"]
+    if log.column(role).unit:
         return
     slides = joint.kind == "prismatic"
     reach = max(abs(joint.lower), abs(joint.upper)) if joint.lower < joint.upper else np.inf
@@ -89,13 +71,10 @@ def check_range(log: Log, table: Table, joint: Joint, smooth: bool) -> None:
             if slides
             else "The angles look like degrees: pass --angle-unit deg, or else --angle-unit rad."
         )
-        raise LogFileError(
-            f"{log.label}, row {table.rows[first]}, column {column.heading!r}: {q[first]:g} "
-            f"{reason}. {advice}"
-        )
+        raise LogFileError(f"{log.where(role, first)}: {q[first]:g} {reason}. {advice}")
 
 
-def check_rates(log: Log, table: Table, joint: Joint) -> None:
+def check_rates(log: Log, joint: Joint) -> None:
     """Refuse a logged derivative that follows the true one, but at another scale."""
     for lower, higher in ("qv", "va"):
         roles = [f"{kind}_{joint.name}" for kind in (lower, higher)]
@@ -106,14 +85,13 @@ def check_rates(log: Log, table: Table, joint: Joint) -> None:
         product, norms = change @ implied, np.linalg.norm(change) * np.linalg.norm(implied)
         follows = abs(product) > 0.95 * norms > 0
         if follows and not 0.7 < (ratio := implied @ implied / product) < 1.4:
-            names = [table.columns[role].heading for role in roles]
             raise LogFileError(
-                f"{log.label}, column {names[1]!r}: it is {ratio:.3g} times the rate of "
-                f"{names[0]!r}. Check the units of both, and of time."
+                f"{log.where(roles[1])}: it is {ratio:.3g} times the rate of "
+                f"{log.column(roles[0]).heading!r}. Check the units of both, and of time."
             )
 
 
-def without_freezes(log: Log, table: Table, notes: list[str]) -> Log:
+def without_freezes(log: Log, notes: list[str]) -> Log:
     """Without the rows in which some position is a stale copy."""
     frozen, first = np.zeros(len(log.time), dtype=bool), ""
     for joint in log.joints:
@@ -121,19 +99,17 @@ def without_freezes(log: Log, table: Table, notes: list[str]) -> Log:
         if faults.traces_motion(q, joint):
             frozen |= faults.frozen_rows(log.time, faults.unwrapped(q, joint))
         if frozen.any() and not first:
-            first = f"row {table.rows[frozen.argmax()]}, column {table.columns[role].heading!r}"
+            first = log.where(role, int(frozen.argmax()))
     if not first:
         return log
     notes.append(
-        f"{log.label}, {first}: the position freezes, and later jumps. {frozen.sum():,} such rows "
-        "are left out."
+        f"{first}: the position freezes, and later jumps. {frozen.sum():,} such rows are left out."
     )
-    signals = {role: signal[~frozen] for role, signal in log.signals.items()}
-    return Log(log.label, log.joints, log.time[~frozen], signals)
+    return log.only(~frozen)
 
 
-def check_lags(log: Log, table: Table, notes: list[str]) -> None:
-    """Name the logged derivatives that are out of step with what they derive from."""
+def drop_late_rates(log: Log, notes: list[str]) -> None:
+    """A logged derivative that is out of step with the motion biases damping and inertias."""
     lags = {}
     for joint in log.joints:
         q = log.signals[f"q_{joint.name}"]
@@ -142,15 +118,16 @@ def check_lags(log: Log, table: Table, notes: list[str]) -> None:
             continue
         q = faults.unwrapped(q, joint)
         if v is not None and (lag := faults.lag_of(log.time, q, v)):
-            lags[table.columns[f"v_{joint.name}"].heading] = lag
+            lags[f"v_{joint.name}"] = lag
             v = None  # against a late v, a punctual a would seem early
         speed = np.gradient(q, log.time) if v is None else v
         if a is not None and (lag := faults.lag_of(log.time, speed, a)):
-            lags[table.columns[f"a_{joint.name}"].heading] = lag
+            lags[f"a_{joint.name}"] = lag
     if lags:
-        worst = max(lags.values(), key=abs)
+        worst, names = max(lags.values(), key=abs), quoted(log.column(x).heading for x in lags)
         notes.append(
-            f"{log.label}: out of step with the motion, by up to {1e3 * abs(worst):.2g} ms "
-            f"{'late' if worst > 0 else 'early'}: {quoted(lags)}. That biases damping and inertias "
-            "beyond their standard errors. Shift or remove such columns."
+            f"{log.sources[next(iter(lags))].label}: out of step with the motion, by up to "
+            f"{1e3 * abs(worst):.3g} ms {'late' if worst > 0 else 'early'}: {names}. Such columns "
+            "are ignored, and derived from the motion."
         )
+        log.signals = {role: x for role, x in log.signals.items() if role not in lags}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from torchrbd.errors import ArgumentError, suggest
+from torchrbd.errors import ArgumentError, LogFileError, quoted, suggest
 
 TIME = "time"
 _SPELLINGS = {
@@ -14,6 +14,7 @@ _SPELLINGS = {
     "v": ("v", "qd", "dq", "qdot", "vel", "velocity", "speed"),
     "a": ("a", "qdd", "ddq", "qddot", "acc", "accel", "acceleration"),
     "tau": ("tau", "torque", "effort", "force"),
+    "current": ("current",),
 }
 _TIMES = ("time", "t", "timestamp", "time_stamp", "stamp", "seconds")
 _DEGREE = math.pi / 180
@@ -26,11 +27,12 @@ _EFFORTS = {
     "revolute": {"nm": 1.0, "mnm": 1e-3, "nmm": 1e-3, "ncm": 1e-2, "knm": 1e3},
     "prismatic": {"n": 1.0, "kn": 1e3},
 }
+AMPERES = {"a": 1.0, "ma": 1e-3}
 _RATES = {"q": ("",), "v": ("/s",), "a": ("/s2", "/s²", "/s/s")}
 _UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*)[\])]")
 _SUFFIX = re.compile(
     r"(?P<name>.+?)[\s_./-]+(?P<unit>{})(?P<rate>(?:[_/]|_per_|p)s\^?(?P<squared>[2²])?)?".format(
-        "|".join(chain(SECONDS, *_LENGTHS.values(), *_EFFORTS.values()))
+        "|".join(chain(SECONDS, AMPERES, *_LENGTHS.values(), *_EFFORTS.values()))
     ),
     re.IGNORECASE,
 )
@@ -47,21 +49,16 @@ class Column(NamedTuple):
 class Headings:
     """Finds columns by role: `time`, or a quantity and a joint, such as `tau_elbow`."""
 
-    def __init__(self, joints: Sequence[str], chosen: Mapping[str, str]) -> None:
-        self.roles = [TIME, *(f"{kind}_{joint}" for kind in _SPELLINGS for joint in joints)]
+    def __init__(self, spellings: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> None:
         for role in chosen:
-            if role not in self.roles:
-                hint = suggest(role, self.roles)
+            if role not in spellings:
+                hint = suggest(role, spellings)
                 raise ArgumentError(f"--column: {role!r} is not a column that is read. {hint}")
         self.chosen = chosen
         self._roles: dict[str, set[str]] = {}
-        for name in _TIMES:
-            self._offer(name, TIME)
-        for kind, words in _SPELLINGS.items():
-            for joint in joints:
-                for word in words:
-                    self._offer(f"{word}_{joint}", f"{kind}_{joint}")
-                    self._offer(f"{joint}_{word}", f"{kind}_{joint}")
+        for role, names in spellings.items():
+            for name in names:
+                self._roles.setdefault(_folded(name), set()).add(role)
         self._named = {_folded(heading): role for role, heading in chosen.items()}
 
     def match(self, cells: Sequence[str]) -> dict[str, list[Column]]:
@@ -94,8 +91,44 @@ class Headings:
         roles = self._roles.get(_folded(name)) or self._roles.get(_folded(tail), set())
         return ({name} if name in roles else roles) - self.chosen.keys()
 
-    def _offer(self, spelling: str, role: str) -> None:
-        self._roles.setdefault(_folded(spelling), set()).add(role)
+
+def log_spellings(joints: Sequence[str]) -> dict[str, Sequence[str]]:
+    """The headings that each role of a log may have."""
+    return {TIME: _TIMES} | {
+        f"{kind}_{joint}": [x for word in words for x in (f"{word}_{joint}", f"{joint}_{word}")]
+        for kind, words in _SPELLINGS.items()
+        for joint in joints
+    }
+
+
+def kind_of(role: str) -> str:
+    """`time`, `q`, `v`, `a`, `tau` or `current`."""
+    return role.partition("_")[0]
+
+
+def parse_layout(text: str, joints: Sequence[str], known: Sequence[str]) -> dict[str, int]:
+    """Column numbers by role, from text such as `time=1,q=2-7`. A range is for all `joints`."""
+    layout: dict[str, int] = {}
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(.+?)\s*=\s*([1-9]\d{0,5})(?:\s*-\s*([1-9]\d{0,5}))?\s*", part)
+        if not found:
+            raise ArgumentError(
+                f"--layout takes columns counted from 1, as time=1,q=2-7,tau=8-13, not {part!r}."
+            )
+        name, numbers = found[1], range(int(found[2]), int(found[3] or found[2]) + 1)
+        roles = [f"{name}_{joint}" for joint in joints] if name in _SPELLINGS else [name]
+        if roles[0] not in known:
+            hint = suggest(name, [*dict.fromkeys(map(kind_of, known)), *known])
+            raise ArgumentError(f"--layout: {name!r} is not a column that is read. {hint}")
+        if len(numbers) != len(roles):
+            raise ArgumentError(
+                f"--layout: {part.strip()!r} has {len(numbers)} columns for {quoted(roles)}. To say "
+                "which joints a range holds, pass --order JOINT,..."
+            )
+        layout |= zip(roles, numbers, strict=True)
+    if len(set(layout.values())) < len(layout):
+        raise ArgumentError(f"--layout {text} uses a column twice.")
+    return layout
 
 
 def units_of(quantity: str, kind: str) -> dict[str, float]:
@@ -104,6 +137,13 @@ def units_of(quantity: str, kind: str) -> dict[str, float]:
     if quantity == "tau":
         return _EFFORTS[kind]
     return {u + rate: size for u, size in _LENGTHS[kind].items() for rate in _RATES[quantity]}
+
+
+def unit_size(where: str, unit: str, units: Mapping[str, float], default: float) -> float:
+    """The size in SI of a column's `unit`, which must be among `units` if it is stated."""
+    if plain_unit(unit) and plain_unit(unit) not in units:
+        raise LogFileError(f"{where}: expected a unit among {quoted(units)}, not {unit!r}.")
+    return units.get(plain_unit(unit), default)
 
 
 def plain_unit(unit: str) -> str:

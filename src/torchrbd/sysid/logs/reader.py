@@ -1,132 +1,206 @@
-"""Read a log, leave out its unusable rows, convert it to SI units, and run every check on it."""
+"""From files to checked logs in SI units. Warnings go to a list of `notes`."""
 
-from collections.abc import Mapping
-from itertools import compress
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from torchrbd.api.toolkit import Model, constants_of
+from torchrbd.api.toolkit import Joint, Model, constants_of
 from torchrbd.errors import LogFileError, quoted
-from torchrbd.sysid.logs import checks
-from torchrbd.sysid.logs.checks import Log
-from torchrbd.sysid.logs.columns import SECONDS, TIME, Headings, plain_unit, units_of
-from torchrbd.sysid.logs.table import Table, read_table
+from torchrbd.sysid.logs import checks, joint_states, rows
+from torchrbd.sysid.logs.columns import (
+    AMPERES,
+    SECONDS,
+    TIME,
+    Headings,
+    kind_of,
+    log_spellings,
+    plain_unit,
+    unit_size,
+    units_of,
+)
+from torchrbd.sysid.logs.log import Log, joined, runs_of
+from torchrbd.sysid.logs.sheet import opened
+from torchrbd.sysid.logs.table import (
+    Table,
+    named_columns,
+    numbered_columns,
+    read_table,
+    unrecognised,
+)
 from torchrbd.sysid.samples import MIN_SAMPLES
 
 
-def read_log(
-    path: Path,
-    model: Model,
-    notes: list[str],
-    columns: Mapping[str, str] | None = None,
-    angle_unit: str | None = None,
-    time_unit: str | None = None,
-) -> Log:
-    """Read a CSV log. The units apply to columns that state none. Warnings go to `notes`."""
+@dataclass(frozen=True)
+class Format:
+    """What the user says about the files. The units apply to columns that state none.
+
+    `columns` has headings by role, and `layout` column numbers. Joints in `with_gain` may have
+    currents for torques, and those in `ignored` need neither.
+    """
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    angle_unit: str | None = None
+    time_unit: str | None = None
+    layout: Mapping[str, int] | None = None
+    topics: Sequence[str] = ()
+    with_gain: Collection[str] = ()
+    ignored: Collection[str] = ()
+
+
+def read_tables(path: Path, model: Model, form: Format, notes: list[str]) -> list[Table]:
+    """The usable rows of a file: one table, or one for each ROS publisher."""
+    names = model.joint_names
+    if joint_states.is_bag(path):
+        return _published(joint_states.read_bag(path, names, form.topics), form, notes)
+    headings = Headings(log_spellings(names), form.columns)
+
+    def recognised(cells: list[str]) -> int:
+        return len(headings.match(cells)) + joint_states.is_rostopic(cells)
+
+    with opened(path, None if form.layout else recognised) as sheet:
+        if joint_states.is_rostopic(sheet.header):
+            return _published(joint_states.read_rostopic(sheet, names), form, notes)
+        if not (form.layout or sheet.has_headings):
+            raise LogFileError(
+                f"{path} has no headings. Say what its {len(sheet.header)} columns hold, as in "
+                f"--layout time=1,q=2-{1 + len(names)},tau={2 + len(names)}-{1 + 2 * len(names)}."
+            )
+        found = (
+            numbered_columns(sheet, form.layout) if form.layout else named_columns(sheet, headings)
+        )
+        # A current stands in only for a torque that is not there.
+        columns = {
+            role: column
+            for role, column in found.items()
+            if not (kind_of(role) == "current" and f"tau{role.removeprefix('current')}" in found)
+        }
+        if TIME not in columns or len(columns) < 2:
+            role = TIME if TIME not in columns else f"q_{names[0]}"
+            unread = [x.strip()[:80] for x in sheet.header if x.strip() and sheet.has_headings]
+            unread = [x for x in unread if x not in {y.heading for y in found.values()}]
+            raise LogFileError(f"{path}, row {sheet.start}: {_missing([role], unread, form)}")
+        return [rows.usable(_without_ignored(read_table(sheet, columns, notes), form), notes)]
+
+
+def unlogged(tables: list[Table], model: Model) -> list[str]:
+    """The joints whose position is in none of the `tables`."""
+    return [x for x in model.joint_names if not any(f"q_{x}" in y.columns for y in tables)]
+
+
+def logs_of(tables: list[Table], model: Model, form: Format, notes: list[str]) -> list[Log]:
+    """One for each run."""
     joints = [slot.joint for slot in constants_of(model).coordinates.slots.values()]
     if wide := [joint.name for joint in joints if joint.nv > 1]:
         raise LogFileError(
             f"A log has one column per joint, which cannot describe {quoted(wide)}. For a robot "
             "on a stand, pass --fixed-base; otherwise call torchrbd.sysid.identify."
         )
-    required = [TIME, *(f"{kind}_{joint.name}" for joint in joints for kind in ("q", "tau"))]
-    table = read_table(path, Headings(model.joint_names, columns or {}), required, notes)
-    table = _without_empty_columns(path, table, required, notes)
-    table = _in_order(path, _complete(path, table, notes), notes)
-    signals = dict(zip(table.columns, table.numbers.T, strict=True))
+    logs = []
+    for run in runs_of([_in_si_units(table, joints, form) for table in tables]):
+        _check_roles(run, joints, form, notes)
+        logs.append(_checked(joined(run, joints, notes), run, form, notes))
+    return logs
 
-    def convert(role: str, units: Mapping[str, float], default: float) -> None:
-        _, heading, unit = table.columns[role]
-        if plain_unit(unit) and plain_unit(unit) not in units:
-            raise LogFileError(
-                f"{path}, column {heading!r}: expected a unit among {quoted(units)}, not {unit!r}."
+
+def _published(tables: list[Table], form: Format, notes: list[str]) -> list[Table]:
+    """A joint's signals come from the publisher with the most messages that is not all zeros."""
+    kept: list[Table] = []
+    for table in sorted(tables, key=rows.is_zero):
+        taken = {role for other in kept for role in other.columns} - {TIME}
+        if repeated := [role for role in table.columns if role in taken]:
+            names = quoted(table.columns[role].heading for role in repeated)
+            what = "zeros" if rows.is_zero(table) else "values"
+            notes.append(
+                f"{table.where(None, 0)}: a second publisher has {what} for {names}. Those of "
+                f"{len(table.rows):,} such {table.row_name}s are left out."
             )
-        signals[role] *= units.get(plain_unit(unit), default)
+        table = _without_ignored(table.without(repeated), form)
+        if len(table.columns) > 1 and (len(table.rows) >= MIN_SAMPLES or not kept):
+            kept.append(rows.usable(table, notes))
+    return kept
 
-    signals[TIME] -= signals[TIME][0]
-    convert(TIME, SECONDS, SECONDS[time_unit or "s"])
-    for joint in joints:
-        for kind in ("q", "v", "a", "tau"):
-            if (role := f"{kind}_{joint.name}") in signals:
-                degrees = angle_unit == "deg" and kind != "tau" and joint.kind != "prismatic"
-                convert(role, units_of(kind, joint.kind), np.pi / 180 if degrees else 1.0)
-    log = Log(str(path), joints, signals.pop(TIME), signals)
-    for joint in joints:
-        checks.drop_dead_rates(log, table, joint, notes)
-        if f"tau_{joint.name}" not in (columns or {}):
-            checks.check_torque(log, table, joint)
+
+def _without_ignored(table: Table, form: Format) -> Table:
+    return table.without([f"{kind}_{x}" for x in form.ignored for kind in ("tau", "current")])
+
+
+def _in_si_units(table: Table, joints: list[Joint], form: Format) -> Table:
+    """Without the columns of other joints, and with currents in A under the role of torques."""
+    by_name = {joint.name: joint for joint in joints}
+    table = table.without(
+        [x for x in table.columns if x != TIME and x.partition("_")[2] not in by_name]
+    )
+    columns, sizes = {}, []
+    for role, column in table.columns.items():
+        kind, _, name = role.partition("_")
+        if role == TIME:
+            units, default = SECONDS, SECONDS[form.time_unit or "s"]
+        elif kind == "current" or (kind == "tau" and plain_unit(column.unit) in AMPERES):
+            if name not in form.with_gain:
+                raise LogFileError(
+                    f"{table.where(role)}: expected a unit of torque, not 'A'. For a current, give "
+                    f"the torque per ampere with --gain {name}=NUMBER, or fit it with --payload."
+                )
+            kind, units, default = "tau", AMPERES, 1.0
+        else:
+            turns = kind != "tau" and by_name[name].kind != "prismatic"
+            units = units_of(kind, by_name[name].kind)
+            default = np.pi / 180 if turns and form.angle_unit == "deg" else 1.0
+        sizes.append(unit_size(table.where(role), column.unit, units, default))
+        columns[f"{kind}_{name}" if name else role] = column
+    return table._replace(columns=columns, numbers=table.numbers * sizes)
+
+
+def _missing(roles: list[str], unread: list[str], form: Format) -> str:
+    names = [form.columns.get(role, role) for role in roles]
+    option = "--layout" if form.layout else f"--column {roles[0]}=HEADING"
+    advice = ""
+    if kind_of(roles[0]) == "q":
+        advice = ", or hold the joints that were not logged with --lock JOINT=POSITION or --lock-unlogged"
+    return (
+        f"there is no column for {quoted(names)}.{unrecognised(unread, names[0])} Name one with "
+        f"{option}{advice}."
+    )
+
+
+def _check_roles(run: list[Table], joints: list[Joint], form: Format, notes: list[str]) -> None:
+    label = " + ".join(dict.fromkeys(table.label for table in run))
+    present = {role.replace("tau_", "current_", 1) for table in run for role in table.columns}
+    present |= {role for table in run for role in table.columns}
+    unread = [*dict.fromkeys(heading for table in run for heading in table.unread)]
+    torques = [f"tau_{joint.name}" for joint in joints if joint.name not in form.ignored]
+    absent = [role for role in torques if role not in present]
+    chosen = [role for role in form.columns if role.partition("_")[2] not in form.ignored]
+    needed = [*chosen, *(f"q_{joint.name}" for joint in joints), *absent * (absent == torques)]
+    if missing := [role for role in dict.fromkeys(needed) if role not in present]:
+        raise LogFileError(f"{label}: {_missing(missing, unread, form)}")
+    if absent:
+        notes.append(
+            f"{label}: {_missing(absent, unread, form)} Until then, only the motion of such a "
+            "joint is used; --ignore-torque says so without this warning."
+        )
+
+
+def _checked(log: Log, run: list[Table], form: Format, notes: list[str]) -> Log:
+    for joint in log.joints:
+        checks.drop_dead_rates(log, joint, notes)
+        if (role := f"tau_{joint.name}") in log.signals and role not in form.columns:
+            checks.check_torque(log, joint)
     step = float(np.median(np.diff(log.time)))
-    derived = any(f"{kind}_{j.name}" not in signals for j in joints for kind in "va")
+    derived = any(f"{kind}_{j.name}" not in log.signals for j in log.joints for kind in "va")
     if derived and step > 0.2:
         raise LogFileError(
-            f"{path}, column {table.columns[TIME].heading!r}: samples are {step:g} s apart, too "
-            "far to differentiate. If the times are not in seconds, pass --time-unit."
+            f"{run[0].where(TIME)}: samples are {step:g} s apart, too far to differentiate. If "
+            "the times are not in seconds, pass --time-unit."
         )
-    for joint in joints:
-        if not (angle_unit and joint.kind != "prismatic"):
-            checks.check_range(log, table, joint, derived)
+    for joint in log.joints:
+        if not (form.angle_unit and joint.kind != "prismatic"):
+            checks.check_range(log, joint, derived)
         if joint.kind != "prismatic" and derived:
-            signals[f"q_{joint.name}"] = np.unwrap(signals[f"q_{joint.name}"])
-        checks.check_rates(log, table, joint)
-    log = checks.without_freezes(log, table, notes)
-    checks.check_lags(log, table, notes)
+            log.signals[f"q_{joint.name}"] = np.unwrap(log.signals[f"q_{joint.name}"])
+        checks.check_rates(log, joint)
+    log = checks.without_freezes(log, notes)
+    checks.drop_late_rates(log, notes)
     return log
-
-
-def _without_empty_columns(
-    path: Path, table: Table, required: list[str], notes: list[str]
-) -> Table:
-    """Without the optional columns that would cost most of the rows."""
-    absent, needed = np.isnan(table.numbers), np.isin(list(table.columns), required)
-    usable = ~absent[:, needed].any(1)
-    kept = needed | (absent[usable].sum(0) <= usable.sum() / 2)
-    if kept.all():
-        return table
-    columns = dict(compress(table.columns.items(), kept))
-    names = quoted(column.heading for column in compress(table.columns.values(), ~kept))
-    notes.append(f"{path}: ignoring {names}, empty in most rows. The positions are used instead.")
-    return Table(columns, table.numbers[:, kept], table.rows)
-
-
-def _complete(path: Path, table: Table, notes: list[str]) -> Table:
-    """Without the rows that lack a number."""
-    absent = np.isnan(table.numbers)
-    kept, first = ~absent.any(1), ""
-    if not kept.all():
-        row, place = np.argwhere(absent)[0]
-        heading = list(table.columns.values())[place].heading
-        first = f" The first empty cell is in row {table.rows[row]}, column {heading!r}."
-        notes.append(f"{path}: {(~kept).sum():,} incomplete rows are left out.{first}")
-        table = Table(table.columns, table.numbers[kept], table.rows[kept])
-    if len(table.rows) < MIN_SAMPLES:
-        raise LogFileError(
-            f"{path}: expected {MIN_SAMPLES} complete rows or more, not {len(table.rows)}.{first}"
-        )
-    return table
-
-
-def _in_order(path: Path, table: Table, notes: list[str]) -> Table:
-    """With increasing times. A log that runs wholly backwards was sorted that way."""
-    place = list(table.columns).index(TIME)
-    if (np.diff(table.numbers[:, place]) <= 0).all():
-        table = Table(table.columns, table.numbers[::-1], table.rows[::-1])
-    steps = np.diff(table.numbers[:, place], prepend=-np.inf)
-
-    def where(found: int) -> str:
-        return f"{path}, row {table.rows[found]}, column {table.columns[TIME].heading!r}"
-
-    if (steps < 0).any():
-        raise LogFileError(
-            f"{where(int(np.argmax(steps < 0)))}: time runs backwards. Sort the rows, or give each "
-            "recording later times than the one before."
-        )
-    repeated = steps == 0
-    if not repeated.any():
-        return table
-    first = where(int(np.argmax(repeated)))
-    differing = (np.diff(table.numbers, axis=0) != 0).any(1) & repeated[1:]
-    if differing.mean() > 0.1 or (~repeated).sum() < MIN_SAMPLES:
-        raise LogFileError(f"{first}: many rows share their time. Save it with more digits.")
-    notes.append(f"{first}: this time is repeated. {repeated.sum():,} such rows are left out.")
-    return Table(table.columns, table.numbers[~repeated], table.rows[~repeated])

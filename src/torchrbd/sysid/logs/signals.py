@@ -1,6 +1,5 @@
 """From a log to samples of `q`, `v`, `a` and `tau`, by zero-phase filtering where needed."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,8 @@ from scipy.signal import butter, sosfiltfilt
 from torchrbd.algorithms.passive import FRICTION_SPEED
 from torchrbd.errors import ArgumentError, LogFileError
 from torchrbd.sysid.faults import gaps_in, traces_motion, unwrapped
-from torchrbd.sysid.logs.checks import Log
+from torchrbd.sysid.logs.log import Log
+from torchrbd.sysid.logs.motion import Motion
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.samples import MIN_SAMPLES
 
@@ -22,46 +22,13 @@ _SETTLING = 2.0  # periods of the cutoff
 # Noise in the accelerations shrinks the fitted inertias by about the square of this share.
 _TOLERABLE_NOISE = 0.05
 _NEGLIGIBLE_NOISE = 0.01
-_BLOCK_SECONDS = 0.5
-
-
-@dataclass
-class Motion:
-    """Samples `(count, nv)` at `time (count,)`. `cutoff` is None if nothing was filtered."""
-
-    time: Floats
-    q: Floats
-    v: Floats
-    a: Floats
-    tau: Floats
-    rest_speed: Floats
-    cutoff: float | None = None
-    stretches: int = 1
-
-    def slowest_to_fit(self) -> Floats:
-        """`rest_speed`, raised to clear the reversals, where filtering smears friction's step."""
-        speeds = self.rest_speed.copy()
-        for j, (v, a) in enumerate(zip(self.v.T, self.a.T, strict=True)):
-            moving = np.abs(v) >= speeds[j]
-            if self.cutoff and moving.any():
-                smeared = np.sqrt(np.square(a[moving]).mean()) * 0.5 / self.cutoff
-                speeds[j] = max(speeds[j], min(smeared, np.quantile(np.abs(v[moving]), 0.25)))
-        return speeds
-
-    def held_out(self) -> NDArray[np.bool_]:
-        """Every fourth half second, or every fourth eighth of a log shorter than 4 s."""
-        block = min(_BLOCK_SECONDS, self.time[-1] / 8)
-        held: NDArray[np.bool_] = np.floor(self.time / block + 1e-6) % 4 == 3
-        if not 0.1 < held.mean() < 0.4:  # sparse samples can keep step with the blocks
-            held = np.arange(len(held)) * 8 // len(held) % 4 == 3
-        return held
 
 
 def motion_of(log: Log, cutoff: float | None, notes: list[str]) -> Motion:
     """The samples as logged, if complete and clean and no `cutoff` is given; else filtered."""
     names = [joint.name for joint in log.joints]
     roles = [[f"{kind}_{name}" for name in names] for kind in ("q", "v", "a", "tau")]
-    if cutoff is not None or not all(role in log.signals for row in roles for role in row):
+    if cutoff is not None or not all(role in log.signals for row in roles[:3] for role in row):
         return _smooth_motion(log, cutoff, notes)
     if (noise := _logged_noise(log)) > _TOLERABLE_NOISE:
         try:
@@ -71,8 +38,9 @@ def motion_of(log: Log, cutoff: float | None, notes: list[str]) -> Motion:
                 f"About {noise:.0%} of a logged acceleration is noise, which makes inertias come "
                 "out too small, and the log is too short to filter."
             )
-    q, v, a, tau = (np.column_stack([log.signals[role] for role in row]) for row in roles)
-    return Motion(log.time, q, v, a, tau, np.full(len(names), FRICTION_SPEED))
+    absent = np.full(len(log.time), np.nan)
+    q, v, a, tau = (np.column_stack([log.signals.get(x, absent) for x in row]) for row in roles)
+    return Motion(log.label, log.time, q, v, a, tau, np.full(len(names), FRICTION_SPEED))
 
 
 def _logged_noise(log: Log) -> float:
@@ -181,7 +149,8 @@ def _filtered(log: Log, smoother: _Filter) -> tuple[Motion, float]:
     q, v, a, tau = (np.empty((len(smoother.time), len(log.joints))) for _ in range(4))
     rest_speed, noise, power = np.empty(len(log.joints)), 0.0, 0.0
     for j, joint in enumerate(log.joints):
-        tau[:, j] = smoother.apply(log.signals[f"tau_{joint.name}"])[0][0]
+        torque = log.signals.get(f"tau_{joint.name}")
+        tau[:, j] = np.nan if torque is None else smoother.apply(torque)[0][0]
         levels = np.zeros(3)
         # A logged derivative replaces the derived one, and those above it.
         for order, kind in enumerate("qva"):
@@ -199,6 +168,6 @@ def _filtered(log: Log, smoother: _Filter) -> tuple[Motion, float]:
         if (np.abs(v[:, j]) > rest_speed[j]).mean() > 0.01:
             noise, power = noise + levels[2] ** 2, power + float(np.square(a[:, j]).mean())
     motion = Motion(
-        smoother.time, q, v, a, tau, rest_speed, smoother.cutoff, len(smoother.stretches)
+        log.label, smoother.time, q, v, a, tau, rest_speed, smoother.cutoff, len(smoother.stretches)
     )
     return motion, float(np.sqrt(noise / power)) if power else 0.0

@@ -1,23 +1,24 @@
-"""The outcome of fitting a log, as the tables that the terminal and the report both show."""
+"""The outcome of fitting logs, as the tables that the terminal and the report both show."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.api.toolkit import Model
+from torchrbd.sysid.logs.motion import Motion
 from torchrbd.sysid.parameters import Floats, column_joints, predict_torque
-from torchrbd.sysid.result import Identification
-
-if TYPE_CHECKING:
-    from torchrbd.sysid.logs.signals import Motion
+from torchrbd.sysid.result import Estimate, Identification
 
 STATUS_KEY = (
     "determined: the data cut the starting uncertainty at least tenfold; the standard error may "
     "still exceed a small value. partial: shown only faintly or in combination with others, "
     "so it leans on the file's value. unseen: the data say too little, so that value is kept."
 )
+# A joint whose torque is all noise has an error near 100%, whatever the model.
+_USELESS_JOINT, _POOR_JOINT, _POOR_MEDIAN = 1.5, 0.7, 0.5
 
 
 class Grid(NamedTuple):
@@ -28,60 +29,156 @@ class Grid(NamedTuple):
     text_columns: int
 
 
+class Run(NamedTuple):
+    """A `motion`, the samples that were `held` out of the fit, and the predicted torques."""
+
+    motion: Motion
+    held: NDArray[np.bool_]
+    before: Floats
+    after: Floats
+
+    @classmethod
+    def of(cls, motion: Motion, held: NDArray[np.bool_], prior: Model, fitted: Model) -> "Run":
+        state = (motion.q, motion.v, motion.a)
+        return cls(motion, held, predict_torque(prior, *state), predict_torque(fitted, *state))
+
+
+class Score(NamedTuple):
+    """For each joint: the `rms` torque, and the relative errors. NaN where there is no torque."""
+
+    scope: str
+    rms: Floats
+    before: Floats
+    after: Floats
+
+    @classmethod
+    def of(cls, scope: str, runs: Sequence[Run]) -> "Score":
+        """Over the moving joints, in the held-out samples if there are any."""
+        sums = []
+        for motion, held, before, after in runs:
+            scored = (np.abs(motion.v) >= motion.rest_speed) & np.isfinite(motion.tau)
+            scored &= held[:, None] | (not held.any())
+            parts = (scored, motion.tau, before - motion.tau, after - motion.tau)
+            sums.append([np.square(np.where(scored, x, 0.0)).sum(0) for x in parts])
+        count, size, *misses = np.sum(sums, 0)
+        # A torque that is zero but for rounding has no relative error.
+        size = np.where(size > 1e-12 * size.max(), size, np.nan)
+        return cls(scope, np.sqrt(size / count), *np.sqrt(misses / size))
+
+
 @dataclass
 class Summary:
-    """A fit to the samples of `motion` that were not `held` out."""
+    """A fit to `runs`, and what it makes of the `validation` runs. `remarks` are further facts."""
 
     prior: Model
     result: Identification
-    motion: "Motion"
-    held: NDArray[np.bool_]
+    runs: list[Run]
+    validation: list[Run]
+    remarks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        state = (self.motion.q, self.motion.v, self.motion.a)
-        self.before: Floats = predict_torque(self.prior, *state)
-        self.after: Floats = predict_torque(self.result.model, *state)
-        moving = np.abs(self.motion.v) >= self.motion.rest_speed
-        self._scored = moving & (self.held[:, None] if self.held.any() else True)
-        self.scope = "held-out" if self.held.any() else "fitted"
+        self.scores = [Score.of("held-out" if self.runs[0].held.any() else "fitted", self.runs)]
+        self.scores += [Score.of("validation", self.validation)] if self.validation else []
+        self._names = self.prior.joint_names
 
     def facts(self) -> list[str]:
-        motion, result = self.motion, self.result
+        motions, result = [run.motion for run in self.runs], self.result
+        cutoffs = sorted({motion.cutoff for motion in motions if motion.cutoff})
         treatment = "used as logged"
-        if motion.cutoff:
-            treatment = f"filtered at {motion.cutoff:.3g} Hz"
-            treatment += f" in {motion.stretches} stretches" * (motion.stretches > 1)
+        if cutoffs:
+            treatment = f"filtered at {' and '.join(dict.fromkeys(f'{x:.3g}' for x in cutoffs))} Hz"
+            stretches = sum(motion.stretches for motion in motions)
+            treatment += f" in {stretches} stretches" * (stretches > len(motions))
         return [
-            f"{len(motion.time):,} samples over {np.ptp(motion.time):.4g} s, {treatment}; "
-            f"{self.held.sum():,} held out.",
+            f"{sum(len(x.time) for x in motions):,} samples over "
+            f"{sum(np.ptp(x.time) for x in motions):.4g} s"
+            f"{f' in {len(motions)} runs' * (len(motions) > 1)}, {treatment}; "
+            f"{sum(run.held.sum() for run in self.runs):,} held out.",
+            *self.remarks,
             f"The data determine {result.rank} combinations of the {len(result.estimates)} "
             "fitted parameters.",
         ]
 
-    def verdict(self) -> str:
-        _, before, after = self._errors(slice(None))
-        return f"Relative torque error on {self.scope} data: {after} (before the fit: {before})."
+    def verdicts(self) -> list[str]:
+        """By joint, since in a sum over all of them the strongest would hide the rest."""
+        lines = []
+        for scope, _, before, after in self.scores:
+            if np.isnan(after).all():
+                lines.append(f"No joint with a torque moves in the {scope} data.")
+                continue
+            worst = self._names[int(np.nanargmax(after))]
+            lines.append(
+                f"Relative torque error on {scope} data: {np.nanmedian(after):.1%} for the median "
+                f"joint, and {np.nanmax(after):.1%} for the worst, {worst!r} (before the fit: "
+                f"{np.nanmedian(before):.1%} and {np.nanmax(before):.1%})."
+            )
+        return lines
+
+    def flaw(self, strict: bool) -> str | None:
+        """Why the fitted model should not be used, if so. `strict` also counts one poor joint."""
+        for scope, _, before, after in self.scores:
+            if np.isnan(after).all():
+                continue
+            worst, median = int(np.nanargmax(after)), np.nanmedian(after)
+            if after[worst] > (_POOR_JOINT if strict else _USELESS_JOINT):
+                return f"it misses the {scope} torques of {self._names[worst]!r} by {after[worst]:,.0%}"
+            if median > _POOR_MEDIAN:
+                return f"it misses the {scope} torques of the median joint by {median:.0%}"
+            if np.nanmean(after) > 1.2 * np.nanmean(before) + 0.02:
+                return f"it predicts the {scope} torques worse than the robot's file does"
+        return None
+
+    def torque_errors(self, most: int | None = None) -> Grid:
+        """A row for each joint, or for the `most` with the largest errors."""
+        first, joints = self.scores[0], column_joints(self.prior)
+        headings = ["joint", "unit", "rms torque", "error before", "error after"]
+        headings += ["validation before", "validation after"] * (len(self.scores) - 1)
+        errors = np.array([x for score in self.scores for x in (score.before, score.after)]).T
+        rows = [
+            [
+                joints[j].name,
+                "N" if joints[j].kind == "prismatic" else "N m",
+                *(
+                    _text(x, style)
+                    for x, style in ((first.rms[j], ".3g"), *((y, ".1%") for y in errors[j]))
+                ),
+            ]
+            for j in sorted(np.argsort(-first.after, kind="stable")[:most])
+        ]
+        return Grid(headings, rows, 2)
 
     def parameters(self) -> Grid:
-        rows = []
-        for each in self.result.estimates:
-            name = f"{each.parameter} {each.component}".strip()
-            numbers = f"{each.before:.4g}", f"{each.after:.4g}", f"{each.standard_error:.2g}"
-            rows.append([each.owner, name, each.unit, each.status, *numbers])
-        headings = ["link or joint", "parameter", "unit", "status", "before", "after", "std. error"]
-        return Grid(headings, rows, 4)
+        return estimate_grid(self.result.estimates, "link or joint")
 
-    def torque_errors(self) -> Grid:
+    def base_parameters(self) -> Grid:
         rows = [
-            [joint.name, "N" if joint.kind == "prismatic" else "N m", *self._errors(j)]
-            for j, joint in enumerate(column_joints(self.prior))
+            [x.name, x.unit, *_numbers(x.before, x.after, x.standard_error)]
+            for x in self.result.base_estimates
         ]
-        return Grid(["joint", "unit", "rms torque", "error before", "error after"], rows, 2)
+        return Grid(["base parameter", "unit", "before", "after", "std. error"], rows, 2)
 
-    def _errors(self, joints: int | slice) -> list[str]:
-        scored = self._scored[:, joints]
-        tau = self.motion.tau[:, joints][scored]
-        if not (size := np.linalg.norm(tau)):
-            return ["-"] * 3
-        misses = (np.linalg.norm(x[:, joints][scored] - tau) for x in (self.before, self.after))
-        return [f"{size / np.sqrt(tau.size):.3g}", *(f"{miss / size:.1%}" for miss in misses)]
+    def regroupings(self) -> list[str]:
+        """What each base parameter stands for, where that is more than its name says."""
+        return [x.expression for x in self.result.base_estimates if x.expression != x.name]
+
+
+def estimate_grid(estimates: Sequence[Estimate], owner: str) -> Grid:
+    rows = [
+        [
+            x.owner,
+            f"{x.parameter} {x.component}".strip(),
+            x.unit,
+            x.status,
+            *_numbers(x.before, x.after, x.standard_error),
+        ]
+        for x in estimates
+    ]
+    return Grid([owner, "parameter", "unit", "status", "before", "after", "std. error"], rows, 4)
+
+
+def _numbers(before: float, after: float, standard_error: float) -> list[str]:
+    return [f"{before:.4g}", f"{after:.4g}", f"{standard_error:.2g}"]
+
+
+def _text(number: float, style: str) -> str:
+    return "-" if np.isnan(number) else format(number, style)
