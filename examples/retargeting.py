@@ -61,11 +61,17 @@ def load_robot(urdf):
 
 def load_markers(path, every, height):
     """Positions `(T, 3)` for each marker, scaled to the robot."""
-    clip, needed = np.load(path), 1 + max(column for column, *_ in MARKERS.values())
+    with Path(path).open("rb") as file:
+        clip = np.lib.format.read_array(file)
+    needed = 1 + max(column for column, *_ in MARKERS.values())
     if clip.ndim != 3 or clip.shape[1] < needed or clip.shape[2] != 3 or len(clip) <= every:
         raise ValueError(f"{path} has shape {clip.shape}; expected (frames, {needed} or more, 3).")
     scaled = torch.tensor(clip[::every] * (ROBOT_HEIGHT / height), dtype=torch.float32)
-    return {name: scaled[:, column] for name, (column, *_) in MARKERS.items()}
+    markers = {name: scaled[:, column] for name, (column, *_) in MARKERS.items()}
+    rise = (markers["left_shoulder"] - markers["left_ankle"]).nanmedian(0).values
+    if not 0.2 < rise[2] < 2 * ROBOT_HEIGHT:
+        raise ValueError(f"In {path} the shoulder is not about 1 m above the ankle. Is z up, in m?")
+    return markers
 
 
 def rests(positions, dt):
@@ -148,6 +154,8 @@ def main(arguments=None):
         parser.error("pass a G1 with --urdf, or pip install example-robot-data")
     if min(options.fps, options.every, options.height) <= 0:
         parser.error("--fps, --every and --height must be positive")
+    if not options.out.parent.is_dir():
+        parser.error(f"there is no folder {options.out.parent}")
     try:
         markers = load_markers(options.clip, options.every, options.height)
     except (OSError, ValueError) as error:

@@ -42,8 +42,9 @@ def test_a_motion_comes_back_from_its_markers(tmp_path):
         assert np.abs(spins).max() > 1
 
 
-def test_another_skeleton_is_refused(tmp_path, capsys):
-    np.save(tmp_path / "clip.npy", np.zeros((40, 22, 3)))
+@pytest.mark.parametrize(("joints", "words"), [(22, "(frames, 51 or more, 3)"), (53, "Is z up")])
+def test_another_skeleton_is_refused(tmp_path, capsys, joints, words):
+    np.save(tmp_path / "clip.npy", np.zeros((40, joints, 3)))
     with pytest.raises(SystemExit):
         example.main([str(tmp_path / "clip.npy"), str(tmp_path / "motion.npz")])
-    assert "expected (frames, 51 or more, 3)" in capsys.readouterr().err
+    assert words in capsys.readouterr().err

@@ -187,6 +187,20 @@ def test_answers_keep_their_margins_by_coal(backend):
         assert outside.min() > 0.02 and own.min() > 0.01
 
 
+def test_a_miss_from_a_free_start_stays_free():
+    (model, shapes), count = two_arms(), 300
+    world = collision.World(random_world(count, 3, scale=0.4).obstacles[0])
+    q0, target = model.sample(count, dtype=DOUBLE), 0.3 * torch.randn(count, 3, dtype=DOUBLE)
+    options = {"avoid": (shapes, world), "margin": 0.02, "self_margin": 0.01, "iterations": 1}
+    result = rbd.solve_ik(model, {"link3": target}, q0, restarts=12, **options)
+    with rbd.backend("torch"):
+        q = torch.stack([q0, result.q])
+        room = collision.distance(model, q, shapes, world) - 0.02
+        before, after = room.minimum(collision.self_distance(model, q, shapes) - 0.01)
+    assert result.feasible[before > 1e-3].all() and not result.success[before > 1e-3].all()
+    assert (after[result.feasible] > 0).all() and not result.feasible.all()
+
+
 def table(kind):
     """All that lies below z = 0.3, for x > 0.2."""
     pose = torch.eye(4, dtype=DOUBLE)

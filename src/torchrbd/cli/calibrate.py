@@ -7,21 +7,25 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
+from numpy.typing import NDArray
 
 from torchrbd import sysid
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import constants_of
 from torchrbd.cli import fitting_options as shared
 from torchrbd.cli.fitting_options import names, option, step
-from torchrbd.cli.options import Choice, Mimic, Robot, print_table, printable
+from torchrbd.cli.options import Choice, Mimic, Robot, print_table
 from torchrbd.errors import LogFileError, require
 from torchrbd.io.urdf.rewrite import rewritten
-from torchrbd.sysid.calibration import moving_joints
+from torchrbd.sysid.calibration import MIN_POSES, moving_joints
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.reporting.summary import estimate_grid
 
 _POOR = 0.05  # as a share of how far the markers move
 _STRAY = 6.0  # times the median error
+_FEW = 200  # poses
+
+Flags = NDArray[np.bool_]
 
 
 class LengthUnit(Choice):
@@ -75,46 +79,66 @@ def calibrate(
         )
         q = model.neutral(len(logged), dtype=torch.float64).numpy()
         q[:, [slot.q for slot in slots]] = logged
-        held = (np.arange(len(q)) % 4 == 3) & holdout
-        data = (model, q[~held], {name: x[~held] for name, x in points.items()}, frame)
-        nominal = sysid.calibrate(*data, ())
-        _check_scale(markers, nominal.predict(q), points)
-        only = names(joints, model.joint_names)
-        result = sysid.calibrate(*data, names(fit, []), joints=only, prior_width=prior_width)
-        before, after = (_distances(x.predict(q), points) for x in (nominal, result))
+        turns, only = np.arange(len(q)) % 4, names(joints, model.joint_names)
+
+        def fitted(held: Flags) -> tuple[sysid.Calibration, Floats, Floats]:
+            """With the errors `(poses, markers)` before and after."""
+            data = (model, q[~held], {name: x[~held] for name, x in points.items()}, frame)
+            nominal = sysid.calibrate(*data, ()).predict(q)
+            _check_scale(markers, nominal, points)
+            result = sysid.calibrate(*data, names(fit, []), joints=only, prior_width=prior_width)
+            return result, _distances(nominal, points), _distances(result.predict(q), points)
+
+        result, before, after = fitted(held := (turns == 0) & holdout)
         if np.nanmax(after) > _STRAY * max(np.nanmedian(after), 1e-5):
             pose, name = divmod(int(np.nanargmax(after)), len(points))
             notes.append(
                 f"The marker {[*points][name]!r} is {1e3 * np.nanmax(after):.3g} mm off in pose "
-                f"{pose + 1}, far more than in most. If it was mislabelled there, empty those cells."
+                f"{pose + 1}, far more than in most. If it was mislabelled, empty those cells."
             )
+        scored = held if holdout else ~held
+        scores = {"held-out poses" if holdout else "fitted poses": (before[scored], after[scored])}
+        # With few poses, one quarter of them can be lucky.
+        if holdout and len(q) < _FEW and np.isfinite(after).sum(0).min() >= 4 * MIN_POSES:
+            errors = np.stack([before, after])
+            for turn in (1, 2, 3):
+                errors[:, turns == turn] = np.stack(fitted(turns == turn)[1:])[:, turns == turn]
+            scores["all poses, each quarter held out in turn"] = (errors[0], errors[1])
 
-    scope, scored = ("held-out", held) if held.any() else ("fitted", ~held)
-    was, now = _rms(before[scored]), _rms(after[scored])
-    travel = _rms(np.array([np.linalg.norm(x - np.nanmean(x, 0), axis=1) for x in points.values()]))
-    flaw = None
-    if now > _POOR * travel:
-        flaw = (
-            f"it misses the {scope} markers by {1e3 * now:.3g} mm; check the frame, signs and units"
-        )
-    elif now > (1.0 if shared.is_the_source(out, robot) else 1.2) * was + 1e-6:
-        flaw = f"it predicts the {scope} markers worse than the robot's file does"
+    flaw = _flaw(*[*scores.values()][-1], points, shared.is_the_source(out, robot))
     if out and (force or not flaw):
         sysid.write_urdf(result.model, robot, out)
         step(f"Wrote {out}")
-
     _print_estimates(result, details)
-    print(
-        f"{len(q):,} poses, {held.sum():,} held out. The noise is about {1e3 * result.noise:.2g} mm on each axis."
-    )
-    print(
-        f"Root mean square marker error on {scope} poses: {1e3 * now:.2f} mm, and at most "
-        f"{1e3 * np.nanmax(after[scored]):.2f} mm (with only the base and markers fitted: {1e3 * was:.2f} mm)."
-    )
+    print(f"{len(q):,} poses, {held.sum():,} held out. Before: only base and markers fitted.\n")
+    rows = [
+        [
+            scope,
+            name,
+            *(
+                f"{1e3 * x:.2f}"
+                for x in (_rms(was[:, k]), _rms(now[:, k]), np.fmax.reduce(now[:, k]))
+            ),
+        ]
+        for scope, (was, now) in scores.items()
+        for k, name in enumerate(points)
+    ]
+    print_table(["error in mm on", "marker", "rms before", "rms after", "largest after"], rows, 2)
     if flaw and out and not force:
         raise shared.refuse_to_write(out, robot, flaw)
     if flaw:
-        print(printable(f"The fit is poor: {flaw}."))
+        print(f"The fit is poor: {flaw}.")
+
+
+def _flaw(before: Floats, after: Floats, points: Mapping[str, Floats], strict: bool) -> str | None:
+    travel = np.array([np.linalg.norm(x - np.nanmean(x, 0), axis=1) for x in points.values()])
+    if _rms(after) > _POOR * _rms(travel):
+        return (
+            f"it misses the markers by {1e3 * _rms(after):.3g} mm; check the frame, signs and units"
+        )
+    if _rms(after) > (1.0 if strict else 1.2) * _rms(before) + 1e-6:
+        return "it predicts the markers worse than the robot's file does"
+    return None
 
 
 def _distances(predicted: Mapping[str, Floats], measured: Mapping[str, Floats]) -> Floats:
@@ -123,7 +147,8 @@ def _distances(predicted: Mapping[str, Floats], measured: Mapping[str, Floats]) 
 
 
 def _rms(distances: Floats) -> float:
-    return float(np.sqrt(np.nanmean(np.square(distances))))
+    seen = distances[np.isfinite(distances)]
+    return float(np.sqrt(np.square(seen).mean())) if len(seen) else np.nan
 
 
 def _check_scale(
@@ -134,8 +159,8 @@ def _check_scale(
     )
     if theirs > 5 * ours or theirs > 20:
         raise LogFileError(
-            f"{path}: the markers move by about {theirs:.3g} m, which this robot cannot explain. If "
-            "they are not in metres, pass --length-unit."
+            f"{path}: the markers move by about {theirs:.3g} m, which this robot cannot explain. "
+            "If they are not in metres, pass --length-unit."
         )
 
 

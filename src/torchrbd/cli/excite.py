@@ -107,21 +107,17 @@ def excite(
         ],
     )
     if shapes and shapes.pairs:
-        print(
-            f"\nIts links stay {1e3 * float(collision.self_distance(model, q, shapes).min()):.0f} mm apart."
-        )
+        nearest = float(collision.self_distance(model, q, shapes).min())
+        print(f"\nIts links stay {1e3 * nearest:.0f} mm apart.")
     else:
-        print(
-            "\nSelf-collision is NOT checked"
-            + ": the robot has no pairs of shapes" * collisions
-            + "."
-        )
+        reason = ": the robot has no pairs of shapes" * collisions
+        print(f"\nSelf-collision is NOT checked{reason}.")
+    print(f"Nothing around the robot is avoided{', but for the floor' * (floor is not None)}.")
+    inertial = sysid.base_parameters(model).regressor(*found.at(period * torch.arange(2000) / 2000))
     print(
-        "Nothing else around the robot is known" + ", but for the floor" * (floor is not None) + "."
-    )
-    print(
-        f"The regressor's condition number is {found.condition_number:,.1f}; random trajectories "
-        f"have about {found.random_condition_number:,.0f}."
+        f"The regressor's condition number is {found.condition_number:,.1f}, and "
+        f"{torch.linalg.cond(inertial.flatten(0, 1)):,.1f} for the inertial parameters alone. "
+        f"Random trajectories have about {found.random_condition_number:,.0f}."
     )
 
 

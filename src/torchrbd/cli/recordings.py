@@ -58,15 +58,15 @@ class Torques(NamedTuple):
         lag: float | None,
         payload: Payload | None,
     ) -> "Torques":
-        joints, listed, gains = model.joint_names, _order(model, order), {}
+        joints, listed, gains = model.joint_names, _order(model, order), dict[str, float]()
         for text in (text for text in gain or [] if "=" not in text):
             values = [
                 shared.number("--gain", x, "JOINT=NUMBER or numbers") for x in text.split(",")
             ]
             if len(values) not in (1, len(listed)):
                 raise ArgumentError(
-                    f"--gain has {len(values)} numbers for {quoted(listed)}. Name the joints, as in "
-                    f"--gain {listed[0]}={values[0]:g}, or list them with --order."
+                    f"--gain has {len(values)} numbers for {quoted(listed)}. Name the joints, as "
+                    f"in --gain {listed[0]}={values[0]:g}, or list them with --order."
                 )
             gains |= dict(zip(listed, values * len(listed), strict=False))
         gains |= shared.numbers("--gain", [text for text in gain or [] if "=" in text])
@@ -116,7 +116,7 @@ class Recordings:
         if len({x.resolve() for x in groups[0] + groups[2]}) < len(groups[0] + groups[2]):
             raise ArgumentError("A log is given twice. Validation needs a recording of its own.")
         roles, joints = list(log_spellings(model.joint_names)), _order(model, order)
-        parsed = [parse_layout(text, joints, roles) for text in layouts or []] or [None]
+        parsed = [parse_layout(text, joints, roles) for text in layouts or []] or [{}]
         forms = iter([replace(form, layout=x) for x in parsed] * len(paths))
         shared.step(f"Reading {quoted(map(str, paths))}")
         self._tables = [
@@ -166,8 +166,8 @@ class Recordings:
         if lag is None and (lag := torque_checks.torque_lag(model, motion)):
             self._notes.append(
                 f"{motion.label}: the torques are about {1e3 * abs(lag):.3g} ms "
-                f"{'later' if lag > 0 else 'earlier'} than the positions, and are shifted to match. "
-                "--lag SECONDS sets that shift."
+                f"{'later' if lag > 0 else 'earlier'} than the positions, and are shifted to "
+                "match. --lag SECONDS sets that shift."
             )
         motion = torque_checks.synchronised(motion, lag or 0.0)
         if np.isnan(motion.tau).all():

@@ -106,7 +106,11 @@ def read_clips(model: Model, request: Request) -> Clips:
     *batch, _ = problems.batch()
     if problems.is_traced():
         raise ArgumentError("solve_ik_trajectory cannot run inside fuse, vmap or a traced graph.")
-    problems.check(problems.run(ik_fault, problems.q0))
+    try:
+        problems.check(problems.run(ik_fault, problems.q0))
+    except ArgumentError as error:
+        is_gap = str(error).startswith("targets[") and "NaN" in str(error)
+        raise ArgumentError(f"{error}{' Give missing frames a weight of zero.' * is_gap}") from None
 
     count, shapes = (
         math.prod(batch),
@@ -181,7 +185,7 @@ def _refuse_frames(problems: Problems, timed: list[str], frames: int) -> None:
     leading = {name: x.shape[: x.dim() - len(shapes[name])] for name, x in problems.given.items()}
     if frames == 1 or any(leading[name][-2:-1] == (frames,) for name in timed):
         return
-    for name in reversed(leading):  # q0 may be a copy of the posture
+    for name in leading:
         if name not in timed and leading[name][-1:] == (frames,):
             raise ArgumentError(
                 f"{name} has shape {tuple(problems.given[name].shape)}, but is one value for a "

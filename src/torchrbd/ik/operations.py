@@ -181,7 +181,7 @@ def ik_fault(constants: ModelConstants, layout: Layout, counts: tuple[int, ...])
 def ik_solve(
     constants: ModelConstants, layout: Layout, has_derivatives: bool, counts: tuple[int, ...]
 ) -> Binding:
-    """From `q` to the answer, its `PoseSearch.verdict`, and the request's `first_fault`."""
+    """From `q` to the answer, its `PoseSearch.verdict`, 1 if feasible, and the `first_fault`."""
 
     def compute(data: KinematicsCache, given: Given) -> list[Tensor]:
         constant = {name: x.detach() for name, x in given.items()}
@@ -191,11 +191,12 @@ def ik_solve(
         q, residual = map(Tensor.detach, search.solve(Bounds(fixed, data.q.detach()).start))
         success, *errors = search.verdict(residual)
         success = torch.where(fault == 0, success, 0.0)
+        feasible = ((fault == 0) & search.is_feasible(residual)).to(q.dtype)
         if has_derivatives:
             search = _search(data, layout, given)
             q = derivatives.with_derivatives(search, q, success)
             errors = list(search.verdict(search.tasks.residual(q))[1:])
-        return [q, success, *errors, fault]
+        return [q, success, *errors, feasible, fault]
 
     return bind(constants, layout, counts, compute, settings=(4,))
 

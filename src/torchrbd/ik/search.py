@@ -42,6 +42,7 @@ class Attempt(NamedTuple):
     position_error: Tensor
     rotation_error: Tensor
     shortfall: Tensor
+    feasible: Tensor
     fault: Tensor
 
 
@@ -72,9 +73,13 @@ def search(problems: Problems, settings: Settings, restarts: int, seed: int) -> 
         width = min(2 * width, _WIDEST_ROUND)
     # With an error left at the minimum, Gauss-Newton steps converge only linearly.
     if problems.layout.has_posture or any(goal.is_soft for goal in problems.layout.goals):
-        return attempt(problems, best.q, last)
-    if len(rows):
+        best = attempt(problems, best.q, last)
+    elif len(rows):
         _put(best, rows, attempt(problems.take(rows), best.q[rows], last))
+    # The nearest miss may be stuck in an obstacle, and one that is sought from a free q0 is not.
+    if len(rows) and len(stuck := (best.feasible == 0).nonzero()[:, 0]):
+        again = attempt(problems.take(stuck), problems.q0.detach()[stuck], last)
+        _put(best, stuck[again.feasible > 0], [x[again.feasible > 0] for x in again])
     return best
 
 

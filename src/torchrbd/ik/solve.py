@@ -39,6 +39,8 @@ class IKResult(Generic[Array]):
     """`(...)`: the largest distance from a frame, or the centre of mass, to its target, in m."""
     rotation_error: Array
     """`(...)`: the largest angle from a frame to its target, in rad."""
+    feasible: Array = None  # type: ignore[assignment]  # results that 0.1.0 stored have none
+    """`(...)`: whether the loops are closed and the margins kept, even if a target is missed."""
 
 
 torch_internals.register_pytree(IKResult, lambda x: (vars(x), None), lambda x, _: IKResult(*x))
@@ -140,7 +142,7 @@ def _solve(
     if wants_gradients:
         found = _differentiable(problems.flattened(batch), found, settings[:2])
     fields: list[Any] = [found.q.reshape(*batch, model.nq), *(x.reshape(batch) for x in found[1:5])]
-    fields[1] = fields[1] > 0
+    fields = [fields[0], fields[1] > 0, *fields[2:], found.feasible.reshape(batch) > 0]
     return IKResult(*([x.numpy() for x in fields] if request.wants_numpy() else fields))
 
 
@@ -153,4 +155,4 @@ def _differentiable(problems: Problems, found: Attempt, tolerances: tuple[float,
         x.reshape(-1) + (y - y.detach()).nan_to_num(0.0)
         for x, y in zip(found[2:], errors, strict=False)
     ]
-    return Attempt._make([q, success, *errors, found.fault])
+    return Attempt._make([q, success, *errors, found.feasible, found.fault])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 import torch
@@ -123,7 +123,10 @@ def solve_ik_trajectory(
         raise ArgumentError("solve_ik_trajectory needs a robot with a joint that moves.")
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
     request = Request(targets, q0, *tasks)
-    clips = read_clips(model, request._replace(q0=posture if q0 is None else q0))
+    clips = read_clips(model, request)
+    if q0 is None and posture is not None:
+        start = clips.problems.given["posture"].detach().expand_as(clips.problems.q0)
+        clips = replace(clips, problems=clips.problems.with_given(q0=start.contiguous()))
     contacts = {} if contacts is None else contacts
     held = contact_goals(clips, contacts)
     constrained = clips.with_goals(held + floor_goals(clips, floor, contacts))

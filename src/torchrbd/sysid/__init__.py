@@ -6,7 +6,7 @@
 
 from torchrbd.errors import IdentificationWarning, LogFileError
 from torchrbd.sysid.calibration import Calibration, calibrate
-from torchrbd.sysid.excitation import Excitation, design_excitation
+from torchrbd.sysid.excitation.design import Excitation, design_excitation
 from torchrbd.sysid.fitting.base import BaseParameters, base_parameters
 from torchrbd.sysid.fitting.fit import identify
 from torchrbd.sysid.parameters import PARAMETERS, predict_torque, torque_offset, write_urdf

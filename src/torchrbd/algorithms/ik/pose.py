@@ -126,7 +126,7 @@ class PoseSearch:
             is_kept = ~is_refining | (gain > 0)
 
             # A miss is never worse than a start that keeps the constraints, or tracking chatters.
-            is_fallback = (stage == _MEET) & self.is_met(earlier, self._constraints)
+            is_fallback = (stage == _MEET) & self.is_feasible(earlier)
             goes_back = (stage == _RESTORE) & (to_beat > 0) & (~is_met | (cost > to_beat))
             return (
                 torch.where(goes_back, start, torch.where(is_kept, tried, q)),
@@ -139,7 +139,10 @@ class PoseSearch:
             )
 
         first = (q, 0 * self._hard, _MEET * one, 0 * one, _FIRST_DAMPING * one, 0 * one, 0 * one)
-        return self._control.while_loop(lambda x: x[2] < _DONE, improve, first, MAX_STEPS)[:2]
+        q, residual, *_ = self._control.while_loop(
+            lambda x: x[2] < _DONE, improve, first, MAX_STEPS
+        )
+        return q if self._posture else self.bounds.unwound(q, tasks.has_loops), residual
 
     def hard_weights(self, missed: Tensor) -> Tensor:
         """`(rows, B)`, without the targets of the samples that have `missed (B,)` them."""
@@ -161,6 +164,10 @@ class PoseSearch:
             gap = redundancy_of(self.data.model.constants).gap
             is_met = is_met & (loops.abs() <= allowed.clamp(min=gap)).all(0)
         return is_met & (intrusions <= share * _INTRUSION_TOLERANCE).all(0)
+
+    def is_feasible(self, residual: Tensor) -> Tensor:
+        """Flags `(B,)`: whether the constraints hold."""
+        return self.is_met(residual, self._constraints)
 
     def verdict(self, residual: Tensor) -> Tensors:
         """Each `(B,)`: 1 for success, the weighted error, the largest distance and angle, and the

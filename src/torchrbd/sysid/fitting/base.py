@@ -130,7 +130,7 @@ def _regressor(
 
 def _independent(factor: Floats, order: list[int]) -> list[int]:
     """The columns, taken in `order`, that do not depend on those before them."""
-    basis, kept = np.zeros((len(factor), 0)), []
+    basis, kept = np.zeros((len(factor), 0)), list[int]()
     for k in order:
         rest = factor[:, k] - basis @ (factor[:, k] @ basis)
         rest -= basis @ (rest @ basis)  # once leaves too much rounding

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from torchrbd.sysid import parameters
 from torchrbd.sysid.fitting.base import base_of
 from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS, Parameterization
-from torchrbd.sysid.fitting.selection import Names, Selection, select
+from torchrbd.sysid.fitting.selection import Names, Selection, checked_prior_width, select
 from torchrbd.sysid.fitting.sufficient_statistics import gather
 from torchrbd.sysid.parameters import Floats, Values, predict_torque, values_of, with_values
 from torchrbd.sysid.result import BaseEstimate, Estimate, Identification
@@ -72,8 +71,7 @@ def identify(
 
     check_model(model)
     check_choice("method", method, METHODS)
-    if not isinstance(prior_width, Real) or not 1e-3 <= prior_width <= 1e3:
-        raise ArgumentError(f"prior_width must lie from 0.001 to 1000, not {prior_width!r}.")
+    width = checked_prior_width(prior_width)
     # The fit takes derivatives of its own, which inference mode would forbid.
     with torch.inference_mode(False), torch.no_grad():
         values = values_of(model)
@@ -82,7 +80,7 @@ def identify(
         slowest = _rest_speeds(rest_speed, values, selection)
         prior = with_values(model, values)
         statistics = gather(prior, values, selection, samples, slowest, progress)
-        parameterization = Parameterization(values, selection, statistics, float(prior_width))
+        parameterization = Parameterization(values, selection, statistics, width)
         solution = solve(parameterization, statistics, method)
         base = base_of(prior, selection)
         found = assess(solution, base.matrix.numpy())

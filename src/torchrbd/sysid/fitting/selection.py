@@ -1,7 +1,8 @@
 """Which parameters of which links and joints are fitted."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 from torchrbd.api.toolkit import WORLD, Model, constants_of
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
@@ -85,6 +86,12 @@ def select(model: Model, values: Values, fit: Names, links: Names, joints: Names
             "in `fit`. A link without mass is fitted only if it is named in `links`."
         )
     return Selection(inertial, chosen, links is not None, terms)
+
+
+def checked_prior_width(width: Any) -> float:
+    if not isinstance(width, Real) or not 1e-3 <= float(width) <= 1e3:
+        raise ArgumentError(f"prior_width must lie from 0.001 to 1000, not {width!r}.")
+    return float(width)
 
 
 def names_among(argument: str, kind: str, given: Names, valid: Sequence[str]) -> list[str]:

@@ -122,8 +122,8 @@ def parse_layout(text: str, joints: Sequence[str], known: Sequence[str]) -> dict
             raise ArgumentError(f"--layout: {name!r} is not a column that is read. {hint}")
         if len(numbers) != len(roles):
             raise ArgumentError(
-                f"--layout: {part.strip()!r} has {len(numbers)} columns for {quoted(roles)}. To say "
-                "which joints a range holds, pass --order JOINT,..."
+                f"--layout: {part.strip()!r} has {len(numbers)} columns for {quoted(roles)}. To "
+                "say which joints a range holds, pass --order JOINT,..."
             )
         layout |= zip(roles, numbers, strict=True)
     if len(set(layout.values())) < len(layout):

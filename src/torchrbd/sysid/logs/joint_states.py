@@ -159,7 +159,7 @@ def _for_joints(path: Path, tables: list[Table], joints: Collection[str]) -> lis
     """Without other joints, and without the fields that no message fills. The longest is first."""
     others, kept = sorted({x for table in tables for x in _named(table)} - {*joints}), []
     for table in sorted(tables, key=lambda x: -len(x.rows)):
-        empty = np.isnan(table.numbers).all(0)
+        empty = [np.isnan(column).all() for column in table.numbers.T]
         unused = [
             role
             for role, is_empty in zip(table.columns, empty, strict=True)

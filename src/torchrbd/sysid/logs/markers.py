@@ -61,7 +61,8 @@ def read_markers(
             advice = ", or hold a joint with --lock JOINT=POSITION" * (missing[0][0] == "q")
             raise LogFileError(
                 f"{path}, row {sheet.start}: there is no column for {quoted(missing)}."
-                f"{unrecognised(unread, missing[0])} Name one with --column {missing[0]}=HEADING{advice}."
+                f"{unrecognised(unread, missing[0])} Name one with "
+                f"--column {missing[0]}=HEADING{advice}."
             )
         table = read_table(sheet, {role: found[role] for role in roles}, notes)
 
@@ -122,8 +123,8 @@ def _markers(table: Table, names: list[str], points: Floats, notes: list[str]) -
             continue
         if is_lost.any():
             notes.append(
-                f"{table.where(None, int(is_lost.argmax()))}: the marker {name!r} is empty or zero. "
-                f"It counts as lost in {is_lost.sum():,} such rows."
+                f"{table.where(None, int(is_lost.argmax()))}: the marker {name!r} is empty or "
+                f"zero. It counts as lost in {is_lost.sum():,} such rows."
             )
         markers[name] = x
     return markers

@@ -43,7 +43,7 @@ class Format:
     columns: Mapping[str, str] = field(default_factory=dict)
     angle_unit: str | None = None
     time_unit: str | None = None
-    layout: Mapping[str, int] | None = None
+    layout: Mapping[str, int] = field(default_factory=dict)
     topics: Sequence[str] = ()
     with_gain: Collection[str] = ()
     ignored: Collection[str] = ()
@@ -158,7 +158,7 @@ def _missing(roles: list[str], unread: list[str], form: Format) -> str:
     option = "--layout" if form.layout else f"--column {roles[0]}=HEADING"
     advice = ""
     if kind_of(roles[0]) == "q":
-        advice = ", or hold the joints that were not logged with --lock JOINT=POSITION or --lock-unlogged"
+        advice = ", or hold unlogged joints with --lock JOINT=POSITION or --lock-unlogged"
     return (
         f"there is no column for {quoted(names)}.{unrecognised(unread, names[0])} Name one with "
         f"{option}{advice}."

@@ -4,7 +4,7 @@ import difflib
 import itertools
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     def column(self, role: str) -> Floats:
         return self.numbers[:, list(self.columns).index(role)]
 
-    def only(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> "Table":
+    def only(self, rows: Any) -> "Table":
         return self._replace(numbers=self.numbers[rows], rows=self.rows[rows])
 
     def without(self, roles: list[str]) -> "Table":

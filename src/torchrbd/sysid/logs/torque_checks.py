@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.linalg import orth
 
@@ -54,7 +53,7 @@ def torque_lag(model: Model, motion: Motion) -> float:
         for j, own, basis in bases:
             tau = motion.tau[np.searchsorted(time, time[own] + (shift - 0.5) * step), j]
             found.append(np.square(tau - basis @ (tau @ basis)).sum() / (tau @ tau + 1e-300))
-        return np.array(found) + _LEAST_ERROR**2
+        return np.array([x + _LEAST_ERROR**2 for x in found])
 
     stride, best = max(1, reach // _SHIFTS), 0
     for shifts in (
@@ -86,8 +85,7 @@ def synchronised(motion: Motion, lag: float) -> Motion:
 def wrong_scale(model: Model, motion: Motion) -> str | None:
     """A message, if the torques follow the `model`'s weight and inertia at quite another scale."""
     rows = np.arange(0, len(motion.time), -(-len(motion.time) // _MOST_SAMPLES))
-    state = (torch.from_numpy(x[rows]) for x in (motion.q, motion.v, motion.a))
-    expected, gains = rnea(model, *state).numpy(), {}
+    expected, gains = rnea(model, motion.q[rows], motion.v[rows], motion.a[rows]), {}
     for j, (joint, slowest) in enumerate(
         zip(column_joints(model), motion.slowest_to_fit(), strict=True)
     ):
@@ -110,9 +108,9 @@ def wrong_scale(model: Model, motion: Motion) -> str | None:
         return None
     factors = ", ".join(f"{gain:.3g}" for gain in list(odd.values())[:8])
     return (
-        f"{motion.label}: the scale of the torques looks wrong. Those of {quoted(odd)} would match "
-        f"the robot's file with gains of about {factors}. If they are currents or motor units, pass "
-        "--gain, or fit the gains with --payload. Otherwise the masses come out wrong."
+        f"{motion.label}: the scale of the torques looks wrong. Those of {quoted(odd)} would "
+        f"match the robot's file with gains of about {factors}. If they are currents or motor "
+        "units, pass --gain, or fit the gains with --payload, or the masses come out wrong."
     )
 
 
@@ -125,4 +123,4 @@ def _is_within_a_stretch(time: Floats, earliest: float, latest: float) -> NDArra
     gaps = faults.gaps_in(time)
     stretch = np.concatenate([[0], gaps.cumsum()])
     starts, ends = time[np.concatenate([[True], gaps])], time[np.concatenate([gaps, [True]])]
-    return (time + earliest >= starts[stretch]) & (time + latest <= ends[stretch])
+    return np.asarray((time + earliest >= starts[stretch]) & (time + latest <= ends[stretch]))

@@ -47,7 +47,8 @@ def report(summary: Summary, warnings: list[str]) -> str:
     parts += [
         "<h2>Base parameters</h2><p>Torques determine these combinations, and not their terms.</p>",
         _table(summary.base_parameters()),
-        f"<details><summary>Each is named for its first term</summary><ul>{regroupings}</ul></details>",
+        "<details><summary>Each is named for its first term</summary>",
+        f"<ul>{regroupings}</ul></details>",
         f"<h2>Parameters</h2><p>{escape(STATUS_KEY)}</p>",
         _table(summary.parameters()),
     ]
@@ -56,7 +57,7 @@ def report(summary: Summary, warnings: list[str]) -> str:
 
 def _plots(summary: Summary, run: Run) -> Iterator[str]:
     shown = _window(run.motion)
-    caption = f"{run.motion.label}. A residual is the measured less the fitted torque, while the joint moves."
+    caption = f"{run.motion.label}. Residuals are measured less fitted torques of moving joints."
     caption += " Shaded stretches were held out of the fit." * bool(0 < run.held.mean() < 1)
     if shown.stop - shown.start < len(run.held):
         caption += f" The plots show the liveliest {_MOST_SECONDS:g} s."
@@ -65,7 +66,7 @@ def _plots(summary: Summary, run: Run) -> Iterator[str]:
         if np.isfinite(run.motion.tau[shown, j]).any():
             name, unit = escape(joint.name), "N" if joint.kind == "prismatic" else "N m"
             image = f"data:image/png;base64,{_plot(run, j, shown, unit)}"
-            yield f'<h3>{name}</h3><img alt="Torques and residuals of {name} over time" src="{image}">'
+            yield f'<h3>{name}</h3><img alt="Torques and residuals of {name}" src="{image}">'
 
 
 def _table(grid: Grid) -> str:

@@ -121,7 +121,8 @@ class Summary:
                 continue
             worst, median = int(np.nanargmax(after)), np.nanmedian(after)
             if after[worst] > (_POOR_JOINT if strict else _USELESS_JOINT):
-                return f"it misses the {scope} torques of {self._names[worst]!r} by {after[worst]:,.0%}"
+                name = self._names[worst]
+                return f"it misses the {scope} torques of {name!r} by {after[worst]:,.0%}"
             if median > _POOR_MEDIAN:
                 return f"it misses the {scope} torques of the median joint by {median:.0%}"
             if np.nanmean(after) > 1.2 * np.nanmean(before) + 0.02:

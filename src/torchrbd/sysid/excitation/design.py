@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchrbd.api.toolkit import Model, check_model
 from torchrbd.errors import ArgumentError, quoted
-from torchrbd.sysid.excitation_limits import Limits
+from torchrbd.sysid.excitation.limits import Limits
 from torchrbd.sysid.fitting.base import BaseParameters, base_parameters
 from torchrbd.sysid.parameters import PARAMETERS, column_joints, values_of, with_values
 from torchrbd.validation import positive_number, whole_number
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from torchrbd.collision import Shapes, World
 
 MAX_HARMONICS = 50
-_STARTS, _COARSE, _FINE = 6, 24, 480  # the last two in samples for each harmonic
-_RATE, _PENALTY, _SHARPNESS = 0.04, 3.0, 2.0
+_STARTS, _COARSE, _FINE = 12, 24, 480  # the last two in samples for each harmonic
+_RATE, _PENALTY, _SHARPNESS = 0.08, 3.0, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def design_excitation(
         max_acceleration: A limit for all joints, in rad/s² or m/s².
         shapes: The robot's, from `collision.load`. Without them, nothing is kept from colliding.
         world: Obstacles. Spheres whose distance from them never changes, as on a base, may touch.
-        margin: The distance to keep, in m. Parts that never get twice as far keep half their most.
+        margin: The distance to keep, in m. Parts that are seldom twice as far apart keep less.
         iterations: The steps of the search.
         seed: Chooses its starts. PyTorch's global generator is not used.
         progress: Called with the share of the steps taken so far.
@@ -116,7 +116,9 @@ def design_excitation(
         with torch.no_grad():
             random = search.condition_numbers(*search.trajectory(poses, waves, _FINE)[2])
             pose, coefficients, condition = search.best(*found)
-    return Excitation(period, pose, *coefficients, condition, float(random.median()))
+    return Excitation(
+        period, pose, coefficients[0], coefficients[1], condition, float(random.median())
+    )
 
 
 def _series(coefficients: Tensor, period: float, time: Tensor) -> list[Tensor]:
@@ -170,7 +172,7 @@ class _Search:
         iterations: int,
         progress: Callable[[float], None] | None,
     ) -> tuple[Tensor, Tensor]:
-        """For each candidate, the best that kept the limits on the coarse grid, or else the last."""
+        """For each candidate, the best that kept the limits on the coarse grid, or the last."""
         best, least = [shares.clone(), waves.clone()], torch.full((len(shares),), math.inf).double()
         shares, waves = shares.clone().requires_grad_(), waves.clone().requires_grad_()
         optimiser = torch.optim.Adam([{"params": [shares]}, {"params": [waves]}])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import torch
@@ -26,6 +25,12 @@ _POSES = 2000
 class Limits:
     """The arguments are those of `design_excitation`, with `speeds` its three that limit them."""
 
+    _lower: Tensor
+    _upper: Tensor
+    _start: Tensor
+    _speed: Tensor
+    _acceleration: float
+
     def __init__(
         self,
         model: Model,
@@ -41,8 +46,7 @@ class Limits:
             raise ArgumentError("An excitation cannot be designed for a robot with closed loops.")
         if world is not None and shapes is None:
             raise ArgumentError("world needs the robot's shapes.")
-        if not (isinstance(margin, Real) and 0 <= float(margin) < math.inf):
-            raise ArgumentError(f"margin must be a distance from 0 up, not {margin!r}.")
+        margin = positive_number("margin", margin, finite=True) if margin else 0.0
         if (share := positive_number("limit_share", speeds[0])) > 1:
             raise ArgumentError(f"limit_share must be at most 1, not {share}.")
         self._model, self._shapes, self._world = model, shapes, world
@@ -63,7 +67,9 @@ class Limits:
         anywhere = torch.rand(_POSES, model.nv, generator=generator).double()
         distances = self._distances(self._lower.lerp(self._upper, anywhere))
         most, least = distances.amax(0), distances.amin(0)
-        self._margins = torch.where(most - least < 1e-9, -math.inf, (most / 2).clamp(0, margin))
+        usual = torch.where(least > 0, least, distances.median(0).values)
+        self._margins = torch.where(most - least < 1e-9, -math.inf, (usual / 2).clamp(0, margin))
+        self._units = ((usual - self._margins) / 4).clamp(1e-4, _DISTANCE_UNIT)
 
     def start_at(self, shares: Tensor) -> Tensor:
         return torch.where(self._start.isnan(), self._lower.lerp(self._upper, shares), self._start)
@@ -85,16 +91,16 @@ class Limits:
 
     def scale(self, start: Tensor, way: Tensor, v: Tensor, a: Tensor) -> Tensor:
         """`(..., nv)`, up to 1: the factor that fits motions `(..., times, nv)` to the limits."""
-        rooms = (self._upper - start, start - self._lower, self._speed, self._acceleration)
-        needs = (x.amax(-2) for x in (way, -way, v.abs(), a.abs()))
+        rooms = (self._upper - start, start - self._lower, self._speed, torch.ones_like(start))
+        needs = (x.amax(-2) for x in (way, -way, v.abs(), a.abs() / self._acceleration))
         ratios = [need / room for need, room in zip(needs, rooms, strict=True)]
         return _SAFETY / torch.stack(ratios).amax(0).clamp(min=1)
 
     def excess(self, q: Tensor, v: Tensor, a: Tensor) -> Tensor:
-        """`(..., rows)`: above 0 where a torque or a distance breaks its limit. -1 is well clear."""
+        """`(..., rows)`: above 0 where a torque or distance breaks its limit. -1 is well clear."""
         torque = (predict_torque(self._model, q, v, a) - torque_offset(self._model)).abs()
         parts = [(torque / self._torque - _SAFETY) / _TORQUE_UNIT]
-        parts.append((self._margins - self._distances(q)) / _DISTANCE_UNIT)
+        parts.append((self._margins - self._distances(q)) / self._units)
         return torch.cat(parts, -1).clamp(min=-2)
 
     def tightest(self, q: Tensor, v: Tensor, a: Tensor) -> str:
