@@ -81,6 +81,8 @@ nav:
       - Your own kernels: fuse.md
       - Rollouts and optimal control: rollouts.md
       - Identification: identification.md
+      - Logs: logs.md
+      - Calibration: calibration.md
       - Simulation: simulation.md
       - Walking on rough ground: locomotion.md
       - The fast step: sim-step.md

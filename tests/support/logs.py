@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import torchrbd as rbd
+from torchrbd.sysid.logs.reader import Format, logs_of, read_tables
 
 from support.oracle import Oracle
 
@@ -39,6 +40,12 @@ def smooth_log(source, time, kinds=("q", "tau")):
         for kind in kinds
         for j, name in enumerate(model.joint_names)
     }
+
+
+def read_log(path, model, notes, **options):
+    form = Format(**options)
+    (log,) = logs_of(read_tables(path, model, form, notes), model, form, notes)
+    return log
 
 
 def as_csv(columns):

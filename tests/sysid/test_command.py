@@ -60,6 +60,7 @@ def test_held_out_samples_do_not_reach_the_fit(folder):
         "fit.urdf",
         "--fit",
         "damping,friction,offset",
+        "--force",
     ]
     for extra, offset in (([], 0), (["--no-holdout"], 1.0)):
         assert main(words + extra) == 0
@@ -79,11 +80,58 @@ def test_held_out_samples_do_not_reach_the_fit(folder):
         (["--cutoff", "0.1"], "too short"),
         (["--column", "q_joint1=encoder"], "no column for 'encoder'"),
         (["--lock", "joint1=x"], "JOINT=NUMBER"),
+        (["--gain", "1,2,3"], "3 numbers for 'joint1', 'joint2'"),
+        (["--gain", "jiont1=2"], "no independent joint is named 'jiont1'"),
+        (["--gain", "0"], "cannot be zero"),
+        (["--layout", "time=1,q=2-4"], "--order"),
+        (["--layout", "time=0"], "counted from 1"),
+        (["--layout", "time=1,q=2-3,tau=3-4"], "a column twice"),
+        (["--layout", "time=1,q=2-3,tau=5-6"], "there are only 5"),
+        (["--payload-mass", "2"], "--payload LOG"),
+        (["--validate", "log.csv"], "given twice"),
+        (["--ignore-torque", "joint1,joint2"], "no torque to fit"),
     ],
 )
 def test_mistakes_get_one_line(folder, capsys, words, message):
     assert main(["identify", "arm.urdf", "log.csv", *words]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_poor_fit_is_written_only_by_force(folder, capsys):
+    columns = smooth_log(ARM, np.arange(500) / 100, ("q", "v", "a", "tau"))
+    noise = np.random.default_rng(0).normal(0, 1.2 * columns["tau_joint2"].std(), 500)
+    source = (folder / "arm.urdf").read_text()
+
+    def run(name, out, *more):
+        words = ["identify", "arm.urdf", name, "--fit", "damping,friction", "--out", out, *more]
+        return main(words), capsys.readouterr().err
+
+    (folder / "noisy.csv").write_text(as_csv(columns | {"tau_joint2": noise}))
+    status, text = run("noisy.csv", "fit.urdf", "--report", "r.html")
+    assert status == 1 and "fit.urdf is not written" in text and not (folder / "fit.urdf").exists()
+    assert "The fit is poor" in (folder / "r.html").read_text(encoding="utf-8")
+    assert run("log.csv", "fit.urdf", "--validate", "noisy.csv")[0] == 1
+    assert run("noisy.csv", "fit.urdf", "--force")[0] == 0 and (folder / "fit.urdf").exists()
+    # Currents fit well, so only the robot's own file is spared.
+    assert main(["identify", "arm.urdf", "log.csv", "--gain", "0.1", "--out", "fit.urdf"]) == 0
+    assert "scale of the torques looks wrong" in capsys.readouterr().err
+    assert main(["identify", "arm.urdf", "log.csv", "--gain", "0.1", "--out", "arm.urdf"]) == 1
+    assert (folder / "arm.urdf").read_text() == source
+
+
+def test_the_summary_is_by_joint_and_fits_a_screen(folder, capsys):
+    columns = smooth_log(ARM, np.arange(500) / 100, ("q", "v", "a", "tau"))
+    columns["tau_joint1"] += 1000
+    columns["tau_joint2"] += np.random.default_rng(0).normal(
+        0, 0.3 * columns["tau_joint2"].std(), 500
+    )
+    (folder / "log.csv").write_text(as_csv(columns))
+    assert main(["identify", "arm.urdf", "log.csv"]) == 0
+    text = capsys.readouterr().out
+    assert float(re.search(r"([\d.]+)% for the worst, 'joint2'", text)[1]) > 15
+    assert len(text.splitlines()) < 24 and "std. error" not in text
+    assert main(["identify", "arm.urdf", "log.csv", "--details"]) == 0
+    assert re.search(r"joint2.damping +N m s/rad +0 +[\d.]+ +[\d.]+", capsys.readouterr().out)
 
 
 def test_a_report_spares_a_robot_that_is_named_from_home(folder, capsys, monkeypatch):
@@ -125,15 +173,16 @@ def test_a_real_arm_as_pinocchio_scores_it(tmp_path):
     assert np.linalg.norm((predicted - tau)[moving]) < 0.12 * np.linalg.norm(tau[moving])
 
 
-def test_a_locked_joint_needs_no_columns(folder):
-    model, time = rbd.load(ARM, locked_joints={"joint2": 0.4}), np.arange(100) / 20
+@pytest.mark.parametrize(("lock", "held"), [("--lock=joint2=0.4", 0.4), ("--lock-unlogged", 0.0)])
+def test_a_locked_joint_needs_no_columns(folder, lock, held):
+    model, time = rbd.load(ARM, locked_joints={"joint2": held}), np.arange(100) / 20
     q, v, a = waves(time, 1)
-    full = [torch.tensor(np.c_[x, np.full(100, held)]) for x, held in ((q, 0.4), (v, 0), (a, 0))]
+    full = [torch.tensor(np.c_[x, np.full(100, y)]) for x, y in ((q, held), (v, 0), (a, 0))]
     tau = measured(ARM, rbd.load(ARM), *full).numpy()
     signals = zip(("q", "v", "a", "tau"), (q, v, a, tau), strict=True)
     columns = {"time": time} | {f"{kind}_joint1": x[:, 0] for kind, x in signals}
     (folder / "log.csv").write_text(as_csv(columns))
-    options = ["--lock", "joint2=0.4", "--fit", "damping", "--fit", "friction", "--out", "arm.urdf"]
+    options = [lock, "--fit", "damping", "--fit", "friction", "--out", "arm.urdf"]
     assert main(["identify", "arm.urdf", "log.csv", *options]) == 0
     expected = [float(model.damping[0]), 0]
     np.testing.assert_allclose(rbd.load("arm.urdf").damping, expected, atol=1e-5)

@@ -7,10 +7,10 @@ import pytest
 
 import torchrbd as rbd
 from torchrbd import sysid
-from torchrbd.sysid.logs.reader import read_log
 from torchrbd.sysid.logs.signals import motion_of
+from torchrbd.sysid.logs.torque_checks import synchronised, torque_lag, wrong_scale
 
-from support.logs import as_csv, scattered_log, smooth_log, waves
+from support.logs import as_csv, read_log, scattered_log, smooth_log, waves
 from support.robots import ARM
 
 KINDS = ("q", "v", "a", "tau")
@@ -66,12 +66,38 @@ def test_sound_logs_are_left_alone(prepare, case):
 
 
 @pytest.mark.parametrize(("kind", "lag"), [("v", 0.02), ("v", -0.008), ("a", 0.02)])
-def test_a_lag_is_measured(prepare, kind, lag):
+def test_a_late_rate_is_measured_and_derived_instead(prepare, kind, lag):
     late = waves(TIME - lag, 2)["qva".index(kind)][:, 1]
-    _, notes = prepare(COLUMNS | {f"{kind}_joint2": late})
+    motion, notes = prepare(COLUMNS | {f"{kind}_joint2": late})
+    assert_true_motion(motion)
     size, side = re.search(rf"([\d.]+) ms (\w+): '{kind}_joint2'", notes).groups()
     assert float(size) / 1000 * {"late": 1, "early": -1}[side] == pytest.approx(lag, rel=0.1)
     assert "joint1" not in notes
+
+
+@pytest.mark.parametrize("kinds", [KINDS, ("q", "tau")])
+@pytest.mark.parametrize("lag", [0, 0.006, -0.05, 0.2])
+def test_a_lag_of_the_torques_is_found_and_undone(prepare, kinds, lag):
+    late, noise = smooth_log(ARM, TIME - lag), np.random.default_rng(0).normal(0, 0.01, (2, 1000))
+    torques = {f"tau_joint{j + 1}": late[f"tau_joint{j + 1}"] + noise[j] for j in range(2)}
+    motion, _ = prepare(smooth_log(ARM, TIME, kinds) | torques)
+    found = torque_lag(rbd.load(ARM), motion)
+    assert found == pytest.approx(lag, abs=5e-4 * bool(lag))
+    shifted, truth = (
+        synchronised(motion, found).tau[:, 0],
+        smooth_log(ARM, motion.time)["tau_joint1"],
+    )
+    assert np.nanmedian(np.abs(shifted - truth)) < 0.02
+    assert np.isnan(shifted).sum() == np.ceil(abs(found) * 250)
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"), [(1, None), (2, None), (0.1, "10, 10"), (-1, "-1, -1")]
+)
+def test_a_wrong_scale_is_named_with_its_gain(prepare, scale, words):
+    motion, _ = prepare({name: x * scale ** name.startswith("tau") for name, x in COLUMNS.items()})
+    message = wrong_scale(rbd.load(ARM), motion)
+    assert f"gains of about {words}. If" in message if words else message is None
 
 
 def test_a_freeze_is_left_out_but_a_rest_is_not(prepare):
@@ -102,6 +128,19 @@ def test_identify_names_one_flipped_joint():
     q, v, a, tau = scattered_log(ARM, rbd.load(ARM))
     tau[:, 1] *= -1
     assert "torques of 'joint2' by" in doubts((q, v, a, tau), ["damping", "friction"])
+
+
+def test_torques_that_were_not_measured_do_not_count():
+    model = rbd.load(ARM)
+    q, v, a, tau = scattered_log(ARM, model)
+    tau[:, 1], tau[::2, 0] = np.nan, 1e6
+    start = model.replace(damping=[3.0, 3.0])
+    result = sysid.identify(start, q, v, a, tau, "damping", measured=tau < 1e5)
+    assert result.model.damping.tolist() == pytest.approx([float(model.damping[0]), 3])
+    assert result.residuals.isnan().sum() == 300
+    for measured, words in (([1, 0], "booleans"), ([True] * 3, "broadcast"), (False, "no torque")):
+        with pytest.raises(rbd.ArgumentError, match=words):
+            sysid.identify(model, q, v, a, tau, measured=measured)
 
 
 def test_identify_names_a_wild_sample():

@@ -5,10 +5,10 @@ import pytest
 
 import torchrbd as rbd
 from torchrbd.sysid import LogFileError
-from torchrbd.sysid.logs.reader import read_log
+from torchrbd.sysid.logs.columns import parse_layout
 from torchrbd.sysid.logs.signals import motion_of
 
-from support.logs import as_csv, smooth_log, waves
+from support.logs import as_csv, read_log, smooth_log, waves
 from support.robots import ARM
 
 COLUMNS = smooth_log(ARM, np.arange(100) / 100)
@@ -88,6 +88,45 @@ def test_logs_as_people_save_them(read, form):
     assert not notes
 
 
+@pytest.mark.parametrize("form", ["semicolons", "spaces", "title and empty rows", "bom and crlf"])
+def test_a_layout_names_the_columns_of_a_file_without_headings(read, form):
+    layout = parse_layout(
+        "time=1,q=2-3,tau_joint2=5,tau_joint1=4", ["joint1", "joint2"], [*COLUMNS]
+    )
+    text = SAVED[form] if isinstance(SAVED[form], str) else SAVED[form].decode()
+    assert_same(read(text, layout=layout))
+    assert_same(read(re.sub("time.q.*\n|# time.*\n", "", text), layout=layout))
+
+
+def test_currents_are_read_where_there_is_a_gain(read):
+    assert_same(read(scaled("tau_", 1000, " [mA]"), with_gain=["joint1", "joint2"]))
+    assert_same(read(TEXT.replace("tau_", "current_"), with_gain=["joint1", "joint2"]))
+    assert_same(read(as_csv(COLUMNS | {"current_joint1": COLUMNS["time"]})))
+
+
+def test_a_missing_torque_is_named_and_an_ignored_one_is_not_read(read):
+    notes = []
+    assert "tau_joint2" not in read(TEXT.replace("tau_joint2", "load"), notes).signals
+    assert "no column for 'tau_joint2'. Headings that were not recognised: 'load'" in notes.pop()
+    assert "tau_joint2" not in read(scaled("tau_joint2", 0), notes, ignored=["joint2"]).signals
+    assert not notes
+
+
+def test_a_time_that_a_spreadsheet_lost_is_no_comment(read):
+    notes = []
+    assert len(read(with_cell(6, 0, "#N/A") + f"\n#{ROWS[3]}\n# a, b, c, d, e", notes).time) == 99
+    assert len(notes) == 1 and "row 6, column 'time'" in notes[0]
+
+
+def test_rows_of_zeros_are_left_out_unless_the_robot_is_there(read):
+    notes, rows = [], [*ROWS]
+    rows[50:50], rows[20:20] = ["0.495,0,0,0,0"], ["0.195,0,0,,"]
+    assert_same(read("\n".join([HEADER, *rows]), notes))
+    assert len(notes) == 1 and "row 22: all zeros" in notes[0] and " 2 such" in notes[0]
+    ramp = np.maximum(COLUMNS["time"] - 0.3, 0) ** 2
+    assert len(read(as_csv(dict.fromkeys(COLUMNS, ramp) | {"time": COLUMNS["time"]})).time) == 100
+
+
 def test_options_name_columns_and_units(read):
     assert_same(read(TEXT.replace("q_joint1", "Enc 1"), columns={"q_joint1": "enc 1"}))
     assert_same(read(scaled("q_", 180 / np.pi), angle_unit="deg"))
@@ -110,8 +149,12 @@ def test_rates_with_a_unit_as_suffix(read, heading):
 
 FAULTY = {
     "saved web page": "\n<!DOCTYPE html>\n<html><body>log.csv",
-    "row 1: there is no column for 'tau_joint2'": TEXT.replace("tau_joint2", "current"),
-    "not recognised: 'current'. Name": TEXT.replace("tau_joint2", "current"),
+    "no column for 'tau_joint1', 'tau_joint2'": TEXT.replace("tau_", "load_"),
+    "not recognised: 'encoder'. Name.*--lock-unlogged": TEXT.replace("q_joint2", "encoder"),
+    "row 1: there is no column for 'time'": TEXT.replace("time", "clock"),
+    "no headings.*--layout time=1,q=2-3,tau=4-5": "\n".join(ROWS),
+    "row 5, column 'time': expected a number, not '#VALUE!'": with_cell(5, 0, "#VALUE!"),
+    "--gain joint2=NUMBER": TEXT.replace("tau_joint2", "joint2_current"),
     "'tau_joint1': it never changes": scaled("tau_", 0),
     "'q_joint1': it never changes": as_csv(
         smooth_log(ARM, COLUMNS["time"], ("q", "v", "tau")) | {"q_joint1": np.zeros(100)}

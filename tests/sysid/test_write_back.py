@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import mujoco
@@ -81,6 +82,28 @@ def test_every_reader_gets_the_same_robot(tmp_path, source):
         mujoco.mju_quat2Mat(turn, body.iquat)
         inertia = turn.reshape(3, 3) * body.inertia @ turn.reshape(3, 3).T
         np.testing.assert_allclose(np.r_[body.mass, body.ipos, inertia.ravel()], ours, atol=1e-7)
+
+
+@pytest.mark.parametrize("pitch", [0.3, np.pi / 2])
+def test_placements_are_written(tmp_path, pitch):
+    source = re.sub(
+        r'(<joint name="joint2".*?<origin [^>]*?)rpy="[^"]*"',
+        r'\1quat_xyzw="0 1 0 1"',
+        ARM,
+        flags=re.S,
+    )
+    model, path = rbd.load(source), tmp_path / "placed.urdf"
+    origin = model.origin.clone()
+    origin[1, :3, 3] += 0.01
+    origin[2, :3, :3] = torch.tensor(pin.rpy.rpyToMatrix(0.4, pitch, -2.0))
+    sysid.write_urdf(model.replace(origin=origin), source, path)
+    placements = [x.homogeneous for x in pin.buildModelFromUrdf(str(path)).jointPlacements]
+    np.testing.assert_allclose(placements[1:], origin[1:3], atol=1e-12)
+    np.testing.assert_allclose(rbd.load(path).origin, origin, atol=1e-14)
+    assert "quat_xyzw" in source and "quat_xyzw" not in path.read_text()
+    origin[0, 0, 3] = 1
+    with pytest.raises(ArgumentError, match="root link"):
+        sysid.write_urdf(model.replace(origin=origin), source, path)
 
 
 def test_load_options_do_not_leak_into_the_file(tmp_path):

@@ -202,7 +202,7 @@ def _print(summary: Summary, details: bool) -> None:
         sep="\n",
         end="\n" if is_whole else " --details lists them.\n",
     )
-    if hidden := summary.prior.nv - len(errors.rows):
+    if not details and (hidden := summary.prior.nv - _MOST_ROWS) > 0:
         print(f"{hidden} joints with smaller errors are not shown.")
     print()
     print_table(*errors)

@@ -19,7 +19,7 @@ from torchrbd.sysid.result import Estimate, Status
 MIN_POSES, MAX_POSES = 6, 20_000
 KINDS = ("placement", "offset")
 # The prior's standard deviations, in m and in rad.
-_SPREADS = {"placement": (5e-3, 2e-2), "offset": (1e-2, 5e-2)}
+_SPREADS = {"placement": (0.01, 0.02), "offset": (0.02, 0.1)}
 _COMPONENTS = ("x", "y", "z", "rx", "ry", "rz")
 _DETERMINED, _UNSEEN = 0.5, 0.95  # shares of the prior's standard deviation
 
@@ -74,8 +74,8 @@ def calibrate(
         fit: Any of `offset`, a joint's zero position, and `placement`, its five other errors. The
             default is both.
         joints: The joints to fit. The default is all hinges and sliders that move `frame`.
-        prior_width: Multiplies the prior's standard deviations; from 0.001 to 1000. They are 5 mm
-            and 0.02 rad for a placement, and 10 mm or 0.05 rad for an offset.
+        prior_width: Multiplies the prior's standard deviations; from 0.001 to 1000. They are 10 mm
+            and 0.02 rad for a placement, and 20 mm or 0.1 rad for an offset.
     """
     require("scipy", "sysid", "Calibration")
     from torchrbd.sysid.fitting.placements import Change, fit_placements
@@ -116,7 +116,7 @@ def moving_joints(model: Model, frame: str) -> list[str]:
 
 def _status(share: float, is_free: bool) -> Status:
     if is_free:
-        return "determined" if share < 0.01 else "partial"
+        return "determined" if share < 1e-3 else "partial"
     return "determined" if share < _DETERMINED else "partial" if share < _UNSEEN else "unseen"
 
 

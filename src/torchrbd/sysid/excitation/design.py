@@ -90,7 +90,7 @@ def design_excitation(
         max_acceleration: A limit for all joints, in rad/s² or m/s².
         shapes: The robot's, from `collision.load`. Without them, nothing is kept from colliding.
         world: Obstacles. Spheres whose distance from them never changes, as on a base, may touch.
-        margin: The distance to keep, in m. Parts that are seldom twice as far apart keep less.
+        margin: The distance to keep, in m. Parts that never get 4 cm beyond it may keep less.
         iterations: The steps of the search.
         seed: Chooses its starts. PyTorch's global generator is not used.
         progress: Called with the share of the steps taken so far.

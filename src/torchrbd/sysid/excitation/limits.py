@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _CLEARANCE = 0.02  # of a joint's range, at each end
 _SAFETY = 0.9999  # for what lies between two samples of the fine grid
 _TORQUE_UNIT, _DISTANCE_UNIT = 0.05, 0.02  # of the limit, and in m
-_POSES = 2000
+_POSES, _CLOSE = 2000, 0.04  # parts that never get this far beyond the margin may keep less
 
 
 class Limits:
@@ -68,6 +68,7 @@ class Limits:
         distances = self._distances(self._lower.lerp(self._upper, anywhere))
         most, least = distances.amax(0), distances.amin(0)
         usual = torch.where(least > 0, least, distances.median(0).values)
+        usual = torch.where(most < margin + _CLOSE, usual, math.inf)
         self._margins = torch.where(most - least < 1e-9, -math.inf, (usual / 2).clamp(0, margin))
         self._units = ((usual - self._margins) / 4).clamp(1e-4, _DISTANCE_UNIT)
 

@@ -14,7 +14,7 @@ from torchrbd.api.toolkit import Array, Model, check_model
 from torchrbd.errors import ArgumentError, IdentificationWarning, check_choice, require, warn
 from torchrbd.sysid import parameters
 from torchrbd.sysid.fitting.base import base_of
-from torchrbd.sysid.fitting.fit_diagnostics import dead_columns, misfit, weak_search, wild_samples
+from torchrbd.sysid.fitting.fit_diagnostics import doubts_about
 from torchrbd.sysid.fitting.parameterization import COLUMNS, KINDS, ROWS, Parameterization
 from torchrbd.sysid.fitting.selection import Names, Selection, checked_prior_width, select
 from torchrbd.sysid.fitting.sufficient_statistics import gather
@@ -86,10 +86,7 @@ def identify(
         found = assess(solution, base.matrix.numpy())
         fitted = with_values(model, scattered(found.natural, selection, values))
         residuals = _residuals(fitted, samples)
-    # Wild samples cause a misfit of their own, for which signs and units are not to blame.
-    poor = wild_samples(model, samples, residuals, slowest) or misfit(model, solution, selection)
-    doubts = [*dead_columns(model, samples), poor, *weak_search(solution, method)]
-    for doubt in filter(None, doubts):
+    for doubt in doubts_about(model, samples, residuals, slowest, solution, selection, method):
         warn(doubt, IdentificationWarning)
 
     estimates = tuple(

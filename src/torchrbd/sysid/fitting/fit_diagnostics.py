@@ -25,6 +25,24 @@ _NOTABLE_MISFIT = 0.05
 _FEW = 0.01  # of the samples; with normal noise, the worst of them hold 8% of the squared error
 
 
+def doubts_about(
+    model: Model,
+    samples: Samples,
+    residuals: Tensor,
+    rest_speed: Floats,
+    solution: "Solution",
+    selection: Selection,
+    method: str,
+) -> Iterator[str]:
+    yield from dead_columns(model, samples)
+    # Wild samples cause a misfit of their own, for which signs and units are not to blame.
+    if poor := wild_samples(model, samples, residuals, rest_speed) or misfit(
+        model, solution, selection
+    ):
+        yield poor
+    yield from weak_search(solution, method)
+
+
 def dead_columns(model: Model, samples: Samples) -> Iterator[str]:
     """Columns that never change although their joint moves. Those of a base or a ball may not."""
     for j, joint in enumerate(column_joints(model)):

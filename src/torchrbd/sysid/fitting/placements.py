@@ -12,9 +12,9 @@ from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.api.toolkit import Model
 from torchrbd.sysid.parameters import Floats
 
-_FREE = 10.0  # in m and rad: the prior's standard deviation of the base and the markers
+_FREE = 1e3  # in m and rad: the prior's standard deviation of the base and the markers
 _LEAST_NOISE = 1e-8  # in m
-_UNTOUCHED = 1 - 1e-5  # of the prior's standard deviation: the base or a marker does the same
+_NEGLIGIBLE = 1e-8  # in m and rad: what is left where the base or a marker does the same
 
 
 class Change(NamedTuple):
@@ -77,7 +77,7 @@ def fit_placements(
     covariance, shares = root @ root.T, np.linalg.norm(root, axis=1)
     by_pose = np.square(pulls @ covariance).sum(0) * count / max(freedom, 1)
     errors = spread * np.maximum(shares, np.sqrt(by_pose + np.square(covariance).sum(0)))
-    x[shares > _UNTOUCHED] = 0
+    x[np.abs(x * spread) < _NEGLIGIBLE] = 0
     origin, pose, markers = problem.unpack(torch.from_numpy(x * spread))
     turn = Rotation.from_matrix(pose[:3, :3].numpy()).as_rotvec()
     values = np.r_[pose[:3, 3], turn, markers.ravel(), (x * spread)[free:]]

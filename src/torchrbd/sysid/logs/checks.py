@@ -82,6 +82,7 @@ def check_rates(log: Log, joint: Joint) -> None:
             continue
         change, rate = np.diff(log.signals[roles[0]]), log.signals[roles[1]]
         implied = (rate[1:] + rate[:-1]) / 2 * np.diff(log.time)
+        change, implied = (x[~faults.gaps_in(log.time)] for x in (change, implied))
         product, norms = change @ implied, np.linalg.norm(change) * np.linalg.norm(implied)
         follows = abs(product) > 0.95 * norms > 0
         if follows and not 0.7 < (ratio := implied @ implied / product) < 1.4:

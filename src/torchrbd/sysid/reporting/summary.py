@@ -44,12 +44,16 @@ class Run(NamedTuple):
 
 
 class Score(NamedTuple):
-    """For each joint: the `rms` torque, and the relative errors. NaN where there is no torque."""
+    """For each joint: the `rms` torque, and the relative errors. NaN where there is no torque.
+
+    `together` has those of all joints as one vector, before and after.
+    """
 
     scope: str
     rms: Floats
     before: Floats
     after: Floats
+    together: Floats
 
     @classmethod
     def of(cls, scope: str, runs: Sequence[Run]) -> "Score":
@@ -61,9 +65,11 @@ class Score(NamedTuple):
             parts = (scored, motion.tau, before - motion.tau, after - motion.tau)
             sums.append([np.square(np.where(scored, x, 0.0)).sum(0) for x in parts])
         count, size, *misses = np.sum(sums, 0)
+        together = np.sqrt(np.sum(misses, 1) / (size.sum() or np.nan))
         # A torque that is zero but for rounding has no relative error.
         size = np.where(size > 1e-12 * size.max(), size, np.nan)
-        return cls(scope, np.sqrt(size / count), *np.sqrt(misses / size))
+        before, after = np.sqrt(misses / size)
+        return cls(scope, np.sqrt(size / count), before, after, together)
 
 
 @dataclass
@@ -102,7 +108,7 @@ class Summary:
     def verdicts(self) -> list[str]:
         """By joint, since in a sum over all of them the strongest would hide the rest."""
         lines = []
-        for scope, _, before, after in self.scores:
+        for scope, _, before, after, _ in self.scores:
             if np.isnan(after).all():
                 lines.append(f"No joint with a torque moves in the {scope} data.")
                 continue
@@ -116,7 +122,7 @@ class Summary:
 
     def flaw(self, strict: bool) -> str | None:
         """Why the fitted model should not be used, if so. `strict` also counts one poor joint."""
-        for scope, _, before, after in self.scores:
+        for scope, _, before, after, _ in self.scores:
             if np.isnan(after).all():
                 continue
             worst, median = int(np.nanargmax(after)), np.nanmedian(after)
@@ -146,6 +152,9 @@ class Summary:
             ]
             for j in sorted(np.argsort(-first.after, kind="stable")[:most])
         ]
+        if len({row[1] for row in rows}) == 1 < len(rows):  # newtons and N m do not add up
+            totals = (_text(x, ".1%") for score in self.scores for x in score.together)
+            rows.append(["all together", "", "", *totals])
         return Grid(headings, rows, 2)
 
     def parameters(self) -> Grid:
