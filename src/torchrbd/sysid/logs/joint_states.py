@@ -89,31 +89,39 @@ def read_rostopic(sheet: Sheet, joints: Collection[str]) -> list[Table]:
     clocks = [header.index(x) for x in ("field.header.stamp", "time", "%time") if x in header]
     if not clocks:
         raise LogFileError(f"{sheet.path}, row {sheet.start}: there is no column '%time'.")
-    listed = [k for k, name in enumerate(_FIELDS.values()) if f"field.{name}0" in header]
-    usual = sum(cell.startswith("field.name") for cell in header)
+    count = sum(cell.startswith("field.name") for cell in header)
+    name_places, *field_places = (
+        [header.index(x) for k in range(count) if (x := f"field.{name}{k}") in header]
+        for name in ("name", *_FIELDS.values())
+    )
+
+    def places_in(own: list[str]) -> Sequence[Sequence[int]]:
+        """Those of the names, and of each field."""
+        is_name = [not _NO_NAME.fullmatch(cell) for cell in own]
+        is_like_the_first = len(own) == len(header) and all(is_name[k] for k in name_places)
+        if is_like_the_first and not any(is_name[k] for k in field_places[0][:1]):
+            return name_places, *field_places
+        size = [*is_name[start:], False].index(False)
+        end = max(k for k, cell in enumerate(own) if cell.strip()) + 1
+        ranges = [range(k, k + size) for k in range(start, end, size or 1)]
+        if not size or (end - start) % size or len(ranges) > 4:  # it is cut short
+            return range(start, start + size), (), (), ()
+        # Of two fields, only the headings could say what the second is.
+        return (*ranges, (), (), ())[:4] if len(ranges) != 3 else (*ranges[:2], (), ())
 
     def messages() -> Iterator[Message]:
         for row, own in sheet.rows:
-            while not own[-1].strip():
-                own.pop()
-            if not (rest := own[start:]):
+            names, *fields = places_in(own)
+            if not names or len(own) <= max(clocks):
                 continue
-            size = (
-                next((k for k, x in enumerate(rest) if _NO_NAME.fullmatch(x)), len(rest)) or usual
+            picked = [*clocks, *(k for field in fields for k in field)]
+            labels = [sheet.header[k] if k < len(header) else str(k + 1) for k in picked]
+            numbers = iter(
+                cells.numbers([(row, [own[k] for k in picked])], labels, None)[0].tolist()
             )
-            count, left = divmod(len(rest) - size, size)
-            present = listed if count == len(listed) else {1: [0], 3: [0, 1, 2]}.get(count)
-            picked = [own[k] for k in clocks] + rest[size:]
-            labels = [sheet.header[k] for k in clocks] + [
-                *map(str, range(start + size + 1, len(own) + 1))
-            ]
-            numbers = cells.numbers([(row, picked)], labels, None)[0].tolist()
-            time, values = next(filter(None, numbers[: len(clocks)]), 0.0), numbers[len(clocks) :]
-            fields: list[Sequence[float]] = [()] * 3
-            if present and not left:  # otherwise it is cut short, or its fields are unclear
-                for k, field in enumerate(present):
-                    fields[field] = values[k * size :][:size]
-            yield Message(row, time, [name.strip() for name in rest[:size]], fields)
+            time = next(filter(None, [next(numbers) for _ in clocks]), 0.0)
+            values = [[next(numbers) for _ in field] for field in fields]
+            yield Message(row, time, [own[k].strip() for k in names], values)
 
     return _for_joints(sheet.path, _tables(str(sheet.path), messages(), "row"), joints)
 

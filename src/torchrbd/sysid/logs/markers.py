@@ -72,6 +72,8 @@ def read_markers(
         notes.append(
             f"{where}: a joint's position is missing. {lacking.sum():,} such rows are left out."
         )
+        if lacking.all():
+            raise LogFileError(f"{path}: every row lacks the position of some joint.")
         table = table.only(~lacking)
     q, points = table.numbers[:, : len(joints)], table.numbers[:, len(joints) :]
     signals = {f"q_{joint.name}": x for joint, x in zip(joints, q.T, strict=True)}
@@ -81,7 +83,7 @@ def read_markers(
     for joint in joints:
         if not (units[0] and joint.kind != "prismatic"):
             checks.check_range(log, joint, smooth=False)
-    return q, _markers(table, names, points.reshape(len(q), -1, 3), notes)
+    return q, _markers(table, names, points.reshape(len(q), len(names), 3), notes)
 
 
 def _names_in(cells: list[str], joints: list[Joint]) -> list[str]:
