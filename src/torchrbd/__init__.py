@@ -6,6 +6,7 @@ from torchrbd.api.centroidal import (
     center_of_mass,
     centroidal_map,
     centroidal_momentum,
+    centroidal_momentum_rate,
     com_jacobian,
 )
 from torchrbd.api.closed_loops import (
@@ -35,6 +36,12 @@ from torchrbd.api.forces import (
 )
 from torchrbd.api.frame_motion import frame_acceleration, frame_velocity, jacobian_dot
 from torchrbd.api.fusion.fuse import fuse
+from torchrbd.api.kinematic_derivatives import (
+    centroidal_derivatives,
+    difference_derivatives,
+    frame_derivatives,
+    integrate_derivatives,
+)
 from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.api.load import load
 from torchrbd.api.loop_dynamics import loop_dynamics, loop_inverse_dynamics
@@ -92,8 +99,10 @@ __all__ = [
     "backend",
     "bias_forces",
     "center_of_mass",
+    "centroidal_derivatives",
     "centroidal_map",
     "centroidal_momentum",
+    "centroidal_momentum_rate",
     "close_loops",
     "com_jacobian",
     "constrained_dynamics",
@@ -101,14 +110,17 @@ __all__ = [
     "coriolis_matrix",
     "crba",
     "difference",
+    "difference_derivatives",
     "forward_kinematics",
     "frame_acceleration",
+    "frame_derivatives",
     "frame_velocity",
     "fuse",
     "gravity_torque",
     "impulse_dynamics",
     "inertial_parameters",
     "integrate",
+    "integrate_derivatives",
     "interpolate",
     "jacobian",
     "jacobian_dot",

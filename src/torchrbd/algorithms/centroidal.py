@@ -10,11 +10,11 @@ from torch import Tensor
 
 from torchrbd.algorithms.crba import composite_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.rnea import joint_motions, outwards
+from torchrbd.algorithms.rnea import body_motions, joint_motions, outwards
 from torchrbd.model.tree import Index
 from torchrbd.spatial.algebra import apply, dot, transpose
 from torchrbd.spatial.inertia import Inertia
-from torchrbd.spatial.vectors import force_from, rotate
+from torchrbd.spatial.vectors import cross_force, force_from, rotate
 
 
 class MassDistribution(NamedTuple):
@@ -60,6 +60,13 @@ def centroidal_momentum(data: KinematicsCache, v: Tensor) -> Tensor:
     """`(6, B)`: linear momentum, then angular momentum about the centre of mass."""
     momenta = data.model.inertias.momentum(outwards(data, joint_motions(data, v)))
     return _about_the_centre(data, momenta, np.arange(data.tree.size)).sum(0)
+
+
+def centroidal_momentum_rate(data: KinematicsCache, v: Tensor, a: Tensor) -> Tensor:
+    """`(6, B)`: the sum of `I a + v ×* I v` over the bodies, about the centre of mass."""
+    (velocity, acceleration), momentum = body_motions(data, v, a), data.model.inertias.momentum
+    rates = momentum(acceleration) + cross_force(velocity, momentum(velocity))
+    return _about_the_centre(data, rates, np.arange(data.tree.size)).sum(0)
 
 
 def kinetic_energy(data: KinematicsCache, v: Tensor) -> Tensor:

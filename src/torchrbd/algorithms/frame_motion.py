@@ -11,7 +11,15 @@ from torchrbd.algorithms.rnea import body_motions, joint_motions, outwards
 from torchrbd.algorithms.sparse_result import SparseResult
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import cross, transpose
-from torchrbd.spatial.vectors import Adjoint, cross_halves, halves, motion_at, rotate, spatial
+from torchrbd.spatial.vectors import (
+    Adjoint,
+    cross_halves,
+    cross_motion,
+    halves,
+    motion_at,
+    rotate,
+    spatial,
+)
 
 
 def frame_velocity(
@@ -76,6 +84,22 @@ def jacobian_dot(
         rates = rates - cross_halves(take(moving[1], pairs.frames), motion_at(arm, axes))
         rates = rotate(transpose(take(frame.rotation, pairs.frames)), rates)
     return as_matrices(data, rates, pairs, len(frames))
+
+
+def world_axes(data: KinematicsCache, v: Tensor | None = None) -> Tensor:
+    """`(axes, 6, B)`: each axis's motion at the world's origin, or with `v` the rate of that.
+
+    The rate holds for axes that are fixed in their bodies, as all are in Pinocchio's convention.
+    """
+    body = data.poses_at(data.tree.axis_rows)
+
+    def in_the_world(motions: Tensor) -> Tensor:
+        return motion_at(-(body.base + body.offset), rotate(body.rotation, motions))
+
+    if v is None:
+        return in_the_world(data.axes)
+    velocity = data.tables.take(outwards(data, joint_motions(data, v)), data.tree.axis_rows)
+    return in_the_world(cross_motion(velocity, data.axes))
 
 
 def _at_frames(

@@ -32,6 +32,13 @@ def centroidal_momentum(model: Model, q: Array, v: Array, *, out: Array | None =
     return evaluate(_centroidal_momentum, model, (), {"q": q, "v": v}, out)
 
 
+def centroidal_momentum_rate(
+    model: Model, q: Array, v: Array, a: Array, *, out: Array | None = None
+) -> Array:
+    """The time derivative `(..., 6)` of `centroidal_momentum`, in N and N m."""
+    return evaluate(_centroidal_momentum_rate, model, (), {"q": q, "v": v, "a": a}, out)
+
+
 def check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
     masses = constants.folded["inertias"][0]
     if not constants.nv or not (masses.any() or "mass" in replaced):
@@ -44,6 +51,9 @@ def check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
 _center_of_mass = simple_operation("center_of_mass", centroidal.center_of_mass, check=check_mass)
 _com_jacobian = simple_operation("com_jacobian", centroidal.com_jacobian, check=check_mass)
 _centroidal_map = simple_operation("centroidal_map", centroidal.centroidal_map, check=check_mass)
+_centroidal_momentum_rate = simple_operation(
+    "centroidal_momentum_rate", centroidal.centroidal_momentum_rate, "v", "a", check=check_mass
+)
 _centroidal_momentum = simple_operation(
     "centroidal_momentum", centroidal.centroidal_momentum, "v", check=check_mass
 )

@@ -1,6 +1,6 @@
 """The path that every public function takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -52,6 +52,10 @@ def evaluate(
         known = None
     if is_eager:
         model._exposed.check(replaced)
+    if known and known.one_sample and backend != "torch":
+        arrays = _with_parameters(inputs, replaced) if replaced else inputs.values()
+        if (found := known.one_sample.run(arrays)) is not None:
+            return found  # type: ignore[no-any-return]
     results: Any = known and repeat(known, (*inputs.values(), *replaced.values()), backend)
     if results:
         return results[0] if len(results) == 1 else tuple(results)  # type: ignore[return-value]
@@ -64,6 +68,8 @@ def evaluate(
         if type(model) is Snapshot and is_plain(tensors):
             reference = partial(program.reference, shared=model.data)
         results = dispatch(program, tensors, backend, target, reference)
+        if wants_numpy and tensors[0].dim() == len(program.signature.shapes[0]):
+            program.prepare_one_sample()
     else:
         from torchrbd.api.compiled import opaque_evaluate
 
@@ -79,6 +85,14 @@ def evaluate(
 
 evaluate_all = cast("Callable[..., tuple[Any, ...]]", evaluate)
 """The same function, typed for an operation that has several results."""
+
+
+def _with_parameters(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> Iterator[Any]:
+    """The inputs, and then the parameters as NumPy arrays where they are plain CPU tensors."""
+    yield from inputs.values()
+    is_readable = is_plain(values := list(replaced.values()))
+    for x in values:
+        yield x.numpy(force=True) if is_readable and x.is_cpu and x.dtype is torch.float64 else x
 
 
 def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> tuple[list[Tensor], bool]:

@@ -48,10 +48,14 @@ def frame_acceleration(
     by default, the second derivative of the frame's position. `spatial=True` gives Featherstone's
     spatial acceleration, whose linear part is less by `ω × v`. Gravity is not included.
     """
+    options = (frame_option(frames), reference, is_classical(spatial))
+    return evaluate(_frame_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
+
+
+def is_classical(spatial: object) -> bool:
     if not isinstance(spatial, (bool, np.bool_)):
         raise ArgumentTypeError(f"spatial must be True or False, not {spatial!r}.")
-    options = (frame_option(frames), reference, not spatial)
-    return evaluate(_frame_acceleration, model, options, {"q": q, "v": v, "a": a}, out)
+    return not spatial
 
 
 def jacobian_dot(

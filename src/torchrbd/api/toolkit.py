@@ -30,7 +30,7 @@ from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.coordinates import Coordinates, Slot
-from torchrbd.model.description import Description, Joint, Link, Tendon
+from torchrbd.model.description import Description, Joint, Link, Mimic, Site, Tendon
 from torchrbd.model.exposed import Exposed
 from torchrbd.model.model import (
     Model,
@@ -43,7 +43,7 @@ from torchrbd.model.model import (
     without_replaced,
 )
 from torchrbd.model.options import with_joint_order
-from torchrbd.model.placements import is_rigid
+from torchrbd.model.placements import is_rigid, joint_motion
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.scene import KINDS, NO_LINK, Geom, Pair, Scene, scene_from_text, scene_to_text
 from torchrbd.model.tensors import ModelTensors

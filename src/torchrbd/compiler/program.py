@@ -18,6 +18,7 @@ from torchrbd.compiler.forward_mode import jvp
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.listing import Listing, Shape, shortened
+from torchrbd.compiler.one_sample import OneSample
 from torchrbd.compiler.progress import Progress
 from torchrbd.compiler.reverse_mode import vjp
 from torchrbd.compiler.runtime.cache import cached
@@ -65,6 +66,7 @@ class Program(ABC):
         self.template: tuple[Program, dict[int, int]] | None = None
         """A program whose graph this one's is, with other counts in place of its primes."""
         self.launches, self.progress = LaunchCache(), Progress(name)
+        self.one_sample: OneSample | None = None
         self._kernels: dict[_Place, Kernel] = {}
         self._derivatives: dict[tuple[Recipe, tuple[int, ...]], Program] = {}
 
@@ -163,6 +165,12 @@ class Program(ABC):
             zeroed = self.array_results
             self.launches.remember(kernel.launch, math.prod(batch), rows, tensors, results, zeroed)
         return results
+
+    def prepare_one_sample(self) -> None:
+        """Set `one_sample`, if a kernel for it has been built and reads no array in memory."""
+        kernel = self._kernels.get((torch.float64, torch.device("cpu"), ()))
+        if kernel and not (self.one_sample or self.arrays or self.array_results):
+            self.one_sample = OneSample(kernel.launch, self.signature.shapes, self.result_shapes)
 
     def derivative(self, recipe: Recipe, shared: tuple[int, ...] = ()) -> "Program":
         """A program that takes this one's inputs, and then cotangents or tangents.

@@ -1,6 +1,6 @@
-"""NumPy or PyTorch outside, tensors inside; and the random numbers."""
+"""Arithmetic that is written once, for NumPy and for PyTorch; and the random numbers."""
 
-from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,75 +11,98 @@ from torch import Tensor
 from torchrbd.errors import ArgumentTypeError, check_shape
 
 Values = Any
-"""A float64 NumPy array, or a tensor with any leading dimensions."""
+"""A float64 NumPy array or a tensor, with any leading dimensions."""
+Medium = SimpleNamespace  # 0.1.0's pickles name it
+
+_FLOAT64 = np.dtype(np.float64)
+_HAT = np.cross(np.eye(3)[:, None], np.eye(3)).swapaxes(1, 2).reshape(3, 9)
 
 
-class Medium:
-    """What a call computes in: like its first tensor, or else in float64 with NumPy results."""
-
-    def __init__(self, values: Iterable[Any]) -> None:
-        first = next((x for x in values if isinstance(x, Tensor)), None)
-        if first is not None and first.dtype not in (torch.float32, torch.float64):
-            raise ArgumentTypeError(
-                f"A tensor has dtype {first.dtype}; expected float32 or float64."
-            )
-        self.numpy = first is None
-        self.dtype = torch.float64 if first is None else first.dtype
-        self.device = torch.device("cpu") if first is None else first.device
-
-    def tensor(self, value: Any, name: str = "An argument") -> Tensor:
-        if isinstance(value, Tensor):
-            return value
-        return torch.from_numpy(_numbers(name, value)).to(self.device, self.dtype)
-
-    def copy(self, name: str, value: Any, *shape: int) -> Tensor:
-        """A copy of `value (..., *shape)` as a tensor."""
-        return self.tensor(shaped(name, value, *shape))
-
-    def result(self, value: Tensor) -> Values:
-        if not self.numpy:
-            return value
-        return value.detach().numpy() if value.ndim else value.item()
-
-
-def lift(*values: Any) -> tuple[Medium, list[Tensor]]:
-    medium = Medium(values)
-    return medium, [medium.tensor(value) for value in values]
+def lift(*values: Any) -> tuple[Any, Any]:
+    """`numpy` and the `values`, or if any is a tensor, `torch` and all as tensors like that one."""
+    for like in values:
+        if isinstance(like, Tensor):
+            if like.dtype not in (torch.float32, torch.float64):
+                raise ArgumentTypeError(
+                    f"A tensor has dtype {like.dtype}; expected float32 or float64."
+                )
+            return torch, [x if isinstance(x, Tensor) else like.new_tensor(x) for x in values]
+    return np, values
 
 
 def shaped(name: str, value: Any, *shape: int) -> Values:
-    """A copy of `value (..., *shape)`. As in Pinocchio, a NumPy column counts as a vector."""
+    """A copy of `value (..., *shape)`. As in Pinocchio, a NumPy column or row counts as a vector."""
+    if type(value) is np.ndarray and value.shape == shape and value.dtype is _FLOAT64:
+        return value.copy()
     values = value.clone() if isinstance(value, Tensor) else _numbers(name, value)
-    if isinstance(values, np.ndarray) and shape != (1,) and values.shape == (shape[0], 1):
+    if (
+        isinstance(values, np.ndarray)
+        and len(shape) == 1 != shape[0]
+        and values.shape == (*shape, 1)
+    ):
         values = values[:, 0]
-    check_shape(name, values, *shape)
+    if shape:
+        check_shape(name, values, *shape)
     return values
 
 
-def joined(parts: list[Tensor], dim: int) -> Tensor:
-    """`torch.cat` along a negative `dim`, with the dimensions before it broadcast."""
-    batch = torch.broadcast_shapes(*(part.shape[:dim] for part in parts))
-    return torch.cat([part.expand(*batch, *part.shape[dim:]) for part in parts], dim)
+def cloned(value: Values) -> Values:
+    return value.clone() if isinstance(value, Tensor) else value.copy()
 
 
-def times(matrix: Tensor, vector: Tensor) -> Tensor:
-    return (matrix * vector[..., None, :]).sum(-1)
+def joined(parts: Any, dim: int) -> Values:
+    """The `parts` side by side along a negative `dim`, with the dimensions before it broadcast."""
+    xp, parts = lift(*parts)
+    if len(batches := {part.shape[:dim] for part in parts}) > 1:
+        batch = np.broadcast_shapes(*batches)
+        parts = [xp.broadcast_to(part, (*batch, *part.shape[dim:])) for part in parts]
+    return xp.concatenate(parts, dim)
 
 
-def cross(left: Tensor, right: Tensor) -> Tensor:
-    product: Tensor = torch.linalg.cross(*torch.broadcast_tensors(left, right))
-    return product
+def stacked(parts: Any, rank: int) -> Values:
+    """`parts` that have `rank` dimensions of their own, along a new one before those."""
+    return joined([part[(..., None, *[slice(None)] * rank)] for part in parts], -1 - rank)
 
 
-def hat(vector: Tensor) -> Tensor:
+def product(left: Values, right: Values) -> Values:
+    _, (left, right) = lift(left, right)
+    return left @ right
+
+
+def times(matrix: Values, vector: Values) -> Values:
+    xp, (matrix, vector) = lift(matrix, vector)
+    return (
+        matrix @ vector
+        if xp is np and vector.ndim == 1
+        else (matrix * vector[..., None, :]).sum(-1)
+    )
+
+
+def transposed(matrix: Values) -> Values:
+    return matrix.swapaxes(-1, -2)
+
+
+def hat(vector: Values) -> Values:
     """The matrix `(..., 3, 3)` of the cross product with `vector`."""
-    return cross(torch.eye(3, dtype=vector.dtype, device=vector.device), vector[..., None, :])
+    return times(_HAT.T, vector).reshape(*vector.shape, 3)
 
 
-def blocks(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
-    """The matrix `[[a, b], [c, d]]` of blocks of one size."""
-    a, b, c, d = torch.broadcast_tensors(a, b, c, d)
-    return torch.cat([torch.cat([a, b], -1), torch.cat([c, d], -1)], -2)
+def cross(left: Values, right: Values) -> Values:
+    return times(hat(left), right)
+
+
+def blocks(a: Values, b: Values, c: Values, d: Values) -> Values:
+    """The matrix `[[a, b], [c, d]]`."""
+    return joined([joined([a, b], -1), joined([c, d], -1)], -2)
+
+
+def same(left: Values, right: Values) -> bool:
+    _, (left, right) = lift(left, right)
+    return bool(np.shape(left) == np.shape(right) and np.all(np.asarray(_on_host(left == right))))
+
+
+def _on_host(flags: Any) -> Any:
+    return flags.cpu() if isinstance(flags, Tensor) else flags
 
 
 def _numbers(name: str, value: Any) -> NDArray[np.float64]:

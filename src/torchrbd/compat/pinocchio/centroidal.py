@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from torchrbd.compat.pinocchio.arrays import Values
-from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall
+import numpy as np
+
+from torchrbd.compat.pinocchio import subtrees
+from torchrbd.compat.pinocchio.arrays import Values, cloned
+from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall, required
 from torchrbd.compat.pinocchio.enums import KinematicLevel
+from torchrbd.compat.pinocchio.fields import joint_columns
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.vectors import Force
 from torchrbd.errors import ArgumentError
@@ -22,21 +26,23 @@ def centerOfMass(
 ) -> Values:
     """`data.com[0] (..., 3)` in m, and with `v` and `a` also `data.vcom[0]` and `data.acom[0]`.
 
-    Without `q`, or with a `KinematicLevel` in its place, it is at the last kinematics.
+    The other entries are the subtrees', each in its joint's frame. Without `q`, or with a
+    `KinematicLevel` or its number in its place, it is at the last kinematics.
     """
     q, v, a = map(_unless_flag, (q, v, a))
-    if q is None or isinstance(q, KinematicLevel):
+    if q is None or isinstance(q, (int, np.integer)):
         check_pair(model, data)
+        if q not in (None, *KinematicLevel):
+            raise ArgumentError(f"A kinematic level is 0, 1 or 2, not {q}.")
         for column, writes in _LEVELS if q is None else _LEVELS[: q + 1]:
-            if column == "oMi" or any(data._columns[column].states):
+            if column == "oMi" or q is not None or data._column(column).writer(0):
                 data._write(recall(model, data, column), writes)
     else:
         if v is None and a is not None:
             raise ArgumentError("centerOfMass needs v along with a.")
-        given = {name: x for name, x in (("v", v), ("a", a)) if x is not None}
-        writes = " ".join(" ".join(level) for level in _LEVELS[: len(given) + 1])
-        call(model, data, f"liMi {writes}", q, **given)
-    return data._fresh("com")
+        levels = _LEVELS[: 1 + (v is not None) + (a is not None)]
+        call(model, data, " ".join(["liMi", *map(" ".join, levels)]), q, v, a)
+    return cloned(data.com[0])
 
 
 def jacobianCenterOfMass(
@@ -44,15 +50,15 @@ def jacobianCenterOfMass(
 ) -> Values:
     """`data.Jcom (..., 3, nv)`. Without `q`, it is at the last kinematics."""
     if _unless_flag(q) is None:
-        data._write(recall(model, data, "oMi"), "J com mass Jcom")
+        data._write(recall(model, data, "oMi"), "J com world_com mass Jcom")
     else:
-        call(model, data, "oMi liMi J com mass Jcom", q)
+        call(model, data, "oMi liMi J com world_com mass Jcom", q)
     return data._fresh("Jcom")
 
 
 def ccrba(model: Model, data: Data, q: Values, v: Values) -> Values:
     """`data.Ag (..., 6, nv)`, along with the momentum `data.hg` and the inertia `data.Ig`."""
-    call(model, data, "oMi liMi J com Ag hg Ig", q, v=v)
+    call(model, data, "oMi liMi J com Ag hg Ig", q, required("v", v))
     return data._fresh("Ag")
 
 
@@ -69,17 +75,49 @@ def computeCentroidalMomentum(
     if q is None and v is None:
         data._write(recall(model, data, "v"), "com vcom mass hg")
     else:
-        call(model, data, "oMi liMi v com vcom mass hg", q, v=v)
+        call(model, data, "oMi liMi v com vcom mass hg", q, required("v", v))
     momentum: Force = data._fresh("hg")
     return momentum
 
 
+def computeCentroidalMomentumTimeVariation(
+    model: Model, data: Data, q: Values = None, v: Values = None, a: Values = None
+) -> Force:
+    """`data.dhg`, the rate of `data.hg`. Without `q`, it is at the last kinematics."""
+    if q is None:
+        data._write(recall(model, data, "a"), "com vcom mass hg dhg")
+    else:
+        call(
+            model, data, "oMi liMi v a com vcom mass hg dhg", q, required("v", v), required("a", a)
+        )
+    rate: Force = data._fresh("dhg")
+    return rate
+
+
+def jacobianSubtreeCenterOfMass(model: Model, data: Data, *given: Any) -> Values:
+    """`(..., 3, nv)` for the subtree of a joint. It takes `q` and that id, or only the id."""
+    *q, root = given
+    state = call(model, data, "oMi liMi", q[0]) if q else recall(model, data, "oMi")
+    data._write(state, "J com world_com mass")
+    return subtrees.centre_jacobian(state, state.once(joint_columns), model._joint(root))
+
+
+def getJacobianSubtreeCenterOfMass(model: Model, data: Data, subtree_root_joint_id: int) -> Values:
+    """`jacobianSubtreeCenterOfMass` at the last kinematics."""
+    return jacobianSubtreeCenterOfMass(model, data, subtree_root_joint_id)
+
+
+def computeSubtreeMasses(model: Model, data: Data) -> None:
+    """Update `data.mass`."""
+    call(model, data, "mass", np.zeros(model.nq))
+
+
 def computeTotalMass(model: Model, data: Data | None = None) -> float:
     """The mass of the links that move, in kg. With `data`, it is also `data.mass[0]`."""
-    mass = model._layout.moving_mass()
+    mass: float = sum((body.mass for body in list(model.inertias)[1:]), 0.0)
     if data is not None:
         check_pair(model, data)
-        data._known["mass"] = mass
+        data._column("mass")[0] = mass
     return mass
 
 

@@ -1,193 +1,145 @@
 """Pinocchio's data. Each field remembers the call that last wrote it, and is computed when read."""
 
-import copy
-from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio.arrays import Values
-from torchrbd.compat.pinocchio.fields import FIELDS, of_frame
+from torchrbd.compat.pinocchio.arrays import cloned, same
+from torchrbd.compat.pinocchio.columns import KINDS, Column, Placed
+from torchrbd.compat.pinocchio.fields import FIELDS
 from torchrbd.compat.pinocchio.model_fields import ModelFields
-from torchrbd.compat.pinocchio.parts import Inertia
-from torchrbd.compat.pinocchio.placement import SE3
 from torchrbd.compat.pinocchio.state import State
-from torchrbd.compat.pinocchio.vectors import Force, Motion
+from torchrbd.compat.pinocchio.value import Entries, Value
 from torchrbd.compat.uncovered import missing_name, not_covered
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
-_COLUMNS = ("oMi", "liMi", "oMf", "v", "a")
-_PER_SUBTREE = ("com", "vcom", "acom", "mass")
-
-
-class Column:
-    """The arrays of a field that has one for each joint or frame, and the calls that wrote them."""
-
-    def __init__(self, name: str, count: int) -> None:
-        self.name = name
-        self.states: list[State | None] = [None] * count
-        self.known: dict[int, Values] = {}
-
-    def write(self, state: State | None, indices: Iterable[int] | None = None) -> None:
-        if indices is None:
-            self.states, self.known = [state] * len(self.states), {}
-        for index in indices or ():
-            self.states[index] = state
-            self.known.pop(index, None)
-
-    def __getitem__(self, index: int) -> Values:
-        if index not in self.known:
-            state = self.states[index]
-            if state is None:
-                self.known[index] = np.zeros(6) if self.name in ("v", "a") else np.eye(4)
-            else:
-                with state.as_called():
-                    self.known[index] = state.medium.result(self._compute(state, index))
-        return self.known[index]
-
-    def __setitem__(self, index: int, value: Values) -> None:
-        self.known[index] = value
-
-    def _compute(self, state: State, index: int) -> torch.Tensor:
-        layout = state.layout
-        frame = index if self.name == "oMf" else layout.joint_frames[index]
-        if self.name in ("v", "a"):
-            return of_frame(state, self.name, frame, "local")
-        if self.name != "liMi":
-            return state.pose(frame)
-        parent = SE3(state.pose(layout.joint_frames[layout.parents[index]]))
-        relative: torch.Tensor = parent.actInv(SE3(state.pose(frame))).homogeneous
-        return relative
-
-
-class Entries:
-    """A column as a list. As in Pinocchio, an entry follows later calls until it is copied."""
-
-    def __init__(self, column: Column) -> None:
-        self._column = column
-
-    def __len__(self) -> int:
-        return len(self._column.states)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[place].copy() for place in range(len(self))[index]]
-        kind = Motion if self._column.name in ("v", "a") else SE3
-        try:
-            return kind._at(self._column, range(len(self))[index])
-        except IndexError:
-            raise IndexError(
-                f"data.{self._column.name} has {len(self)} entries, so none at {index}. "
-                "getFrameId and getJointId give the count for an unknown name."
-            ) from None
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        raise not_covered(f"Setting an entry of data.{self._column.name}")
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
-
-    def tolist(self) -> list[Any]:
-        return list(self)
-
-
-class WholeRobot:
-    """A field that Pinocchio has for each subtree. Entry 0 is the whole robot's."""
-
-    def __init__(self, data: "Data", name: str) -> None:
-        self._data, self._name = data, name
-
-    def __getitem__(self, index: Any) -> Values:
-        if index != 0:
-            raise not_covered(f"data.{self._name}[{index}]", "Entry 0, the whole robot's, is.")
-        return self._data._read(self._name)
+_split = cache(str.split)
 
 
 class Data:
     """What the algorithms leave behind: the same fields after the same calls as in Pinocchio."""
 
+    _sizes: tuple[int, int, int, int]
+    _states: dict[str, Any]
+    """What last wrote each field."""
+    _known: dict[str, tuple[Any, Any]]
+    """The fields that were read or assigned, each with what had written it by then."""
+    _columns: dict[str, Column]
+
     def __init__(self, model: ModelFields) -> None:
         if not isinstance(model, ModelFields):
-            raise ArgumentTypeError(f"model must come from buildModelFromUrdf, not be {model!r}.")
-        self._sizes = (model.nq, model.nv, model.njoints, model.nframes)
-        self._columns = {
-            name: Column(name, model.nframes if name == "oMf" else model.njoints)
-            for name in _COLUMNS
-        }
-        self._states: dict[str, State] = {}
-        self._known: dict[str, Any] = {}
+            raise ArgumentTypeError(f"Data takes a Model, not {model!r}.")
+        sizes = (model.nq, model.nv, model.njoints, model.nframes)
+        vars(self).update(_sizes=sizes, _states={}, _known={}, _columns={})
 
     def __getattr__(self, name: str) -> Any:
-        if name in _COLUMNS:
-            return Entries(self._columns[name])
+        if name in KINDS:
+            return Entries(f"data.{name}", self._column(name), KINDS[name])
         if name in FIELDS:
-            return WholeRobot(self, name) if name in _PER_SUBTREE else self._read(name)
+            return self._read(name)
         raise missing_name("Data", name, dir(self))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in FIELDS and name not in _PER_SUBTREE:
-            self._known[name] = value
-        elif name.startswith("_"):
-            super().__setattr__(name, value)
+        if name in KINDS:
+            raise not_covered(f"Setting data.{name}", "Its entries can be set.")
+        if name in FIELDS:
+            self._known[name] = self._states.get(name), value
         else:
-            raise not_covered(f"Setting data.{name}")
+            super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *_COLUMNS, *FIELDS]
+        return [*super().__dir__(), *KINDS, *FIELDS]
 
     def copy(self) -> Self:
         """An independent `Data` with the same values, which keep their gradients."""
-        states = [*self._states.values(), *(s for c in self._columns.values() for s in c.states)]
-        shared: dict[int, Any] = {id(state): state for state in states}
-        entries = [x for column in self._columns.values() for x in column.known.values()]
-        for value in (*self._known.values(), *entries):
-            # `deepcopy` refuses a tensor with a history, and `hg` and `Ig` each hold one.
-            for x in (value, getattr(value, "_array", None), getattr(value, "inertia", None)):
-                if isinstance(x, torch.Tensor):
-                    shared[id(x)] = x.clone()
-        return copy.deepcopy(self, shared)
+        other, states = object.__new__(type(self)), dict(self._states)
+        known = {name: (state, _copied(x)) for name, (state, x) in self._known.items()}
+        columns = {name: column.copy(states) for name, column in self._columns.items()}
+        vars(other).update(_sizes=self._sizes, _states=states, _known=known, _columns=columns)
+        return other
 
     __copy__ = copy
 
-    def _write(self, state: State, names: str) -> None:
-        for name in names.split():
-            if name in _COLUMNS:
-                self._columns[name].write(state)
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.copy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if old := {name: x for name, x in self._columns.items() if "states" in vars(x)}:
+            self._migrate(old)
+
+    def _migrate(self, columns: dict[str, Any]) -> None:
+        """0.1.0 kept a state for each entry of a column, and only entry 0 of a subtree's field."""
+        known, self._columns, self._known = dict[str, Any](self._known), {}, {}
+        for name, old in columns.items():
+            for index, state in enumerate(old.states):
+                self._column(name).write(
+                    Placed(state, *state.frames) if state and name == "oMf" else state, [index]
+                )
+            self._column(name).known.update(old.known)
+        for name, value in known.items():
+            if name in KINDS:
+                self._column(name)[0] = value
             else:
-                self._states[name] = state
-                self._known.pop(name, None)
+                setattr(self, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Data) or self._sizes != other._sizes:
+            return False
+        used = (x for data in (self, other) for x in (*data._states, *data._known, *data._columns))
+        pairs = ((getattr(self, x), getattr(other, x)) for x in {*used} & {*KINDS, *FIELDS})
+        return all(x == y if isinstance(x, (Entries, Value)) else same(x, y) for x, y in pairs)
+
+    __hash__ = object.__hash__
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(name, self._sizes[3 if name == "oMf" else 2], self._states)
+        return self._columns[name]
+
+    def _write(self, state: State, names: str) -> None:
+        states = self._states
+        for name in _split(names):
+            states[name] = state
 
     def _read(self, name: str) -> Any:
-        if name not in self._known:
-            self._known[name] = self._fresh(name)
-        return self._known[name]
+        known, state = self._known.get(name), self._states.get(name)
+        if known is None or known[0] is not state:
+            known = self._known[name] = state, self._fresh(name)
+        return known[1]
 
     def _fresh(self, name: str) -> Any:
         """A field's value in an array of its own."""
-        state, field = self._states.get(name), FIELDS[name]
+        state, (shape, compute, dims, kind) = self._states.get(name), FIELDS[name]
         if state is None:
-            value = np.zeros([self._sizes[1] if size == "nv" else size for size in field.shape])[()]
+            _, nv, joints, _ = self._sizes
+            sizes = {"nv": nv, "parameters": 10 * (joints - 1), "moments": 4 * (joints - 1)}
+            value = np.zeros([sizes.get(size, size) for size in shape])
         else:
-            with state.as_called():
-                value = state.medium.result(field.compute(state))
-        if name == "Ig":
-            return Inertia(state.layout.moving_mass() if state else 0.0, np.zeros(3), value)
-        return Force(value) if name == "hg" else value
+            value = state.run(compute)
+            value = state.layout.selected(value, *dims) if state.layout.is_planar else value
+        return kind._of(value) if kind else value if shape else value[()]
 
-    def _last(self, column: str) -> State:
+    def _last(self, name: str) -> State:
         """The one call behind a whole column, for the overloads that take no `q`."""
-        states = set(self._columns[column].states)
-        written = [state for state in states if state is not None]
-        if None in states or not all(torch.equal(s.q, written[0].q) for s in written[1:]):
-            raise ArgumentError(f"data.{column} is not up to date. Call forwardKinematics first.")
-        return written[0]
+        column = self._column(name)
+        state: State | None = column.only_writer()
+        if state is None:
+            state, *others = {column.writer(index) for index in range(len(column))}
+            if state is None or not all(x and same(x.q, state.q) for x in others):
+                raise ArgumentError(f"data.{name} is not up to date. Call forwardKinematics first.")
+        return state
 
 
-def createDatas(*models: ModelFields) -> tuple[Data, ...]:
-    """An empty `Data` for each model."""
-    return tuple(map(Data, models))
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, Value) else cloned(value) if np.ndim(value) else value
+
+
+def createDatas(*models: Any) -> tuple[Any, ...]:
+    """An empty `Data` or `GeometryData` for each model."""
+    return tuple(model and model.createData() for model in models)
 
 
 def check_pair(model: ModelFields, data: Data) -> None:
@@ -199,19 +151,39 @@ def check_pair(model: ModelFields, data: Data) -> None:
 
 
 def call(
-    model: ModelFields, data: Data, writes: str, q: Any, fext: Any = None, **vectors: Any
+    model: ModelFields,
+    data: Data,
+    writes: str,
+    q: Any,
+    v: Any = None,
+    a: Any = None,
+    tau: Any = None,
+    fext: Any = None,
 ) -> State:
     """Record a call that `writes` some fields."""
     check_pair(model, data)
-    state = State(model, q, fext, **vectors)
+    state = State(model, q, v, a, tau, fext)
     data._write(state, writes)
     return state
+
+
+def required(name: str, value: Any) -> Any:
+    """To a `State`, None means that a call has no such argument."""
+    if value is None:
+        raise ArgumentTypeError(f"{name} must be real numbers, not None.")
+    return value
 
 
 def recall(model: ModelFields, data: Data, column: str) -> State:
     """The state behind `column`, with the model's present parameters."""
     check_pair(model, data)
     last = data._last(column)
-    vectors = {} if column == "oMi" else {"v": last.v} | ({"a": last.a} if column == "a" else {})
-    results = {name: last.medium.result(x) for name, x in vectors.items()}
-    return State(model, last.medium.result(last.layout.from_angles(last.q)), **results)
+    q, v, *_ = last.given
+    a = last.layout.selected(last.a, -1) if column == "a" else None
+    return State(model, q, None if column == "oMi" else v, a)
+
+
+def placed(model: ModelFields, state: State) -> Placed:
+    return Placed(
+        state, [frame.parentJoint for frame in model.frames], model._frame_placements.whole()
+    )

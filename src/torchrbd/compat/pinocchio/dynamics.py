@@ -6,12 +6,17 @@ both triangles. Each function lists the fields of `Data` that Pinocchio's writes
 
 from typing import Any
 
-from torchrbd.compat.pinocchio.arrays import Values
-from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall
+import numpy as np
+
+from torchrbd.api.derivatives import regressor
+from torchrbd.compat.pinocchio.arrays import Values, cloned, lift
+from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall, required
 from torchrbd.compat.pinocchio.enums import Convention
-from torchrbd.compat.pinocchio.fields import derivative
+from torchrbd.compat.pinocchio.fields import aba_derivatives, rnea_derivatives
 from torchrbd.compat.pinocchio.model import Model
+from torchrbd.compat.pinocchio.quaternion import AT_ORIGIN, FREE_BODY
 from torchrbd.compat.pinocchio.state import State
+from torchrbd.compat.pinocchio.vectors import Motion
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 Three = tuple[Values, Values, Values]
@@ -19,7 +24,7 @@ Three = tuple[Values, Values, Values]
 
 def rnea(model: Model, data: Data, q: Values, v: Values, a: Values, fext: Any = None) -> Values:
     """`data.tau (..., nv)`: the generalised forces, in N m and N, that give `a`."""
-    call(model, data, "liMi v tau", q, fext, v=v, a=a)
+    call(model, data, "liMi v a_gf f tau", q, required("v", v), required("a", a), None, fext)
     return data._fresh("tau")
 
 
@@ -36,7 +41,7 @@ def aba(
     if isinstance(fext, Convention):
         fext, convention = None, fext
     writes = "liMi oMi J ddq" if _in_world(convention) else "liMi v a ddq"
-    call(model, data, writes, q, fext, v=v, tau=tau)
+    call(model, data, writes, q, required("v", v), None, required("tau", tau), fext)
     return data._fresh("ddq")
 
 
@@ -48,7 +53,7 @@ def crba(model: Model, data: Data, q: Values, convention: Convention = Conventio
 
 def nonLinearEffects(model: Model, data: Data, q: Values, v: Values) -> Values:
     """`data.nle (..., nv)`: `rnea` at zero acceleration."""
-    call(model, data, "liMi v nle", q, v=v)
+    call(model, data, "liMi v nle", q, required("v", v))
     return data._fresh("nle")
 
 
@@ -58,9 +63,58 @@ def computeGeneralizedGravity(model: Model, data: Data, q: Values) -> Values:
     return data._fresh("g")
 
 
+def computeStaticTorque(model: Model, data: Data, q: Values, fext: Any) -> Values:
+    """`data.tau (..., nv)`: the forces that hold the robot still under `fext`."""
+    call(model, data, "liMi a_gf f tau", q, rest := np.zeros(model.nv), rest, None, fext)
+    return data._fresh("tau")
+
+
+def computeStaticTorqueDerivatives(model: Model, data: Data, q: Values, fext: Any) -> Values:
+    """The derivative `(..., nv, nv)` of `computeStaticTorque` by `q`."""
+    state = call(model, data, "oMi liMi J tau", q, rest := np.zeros(model.nv), rest, None, fext)
+    return state.run(rnea_derivatives)[0]
+
+
+def computeGeneralizedGravityDerivatives(model: Model, data: Data, q: Values) -> Values:
+    """The derivative `(..., nv, nv)` of `computeGeneralizedGravity` by `q`."""
+    return call(model, data, "oMi liMi J g", q, np.zeros(model.nv)).run(rnea_derivatives)[0]
+
+
+def computeJointTorqueRegressor(
+    model: Model, data: Data, q: Values, v: Values, a: Values
+) -> Values:
+    """`data.jointTorqueRegressor (..., nv, 10 (njoints - 1))`, for `toDynamicParameters`."""
+    call(model, data, "liMi v a_gf jointTorqueRegressor", q, required("v", v), required("a", a))
+    return data._fresh("jointTorqueRegressor")
+
+
+def computeStaticRegressor(model: Model, data: Data, q: Values) -> Values:
+    """`data.staticRegressor (..., 3, 4 (njoints - 1))`, from masses and moments to the centre."""
+    call(model, data, "oMi liMi staticRegressor", q)
+    return data._fresh("staticRegressor")
+
+
+def bodyRegressor(velocity: Motion, acceleration: Motion) -> Values:
+    """`(..., 6, 10)`, from a body's `toDynamicParameters` to the force that moves it so."""
+    return regressor(FREE_BODY, *lift(AT_ORIGIN, velocity.vector, acceleration.vector)[1])
+
+
+def jointBodyRegressor(model: Model, data: Data, joint_id: int) -> Values:
+    """`bodyRegressor` of a joint, as of `rnea`."""
+    return bodyRegressor(data.v[joint_id], data.a_gf[joint_id])
+
+
+def frameBodyRegressor(model: Model, data: Data, frame_id: int) -> Values:
+    """`bodyRegressor` of a frame, as of `rnea`."""
+    frame = model.frames[model._frame(frame_id)]
+    return bodyRegressor(
+        *(frame.placement.actInv(x[frame.parentJoint]) for x in (data.v, data.a_gf))
+    )
+
+
 def computeCoriolisMatrix(model: Model, data: Data, q: Values, v: Values) -> Values:
     """`data.C (..., nv, nv)`, with which `C v` is `nle` less `g`."""
-    call(model, data, "oMi liMi v J dJ C", q, v=v)
+    call(model, data, "oMi liMi v J dJ C", q, required("v", v))
     return data._fresh("C")
 
 
@@ -78,7 +132,10 @@ def computeRNEADerivatives(
 ) -> Three:
     """`data.dtau_dq`, `data.dtau_dv` and `data.M`, with `fext` fixed in the joints' frames."""
     writes = "oMi liMi v a J dJ M tau dtau_dq dtau_dv"
-    return _derivatives(call(model, data, writes, q, fext, v=v, a=a), "rnea")
+    return _derivatives(
+        call(model, data, writes, q, required("v", v), required("a", a), None, fext),
+        rnea_derivatives,
+    )
 
 
 def computeABADerivatives(
@@ -98,8 +155,17 @@ def computeABADerivatives(
             raise ArgumentError("Give q, v and tau, or else only the fext of the last aba.")
         data._write(state, writes)
     else:
-        state = call(model, data, f"oMi liMi J ddq {writes}", q, fext, v=v, tau=tau)
-    return _derivatives(state, "aba")
+        state = call(
+            model,
+            data,
+            f"oMi liMi J ddq {writes}",
+            q,
+            required("v", v),
+            None,
+            required("tau", tau),
+            fext,
+        )
+    return _derivatives(state, aba_derivatives)
 
 
 def computeKineticEnergy(model: Model, data: Data, q: Values = None, v: Values = None) -> Values:
@@ -107,7 +173,7 @@ def computeKineticEnergy(model: Model, data: Data, q: Values = None, v: Values =
     if q is None and v is None:
         data._write(recall(model, data, "v"), "kinetic_energy")
     else:
-        call(model, data, "oMi liMi v kinetic_energy", q, v=v)
+        call(model, data, "oMi liMi v kinetic_energy", q, required("v", v))
     return data._fresh("kinetic_energy")
 
 
@@ -123,7 +189,7 @@ def computePotentialEnergy(model: Model, data: Data, q: Values = None) -> Values
 def computeAllTerms(model: Model, data: Data, q: Values, v: Values) -> None:
     """Kinematics at zero acceleration, and the terms of the dynamics. Only those read cost time."""
     terms = "M nle g com vcom mass Jcom Ag hg Ig kinetic_energy potential_energy"
-    call(model, data, f"oMi liMi v a J dJ {terms}", q, v=v)
+    call(model, data, f"oMi liMi v a J dJ {terms}", q, required("v", v))
 
 
 def _in_world(convention: Any) -> bool:
@@ -139,6 +205,6 @@ def _last_aba(model: Model, data: Data) -> State:
     return data._states["ddq"]
 
 
-def _derivatives(state: State, of: str) -> Three:
-    by_q, by_v, third = (state.medium.result(derivative(state, of, place)) for place in range(3))
+def _derivatives(state: State, of: Any) -> Three:
+    by_q, by_v, third = map(cloned, state.once(of))
     return by_q, by_v, third

@@ -43,6 +43,27 @@ class KinematicLevel(IntEnum):
     ACCELERATION = 2
 
 
+class ArgumentPosition(IntEnum):
+    """The argument by which a derivative is taken."""
+
+    ARG0 = 0
+    ARG1 = 1
+
+
+class GeometryType(IntEnum):
+    """Which of a file's shapes a `GeometryModel` holds."""
+
+    VISUAL = 0
+    COLLISION = 1
+
+
+class ContactType(IntEnum):
+    """Whether a constraint holds a point, or a whole frame."""
+
+    CONTACT_3D = 0
+    CONTACT_6D = 1
+
+
 def reference_name(reference: Any) -> str:
     """torchrbd's name for a `ReferenceFrame`."""
     if not isinstance(reference, ReferenceFrame):

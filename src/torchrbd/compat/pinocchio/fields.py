@@ -1,136 +1,146 @@
-"""Each field of `Data` as a function of the call that last wrote it. Results are fresh tensors."""
+"""Each field of `Data` as a function of the call that last wrote it. Results are fresh arrays."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from torchrbd.api import centroidal, derivatives, dynamics, frame_motion, kinematics, terms
-from torchrbd.compat.pinocchio.arrays import cross, hat, times
-from torchrbd.compat.pinocchio.state import State
+from torchrbd.algorithms.frame_motion import world_axes
+from torchrbd.algorithms.kinematics_cache import KinematicsCache
+from torchrbd.api import centroidal, derivatives, dynamics, kinematics, terms, toolkit
+from torchrbd.compat.pinocchio import subtrees
+from torchrbd.compat.pinocchio.arrays import Values, cloned, hat, joined, stacked, transposed
+from torchrbd.compat.pinocchio.inertia import Inertia
+from torchrbd.compat.pinocchio.state import State, planar_inverse
+from torchrbd.compat.pinocchio.vectors import Force
+from torchrbd.spatial.algebra import transpose
 
 
-def of_frame(state: State, quantity: str, frame: int, reference: str) -> Tensor:
-    """A frame's `"J"` or `"dJ"` `(..., 6, nv)`, or its `"v"` or spatial `"a"` `(..., 6)`."""
-    robot, q, source = state.geometry, state.q, state.layout.sources[frame]
-    if source is None:
-        return q.new_zeros(*q.shape[:-1], 6, *([robot.nv] if "J" in quantity else []))
-    if quantity == "J":
-        return kinematics.jacobian(robot, q, source, reference)
-    if quantity == "dJ":
-        return frame_motion.jacobian_dot(robot, q, state.v, source, reference)
-    if quantity == "v":
-        return frame_motion.frame_velocity(robot, q, state.v, source, reference)
-    return frame_motion.frame_acceleration(
-        robot, q, state.v, state.a, source, reference, spatial=True
+@toolkit.operation
+def _joint_columns(
+    constants: toolkit.ModelConstants, axes: tuple[tuple[str, int], ...], rates: bool
+) -> toolkit.Binding:
+    """Some `axes` in the world, `(6, axes)`. Each is a joint's name, and a number among its own."""
+    tree = constants.tree
+    rows = {body.joint.name: row for row, body in enumerate(tree.bodies)}
+    order = toolkit.index(tree.axes_of(rows[name])[axis] for name, axis in axes)
+
+    def compute(data: KinematicsCache, *v: Tensor) -> Tensor:
+        if not len(order):
+            return data.tables.zeros(6, 0)
+        return transpose(data.tables.take(world_axes(data, *v), order))
+
+    return toolkit.Binding({"v": (constants.nv,)} if rates else {}, compute)
+
+
+def joint_columns(s: State) -> Values:
+    return toolkit.evaluate(_joint_columns, s.placed, (s.layout.robot_axes, False), {"q": s.q})
+
+
+def _column_rates(s: State) -> Values:
+    return toolkit.evaluate(
+        _joint_columns, s.placed, (s.layout.robot_axes, True), {"q": s.q, "v": s.v}
     )
 
 
-def _joint_columns(state: State, jacobian: Callable[..., Tensor], *v: Tensor) -> Tensor:
-    """Each joint's own columns of `jacobian` in the world's frame, side by side."""
-    layout, of = state.layout, partial(jacobian, state.geometry, state.q, *v, reference="world")
-    joints, sources = layout.joints[1:], layout.joint_sources
-    if not joints:
-        return state.q.new_zeros(*state.q.shape[:-1], 6, 0)
-    if all(joint.nv for joint in joints):
-        # In depth-first order, the next leaf lies below a joint and so has its columns.
-        leaves = [joint for joint in joints if joint.id not in layout.parents]
-        matrices = of([sources[leaf.id - 1] for leaf in leaves]).unbind(-3)
-        ends = [leaf.idx_v + leaf.nv for leaf in leaves]
-        spans = zip(matrices, [0, *ends], ends, strict=False)
-        return torch.cat([matrix[..., start:end] for matrix, start, end in spans], -1)
-    # A mimic joint has a column of its own here: what it adds to its parent's matrix.
-    matrices = of(sources).unbind(-3)
-    above = [torch.zeros_like(matrices[0]), *matrices]
-    added = (above[joint.id] - above[layout.parents[joint.id]] for joint in joints)
-    pairs = zip(added, joints, strict=True)
-    return torch.cat([x[..., j.idx_v : j.idx_v + (j.nv or 1)] for x, j in pairs], -1)
-
-
-def _turning_of_forces(state: State) -> Tensor:
+def _turning_of_forces(s: State) -> Values:
     """What `Σ Jᵀ f` gains by `q`, `(..., nv, nv)`, because `fext` turns with the joints."""
-    forces = state.wrenches or {}
-    matrices = kinematics.jacobian(state.geometry, state.q, list(forces))
-    halves = torch.stack(list(forces.values()), -2).unflatten(-1, (2, 3))
-    rates = -hat(halves).flatten(-3, -2) @ matrices[..., 3:, :]
-    return (matrices.mT @ rates).sum(-3)
+    forces = s.wrenches or {}
+    matrices, wrenches = (
+        kinematics.jacobian(s.placed, s.q, list(forces)),
+        stacked(forces.values(), 1),
+    )
+    turns = joined([hat(wrenches[..., :3]), hat(wrenches[..., 3:])], -2)
+    return -(transposed(matrices) @ turns @ matrices[..., 3:, :]).sum(-3)
 
 
-def _rnea_derivatives(s: State) -> tuple[Tensor, Tensor, Tensor]:
+def rnea_derivatives(s: State) -> list[Values]:
     by_q, by_v, mass = derivatives.rnea_derivatives(s.robot, s.q, s.v, s.a, s.wrenches)
-    return by_q - _turning_of_forces(s) if s.wrenches else by_q, by_v, mass
+    by_q = by_q - _turning_of_forces(s) if s.wrenches else by_q
+    return [s.layout.selected(x, -1, -2) for x in (by_q, by_v, mass)]
 
 
-def _aba_derivatives(s: State) -> tuple[Tensor, Tensor, Tensor]:
-    tau = s.vectors["tau"]
-    by_q, by_v, inverse = derivatives.aba_derivatives(s.robot, s.q, s.v, tau, s.wrenches)
-    return by_q + inverse @ _turning_of_forces(s) if s.wrenches else by_q, by_v, inverse
+def aba_derivatives(s: State) -> list[Values]:
+    if s.layout.is_planar:
+        inverse = s.once(planar_inverse)
+        return [*(-inverse @ x for x in s.once(rnea_derivatives)[:2]), inverse]
+    by_q, by_v, inverse = derivatives.aba_derivatives(s.robot, s.q, s.v, s.tau, s.wrenches)
+    return [by_q + inverse @ _turning_of_forces(s) if s.wrenches else by_q, by_v, inverse]
 
 
-def derivative(state: State, of: str, place: int) -> Tensor:
-    result: Tensor = state.once(_rnea_derivatives if of == "rnea" else _aba_derivatives)[place]
-    return result.clone()
+def _inverse_mass(s: State) -> Values:
+    return (
+        cloned(s.once(planar_inverse))
+        if s.layout.is_planar
+        else terms.mass_matrix_inverse(s.robot, s.q)
+    )
 
 
-def _bodies(state: State, name: str) -> Tensor:
-    return state.medium.tensor([getattr(body, name) for body in state.layout.inertias[1:]])
+def _torque_regressor(s: State) -> Values:
+    columns = [10 * link + k for link in s.layout.bodies[1:] for k in range(10)]
+    return s.layout.selected(derivatives.regressor(s.placed, s.q, s.v, s.a)[..., columns], -2)
 
 
-def _com_acceleration(s: State) -> Tensor:
-    joints = s.layout.joint_sources
-    spin = frame_motion.frame_velocity(s.geometry, s.q, s.v, joints)[..., 3:]
-    acceleration = frame_motion.frame_acceleration(s.geometry, s.q, s.v, s.a, joints)
-    linear, angular = acceleration.split(3, -1)
-    arm = times(s.joint_poses()[..., :3, :3], _bodies(s, "lever"))
-    each = linear + cross(angular, arm) + cross(spin, cross(spin, arm))
-    return torch.sum(_bodies(s, "mass")[:, None] * each, -2) / s.layout.moving_mass()
-
-
-def _centroidal_inertia(state: State) -> Tensor:
-    poses, centre = state.joint_poses(), centroidal.center_of_mass(state.geometry, state.q)
-    rotation, shift = poses[..., :3, :3], poses[..., :3, 3] - centre[..., None, :]
-    arm = hat(times(rotation, _bodies(state, "lever")) + shift)
-    turned = rotation @ _bodies(state, "inertia") @ rotation.mT
-    return (turned - _bodies(state, "mass")[:, None, None] * arm @ arm).sum(-3)
-
-
-def _momentum(state: State) -> Tensor:
-    return centroidal.centroidal_momentum(state.geometry, state.q, state.v)
+def _static_regressor(s: State) -> Values:
+    poses = s.once(subtrees.poses)[..., 1:, :3, :]
+    matrix = joined(
+        [poses[..., j, :, [3, 0, 1, 2][k], None] for j in range(poses.shape[-3]) for k in range(4)],
+        -1,
+    )
+    return matrix / subtrees.masses(s)[..., :1, None]
 
 
 class Field(NamedTuple):
-    """How to `compute` a field, and its `shape` before that. `"nv"` stands for that size."""
+    """How to `compute` a field, and its `shape` before that, in which a name stands for a size.
+
+    The result has torchrbd's entries of `v` along `dims`, and is the array of a `kind` of value.
+    """
 
     shape: tuple[Any, ...]
-    compute: Callable[[State], Tensor]
+    compute: Callable[[State], Values] | None
+    dims: tuple[int, ...] = ()
+    kind: Any = None
 
 
-_VECTOR, _MATRIX, _MAP = ("nv",), ("nv", "nv"), (6, "nv")
+def _vector(compute: Callable[[State], Values]) -> Field:
+    return Field(("nv",), compute, (-1,))
+
+
+def _matrix(compute: Callable[[State], Values]) -> Field:
+    return Field(("nv", "nv"), compute, (-1, -2))
+
+
+def _derivative(of: Callable[[State], list[Values]], place: int) -> Field:
+    return Field(("nv", "nv"), lambda s: cloned(s.once(of)[place]))
+
 
 FIELDS = {
-    "tau": Field(_VECTOR, lambda s: dynamics.rnea(s.robot, s.q, s.v, s.a, s.wrenches)),
-    "ddq": Field(_VECTOR, lambda s: s.a.clone()),
-    "nle": Field(_VECTOR, lambda s: terms.bias_forces(s.robot, s.q, s.v)),
-    "g": Field(_VECTOR, lambda s: terms.gravity_torque(s.robot, s.q)),
-    "M": Field(_MATRIX, lambda s: dynamics.crba(s.robot, s.q)),
-    "Minv": Field(_MATRIX, lambda s: terms.mass_matrix_inverse(s.robot, s.q)),
-    "C": Field(_MATRIX, lambda s: terms.coriolis_matrix(s.geometry, s.q, s.v)),
-    "dtau_dq": Field(_MATRIX, lambda s: derivative(s, "rnea", 0)),
-    "dtau_dv": Field(_MATRIX, lambda s: derivative(s, "rnea", 1)),
-    "ddq_dq": Field(_MATRIX, lambda s: derivative(s, "aba", 0)),
-    "ddq_dv": Field(_MATRIX, lambda s: derivative(s, "aba", 1)),
-    "J": Field(_MAP, lambda s: _joint_columns(s, kinematics.jacobian)),
-    "dJ": Field(_MAP, lambda s: _joint_columns(s, frame_motion.jacobian_dot, s.v)),
-    "com": Field((3,), lambda s: centroidal.center_of_mass(s.geometry, s.q)),
-    "vcom": Field((3,), lambda s: _momentum(s)[..., :3] / s.layout.moving_mass()),
-    "acom": Field((3,), _com_acceleration),
-    "mass": Field((), lambda s: s.medium.tensor(s.layout.moving_mass())),
-    "Jcom": Field((3, "nv"), lambda s: centroidal.com_jacobian(s.geometry, s.q)),
-    "Ag": Field(_MAP, lambda s: centroidal.centroidal_map(s.geometry, s.q)),
-    "hg": Field((6,), _momentum),
-    "Ig": Field((3, 3), _centroidal_inertia),
+    "tau": _vector(lambda s: dynamics.rnea(s.robot, s.q, s.v, s.a, s.wrenches)),
+    "ddq": _vector(lambda s: cloned(s.a)),
+    "nle": _vector(lambda s: terms.bias_forces(s.robot, s.q, s.v)),
+    "g": _vector(lambda s: terms.gravity_torque(s.robot, s.q)),
+    "M": _matrix(lambda s: dynamics.crba(s.robot, s.q)),
+    "C": _matrix(lambda s: terms.coriolis_matrix(s.robot, s.q, s.v)),
+    "Minv": Field(("nv", "nv"), _inverse_mass),
+    "dtau_dq": _derivative(rnea_derivatives, 0),
+    "dtau_dv": _derivative(rnea_derivatives, 1),
+    "ddq_dq": _derivative(aba_derivatives, 0),
+    "ddq_dv": _derivative(aba_derivatives, 1),
+    "J": Field((6, "nv"), joint_columns),
+    "dJ": Field((6, "nv"), _column_rates),
+    "Jcom": Field((3, "nv"), lambda s: centroidal.com_jacobian(s.robot, s.q), (-1,)),
+    "Ag": Field((6, "nv"), lambda s: centroidal.centroidal_map(s.robot, s.q), (-1,)),
+    "hg": Field((6,), lambda s: centroidal.centroidal_momentum(s.robot, s.q, s.v), kind=Force),
+    "dhg": Field(
+        (6,), lambda s: centroidal.centroidal_momentum_rate(s.robot, s.q, s.v, s.a), kind=Force
+    ),
+    "Ig": Field((13,), lambda s: subtrees.centroidal_inertia(s)._array, kind=Inertia),
     "kinetic_energy": Field((), lambda s: terms.kinetic_energy(s.robot, s.q, s.v)),
     "potential_energy": Field((), lambda s: terms.potential_energy(s.robot, s.q)),
+    "jointTorqueRegressor": Field(("nv", "parameters"), _torque_regressor),
+    "staticRegressor": Field((3, "moments"), _static_regressor),
+    "dq_after": Field(("nv",), None),
+    "lambda_c": Field((0,), None),
+    "impulse_c": Field((0,), None),
 }
+"""Those without a function are set by the call itself."""

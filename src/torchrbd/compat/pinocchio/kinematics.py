@@ -1,19 +1,31 @@
 """Poses, velocities, accelerations and Jacobians of joints and frames."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrbd.compat.pinocchio.arrays import Values, cross, lift
-from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall
+from torchrbd.api.frame_motion import jacobian_dot
+from torchrbd.api.kinematics import jacobian
+from torchrbd.compat.pinocchio.arrays import Values, blocks, cross, hat, product
+from torchrbd.compat.pinocchio.data import Data, call, check_pair, placed, recall, required
 from torchrbd.compat.pinocchio.enums import ReferenceFrame, reference_name
-from torchrbd.compat.pinocchio.fields import of_frame
+from torchrbd.compat.pinocchio.fields import joint_columns
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.placement import SE3
+from torchrbd.compat.pinocchio.state import State, accelerations, velocities
 from torchrbd.compat.pinocchio.vectors import Motion
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
 LOCAL = ReferenceFrame.LOCAL
+_IDENTITY, _EYE, _ZERO = np.eye(4), np.eye(3), np.zeros((3, 3))
+
+
+class Target(NamedTuple):
+    """A `placement (4, 4)` in a `joint`, and torchrbd's name for a `reference`."""
+
+    joint: int
+    placement: Values
+    reference: str
 
 
 def forwardKinematics(
@@ -22,21 +34,19 @@ def forwardKinematics(
     """Update `data.oMi` and `data.liMi`, and with `v` and `a` also `data.v` and `data.a`."""
     if v is None and a is not None:
         raise ArgumentError("forwardKinematics needs v along with a.")
-    given = {name: x for name, x in (("v", v), ("a", a)) if x is not None}
-    call(model, data, " ".join(["oMi liMi", *given]), q, **given)
+    call(model, data, "oMi liMi" + " v" * (v is not None) + " a" * (a is not None), q, v, a)
 
 
 def framesForwardKinematics(model: Model, data: Data, q: Values) -> None:
     """`forwardKinematics`, then `updateFramePlacements`."""
-    call(model, data, "oMi liMi oMf", q)
+    data._states["oMf"] = placed(model, call(model, data, "oMi liMi", q))
 
 
 def updateFramePlacements(model: Model, data: Data) -> None:
     """Update `data.oMf` from `data.oMi`."""
     check_pair(model, data)
-    states = set(data._columns["oMi"].states)
-    if len(states) == 1 and None not in states:
-        data._columns["oMf"].write(states.pop())
+    if state := data._column("oMi").only_writer():
+        data._states["oMf"] = placed(model, state)
     else:
         for frame in range(model.nframes):
             _place(model, data, frame)
@@ -60,7 +70,7 @@ def computeJointJacobians(model: Model, data: Data, q: Values = None) -> Values:
 
 def computeJointJacobiansTimeVariation(model: Model, data: Data, q: Values, v: Values) -> Values:
     """`data.dJ`, the rate of `data.J`. It enables `getFrameJacobianTimeVariation`."""
-    call(model, data, "oMi liMi v J dJ", q, v=v)
+    call(model, data, "oMi liMi v J dJ", q, required("v", v))
     return data._fresh("dJ")
 
 
@@ -68,21 +78,18 @@ def computeFrameJacobian(
     model: Model, data: Data, q: Values, frame_id: int, reference_frame: ReferenceFrame = LOCAL
 ) -> Values:
     """A frame's Jacobian `(..., 6, nv)` at `q (..., nq)`, linear rows first."""
-    state = call(model, data, "", q)
-    frame, reference = model._frame(frame_id), reference_name(reference_frame)
-    support = vars(model)["supports"][model._layout.frames[frame].parentJoint]
-    data._columns["liMi"].write(state, support)
-    if reference != "local":
-        data._columns["oMi"].write(state, support)
-    if reference == "world_aligned":
-        _place(model, data, frame)
-    return state.medium.result(of_frame(state, "J", frame, reference))
+    check_pair(model, data)
+    target = target_of(model, data, frame_id, (), reference_frame)
+    matrix = _computed_jacobian(model, data, q, target)
+    if target.reference == "world_aligned":
+        _place(model, data, frame_id)
+    return matrix
 
 
 def computeJointJacobian(model: Model, data: Data, q: Values, joint_id: int) -> Values:
     """A joint's `LOCAL` Jacobian `(..., 6, nv)` at `q`."""
     check_pair(model, data)
-    return computeFrameJacobian(model, data, q, model._joint_frame(joint_id))
+    return _computed_jacobian(model, data, q, Target(model._joint(joint_id), _IDENTITY, "local"))
 
 
 def getFrameJacobian(
@@ -92,10 +99,16 @@ def getFrameJacobian(
 
     Like the other getters of frames, it also takes a joint's id and an `SE3` in that joint.
     """
-    frame, offset, reference = _target(model, data, frame_id, rest, reference_frame)
-    if offset is None:
-        _place(model, data, frame)
-    return _jacobian(model, data, frame, offset, reference)
+    target, state = target_of(model, data, frame_id, rest, reference_frame), data._states.get("J")
+    if not (rest and isinstance(rest[0], SE3)):
+        _place(model, data, frame_id)
+    if state is None:
+        return np.zeros((6, model.nv))
+    if state.is_batch and state is data._column("oMi").writer(target.joint):
+        return state.run(_jacobian, target)
+    return seen_from(
+        _pose(data, target), state.layout.of_joint(data._read("J"), target.joint), target.reference
+    )
 
 
 def getJointJacobian(
@@ -109,37 +122,48 @@ def getFrameJacobianTimeVariation(
     model: Model, data: Data, frame_id: int, reference_frame: ReferenceFrame
 ) -> Values:
     """The rate of a frame's Jacobian, as of `computeJointJacobiansTimeVariation`."""
-    frame, _, reference = _target(model, data, frame_id, (), reference_frame)
-    _place(model, data, frame)
-    state = data._states.get("dJ")
-    if state is None:
-        raise ArgumentError("Call computeJointJacobiansTimeVariation first.")
-    with state.as_called():
-        return state.medium.result(of_frame(state, "dJ", frame, reference))
+    target = target_of(model, data, frame_id, (), reference_frame)
+    _place(model, data, frame_id)
+    return _jacobian_rate(data, target)
+
+
+def getJointJacobianTimeVariation(
+    model: Model, data: Data, joint_id: int, reference_frame: ReferenceFrame
+) -> Values:
+    """The same for a joint."""
+    return _jacobian_rate(data, target_of(model, data, joint_id, (SE3(),), reference_frame))
+
+
+def frameJacobianTimeVariation(
+    model: Model, data: Data, q: Values, v: Values, frame_id: int, reference_frame: ReferenceFrame
+) -> Values:
+    """`computeJointJacobiansTimeVariation`, then `getFrameJacobianTimeVariation`."""
+    computeJointJacobiansTimeVariation(model, data, q, v)
+    updateFramePlacements(model, data)
+    return getFrameJacobianTimeVariation(model, data, frame_id, reference_frame)
 
 
 def getFrameVelocity(
     model: Model, data: Data, frame_id: int, *rest: Any, reference_frame: Any = LOCAL
 ) -> Motion:
     """A frame's velocity in m/s and rad/s, from `data.v`."""
-    return _motion(model, data, "v", *_target(model, data, frame_id, rest, reference_frame))
+    return _motion(data, "v", target_of(model, data, frame_id, rest, reference_frame))
 
 
 def getFrameAcceleration(
     model: Model, data: Data, frame_id: int, *rest: Any, reference_frame: Any = LOCAL
 ) -> Motion:
     """A frame's spatial acceleration in m/s² and rad/s², from `data.a`."""
-    return _motion(model, data, "a", *_target(model, data, frame_id, rest, reference_frame))
+    return _motion(data, "a", target_of(model, data, frame_id, rest, reference_frame))
 
 
 def getFrameClassicalAcceleration(
     model: Model, data: Data, frame_id: int, *rest: Any, reference_frame: Any = LOCAL
 ) -> Motion:
     """The spatial acceleration with `ω × v` added to its linear part."""
-    target = _target(model, data, frame_id, rest, reference_frame)
-    velocity, result = _motion(model, data, "v", *target), _motion(model, data, "a", *target)
-    medium, (spin, speed, linear) = lift(velocity.angular, velocity.linear, result.linear)
-    return Motion(medium.result(linear + cross(spin, speed)), result.angular)
+    target = target_of(model, data, frame_id, rest, reference_frame)
+    velocity, result = _motion(data, "v", target), _motion(data, "a", target)
+    return result + Motion(cross(velocity.angular, velocity.linear), np.zeros(3))
 
 
 def getVelocity(model: Model, data: Data, joint_id: int, reference_frame: Any = LOCAL) -> Motion:
@@ -161,64 +185,92 @@ def getClassicalAcceleration(
     return getFrameClassicalAcceleration(model, data, joint_id, SE3(), reference_frame)
 
 
-def _place(model: Model, data: Data, frame: int) -> None:
-    entry, column = model._layout.frames[frame], data._columns["oMf"]
-    state = data._columns["oMi"].states[entry.parentJoint]
-    column.write(state, [frame])
+def seen_from(pose: SE3, motions: Values, reference: str) -> Values:
+    """Columns `(..., 6, n)` of motions at the world's origin, in the `reference` of a `pose`."""
+    if reference == "world":
+        return motions
+    if reference == "local":
+        return product(pose.actionInverse, motions)
+    return product(blocks(_EYE, -hat(pose.translation), _ZERO, _EYE), motions)
+
+
+def _place(model: Model, data: Data, index: int) -> None:
+    frame, column = model.frames[index], data._column("oMf")
+    state, before = data._column("oMi").writer(frame.parentJoint), column.writer(index)
     if state is None:
-        column[frame] = entry.placement.homogeneous
+        column[index] = (data.oMi[frame.parentJoint] * frame.placement)._array
+    elif not (before and before.state is state and before.has(index, frame)):
+        column.write(placed(model, state), [index])
 
 
-def _target(
+def target_of(
     model: Model, data: Data, index: int, rest: tuple[Any, ...], reference: Any
-) -> tuple[int, SE3 | None, str]:
-    """A getter's arguments as a frame, any placement in it, and a reference."""
+) -> Target:
+    """A getter's arguments: a frame's id, or a joint's with an `SE3` in `rest`, and a reference."""
     check_pair(model, data)
     offset = rest[0] if rest and isinstance(rest[0], SE3) else None
     rest = rest if offset is None else rest[1:]
     if len(rest) > 1:
         raise ArgumentTypeError("Expected a frame's id, or a joint's and an SE3, then a reference.")
-    frame = model._frame(index) if offset is None else model._joint_frame(index)
-    return frame, offset, reference_name(rest[0] if rest else reference)
+    if offset is None:
+        frame = model.frames[model._frame(index)]
+        index, offset = frame.parentJoint, frame.placement
+    return Target(
+        model._joint(index), offset._array, reference_name(rest[0] if rest else reference)
+    )
 
 
-def _pose(model: Model, data: Data, frame: int, offset: SE3 | None) -> SE3:
-    entry = model._layout.frames[frame]
-    pose: SE3 = data.oMi[entry.parentJoint] * (entry.placement if offset is None else offset)
-    return pose
+def _pose(data: Data, target: Target) -> SE3:
+    return SE3._of(product(data._column("oMi")[target.joint], target.placement))
 
 
-# Where a getter's fields come from one call, one kernel gives its result. Otherwise it combines
-# fields of different calls, as Pinocchio does.
+# For a batch whose fields come from one call, one kernel gives a getter's result. Otherwise it
+# combines the fields, as Pinocchio does, so that a script's many frames share their kernels.
 
 
-def _motion(
-    model: Model, data: Data, field: str, frame: int, offset: SE3 | None, reference: str
-) -> Motion:
-    entry = model._layout.frames[frame]
-    state = data._columns[field].states[entry.parentJoint]
-    if state and offset is None and state is data._columns["oMi"].states[entry.parentJoint]:
-        with state.as_called():
-            return Motion._of(state.medium.result(of_frame(state, field, frame, reference)))
-    of_joint = getattr(data, field)[entry.parentJoint]
-    motion: Motion = (entry.placement if offset is None else offset).actInv(of_joint)
+def _motion(data: Data, field: str, target: Target) -> Motion:
+    (joint, placement, reference), column = target, data._column(field)
+    state = column.writer(joint)
+    if (
+        state
+        and state is data._column("oMi").writer(joint)
+        and (site := state.site(joint, placement))
+    ):
+        return Motion._of(state.run(velocities if field == "v" else accelerations, site, reference))
+    motion: Motion = SE3._of(placement).actInv(Motion._of(column[joint]))
     if reference != "local":
-        pose = _pose(model, data, frame, offset)
+        pose = _pose(data, target)
         motion = (pose if reference == "world" else SE3(pose.rotation, np.zeros(3))).act(motion)
     return motion
 
 
-def _jacobian(model: Model, data: Data, frame: int, offset: SE3 | None, reference: str) -> Values:
-    state = data._states.get("J")
-    if state is None:
-        return np.zeros((6, model.nv))
-    placed = data._columns["oMi"].states[model._layout.frames[frame].parentJoint]
-    with state.as_called():
-        if reference == "world" or (offset is None and placed is state):
-            return state.medium.result(of_frame(state, "J", frame, reference))
-        pose = _pose(model, data, frame, offset)
-        if reference == "world_aligned":
-            pose = SE3(np.eye(3), pose.translation)
-        in_world = state.medium.result(of_frame(state, "J", frame, "world"))
-        medium, (change, matrix) = lift(pose.actionInverse, in_world)
-        return medium.result(change @ matrix)
+def _computed_jacobian(model: Model, data: Data, q: Values, target: Target) -> Values:
+    state, support = call(model, data, "", q), vars(model)["supports"][target.joint]
+    for name in ("liMi",) if target.reference == "local" else ("liMi", "oMi"):
+        data._column(name).write(state, support)
+    return state.run(_jacobian, target)
+
+
+def _jacobian(s: State, target: Target) -> Values:
+    joint, placement, reference = target
+    if site := s.site(joint, placement):
+        return s.layout.selected(jacobian(s.placed, s.q, site, reference), -1)
+    pose = SE3._of(product(s.entry("oMi", joint), placement))
+    return seen_from(pose, s.layout.of_joint(s.once(joint_columns), joint), reference)
+
+
+def _jacobian_rate(data: Data, target: Target) -> Values:
+    (joint, placement, reference), s = target, data._states.get("dJ")
+    if s is None:
+        raise ArgumentError("Call computeJointJacobiansTimeVariation first.")
+    if site := s.site(joint, placement):
+        return s.run(
+            lambda s: s.layout.selected(jacobian_dot(s.placed, s.q, s.v, site, reference), -1)
+        )
+    body = SE3._of(s.entry("oMi", joint))
+    pose, frame = body * SE3._of(placement), body.act(Motion._of(s.entry("v", joint)))
+    if reference != "local":  # then the reference does not turn, and the world's does not move
+        speed = frame.linear + cross(frame.angular, pose.translation)
+        frame = Motion(speed * (reference != "world"), np.zeros(3))
+    matrix, rate = (s.layout.of_joint(x, joint) for x in (s.once(joint_columns), data._read("dJ")))
+    return seen_from(pose, rate - frame.action @ matrix, reference)

@@ -1,181 +1,230 @@
-"""A torchrbd robot, numbered as Pinocchio numbers it."""
+"""Pinocchio's joints as a torchrbd robot, and the way between the two sets of coordinates.
 
-import sys
+Each part of a joint is a link. A continuous joint is one angle there, and a planar joint is a
+floating one that stays in its plane.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from torchrbd.api.toolkit import Joint, Link, constants_of
+from torchrbd.api.toolkit import Description, Joint, Link, Mimic, Site, is_rigid, model_of
 from torchrbd.api.toolkit import Model as Robot
-from torchrbd.compat.pinocchio.enums import FrameType
-from torchrbd.compat.pinocchio.parts import Frame, Inertia, JointModel
-from torchrbd.compat.pinocchio.placement import SE3
-from torchrbd.compat.uncovered import not_covered
+from torchrbd.compat.pinocchio.arrays import Values, lift, product, stacked
+from torchrbd.compat.pinocchio.joints import JointModel, JointModelMimic, Part
+from torchrbd.errors import ArgumentError
 
-_NAMES = {
-    "revolute": ("R", "RevoluteUnaligned"),
-    "continuous": ("RUB", "RevoluteUnboundedUnaligned"),
-    "prismatic": ("P", "PrismaticUnaligned"),
-}
-# Pinocchio keeps these for the universe, which is no joint at all.
-_UNIVERSE = JointModel(2**64 - 1, -1, -1, 1, 1, "JointModelRX")
-_UNIT_BOUND = 1.01
+_IN_THE_PLANE = (0, 1, 5)
+GRAVITY = np.array([0, 0, -9.81, 0, 0, 0])
+
+
+class Numbers(NamedTuple):
+    """A model's: `placements (joints, 4, 4)`, `inertias (joints, 13)`, `gravity (6,)`, `armature`."""
+
+    placements: Values
+    inertias: Values
+    gravity: Values
+    armature: Values
 
 
 class Layout:
-    """The joints and frames. Number 0 of both is the universe, which has no torchrbd frame."""
+    """`robot` has the `numbers`' placements and inertias as constants, and the `frames`: each
+    a parent joint and a placement."""
 
-    def __init__(self, robot: Robot, root_name: str) -> None:
-        self.names, self.parents, self.joints = ["universe"], [0], [_UNIVERSE]
-        self.joint_frames = [0]
-        """The id of each joint's own frame."""
-        self.placements = [SE3()]
-        self.frames = [Frame("universe", 0, 0, SE3(), FrameType.FIXED_JOINT)._freeze()]
-        self.sources: list[str | None] = [None]
-        """torchrbd's name for each frame."""
-        self.nq, self.nv = 0, robot.nv
+    def __init__(
+        self,
+        joints: Sequence[JointModel],
+        parents: Sequence[int],
+        names: Sequence[str],
+        numbers: Numbers,
+        frames: Sequence[tuple[int, Values]],
+    ) -> None:
+        self.parents, self._numbers = list(parents), numbers
+        self.nq, self.nv = (sum(getattr(x, n) for x in joints[1:]) for n in ("nq", "nv"))
         self.quaternions: list[int] = []
-        """Where each starts in Pinocchio's `q`."""
+        self.floating_quaternions: list[int] = []
         self.cosines: list[int] = []
-        """Where each continuous joint starts in Pinocchio's `q`."""
-        self.angles: list[int] = []
+        """Where those start in Pinocchio's `q`."""
         self.angle_rates: list[int] = []
-        """Where those are in torchrbd's `q`, and in `v`."""
+        """The continuous joints' entries of Pinocchio's `v`."""
+        self._pieces: list[tuple[str, int, int]] = []
+        """Runs of Pinocchio's `q`, each `continuous`, `planar` or `plain`."""
+        self.columns: list[int] = []
+        """For each entry of Pinocchio's `v`, torchrbd's."""
+        self.axes: list[tuple[str, int, int, int]] = []
+        """For each column of `data.J`: torchrbd's joint and its axis, and Pinocchio's joint and `v`."""
+        self._robot_nv, self._mounts, self.bodies = 0, [0], [0]
+        """The links that have each joint's placement, and its inertia."""
 
-        coordinates, links = constants_of(robot).coordinates, constants_of(robot).description.links
-        starts = {}
-        for name, slot in coordinates.slots.items():
-            starts[name] = self.nq
-            if slot.joint.kind == "continuous":
-                self.cosines.append(self.nq)
-                self.angles.append(slot.q)
-                self.angle_rates.append(slot.v)
-            elif slot.joint.kind == "floating":
-                self.quaternions.append(self.nq + 3)
-            self.nq += _width(slot.joint)
-        sines = {place + 1 for place in self.cosines}
-        self._kept = [place for place in range(self.nq) if place not in sines]
-
-        bodies: list[int] = []
-        for index, link in enumerate(links):
-            if len(link.joints) > 1 or any(joint.kind == "ball" for joint in link.joints):
-                unusual = "planar" if len(link.joints) > 1 else "spherical"
-                raise not_covered(
-                    f"The {unusual} joint {link.joints[-1].name!r}", "Use torchrbd.load."
+        links = [Link("universe", -1)]
+        for j, joint in list(enumerate(joints))[1:]:
+            if not 0 <= parents[j] < j:
+                raise ArgumentError(
+                    f"The parent of joint {j} must come before it, not be {parents[j]}."
                 )
-            above = bodies[link.parent] if index else 0
-            carrier = self.frames[above].parentJoint
-            pose = SE3(self.frames[above].placement.homogeneous @ np.array(link.origin))
-            for joint in link.joints:
-                name, kind = joint.name if index else root_name, FrameType.FIXED_JOINT
-                if joint.moves:
-                    slot = coordinates.slots[coordinates.drives[joint.name].leader]
-                    widths = (0, 0) if joint.mimic else (_width(joint), joint.nv)
-                    place = (len(self.joints), starts[slot.joint.name], slot.v)
-                    self.joints.append(JointModel(*place, *widths, _shortname(joint)))
-                    self.names.append(name)
-                    self.parents.append(carrier)
-                    self.placements.append(pose)
-                    self.joint_frames.append(len(self.frames))
-                    carrier, pose, kind = place[0], SE3(), FrameType.JOINT
-                above = self.add(Frame(name, carrier, above, pose, kind), link.name)
-            bodies.append(
-                self.add(Frame(link.name, carrier, above, pose, FrameType.BODY), link.name)
+            self._mounts.append(len(links))
+            name, origin = f"{names[j]} [{j}]", _rows(numbers.placements[j])
+            links.append(Link(name, self.bodies[parents[j]], origin))
+            q, v = joint.idx_q, joint.idx_v
+            for k, part in enumerate(joint._parts):
+                own = self._joint(f"{name} {k}" if k else name, part, joint, joints, names, q, v)
+                if k or part.placement != Part("").placement:
+                    links.append(
+                        Link(
+                            f"{name} {k}", len(links) - 1, _rows(np.reshape(part.placement, (4, 4)))
+                        )
+                    )
+                links[-1] = replace(links[-1], joints=(own,))
+                q, v = q + part.nq, v + part.nv
+            mass, *rest = numbers.inertias[j].tolist()
+            links[-1] = replace(
+                links[-1],
+                mass=mass,
+                com=tuple(rest[:3]),
+                inertia=_rows(np.reshape(rest[3:], (3, 3))),
+            )
+            self.bodies.append(len(links) - 1)
+
+        self.names = tuple(links[body].name for body in self.bodies)
+        """torchrbd's frame for each joint."""
+        self.sites = {
+            (joint, pose.tobytes()): Site(f"frame {k}", self.names[joint], _rows(pose))
+            for k, (joint, pose) in enumerate(frames)
+            if 0 <= joint < len(joints) and is_rigid(pose)
+        }
+        self.robot = model_of(Description("pinocchio", tuple(links), tuple(self.sites.values())))
+        self.robot_axes = tuple(axis[:2] for axis in self.axes)
+        self.is_planar = self._robot_nv > self.nv
+        self._is_plain = all(kind == "plain" for kind, _, _ in self._pieces)
+        self._embedding = np.eye(self._robot_nv)[self.columns]
+        self.supports = np.eye(len(joints))
+        """Row `j` has a 1 for the joint `j` and for each above it."""
+        for j in range(1, len(joints)):
+            self.supports[j] += self.supports[parents[j]]
+        self._gathers: dict[int, Values] = {}
+
+    def _joint(
+        self,
+        name: str,
+        part: Part,
+        joint: JointModel,
+        joints: Sequence[JointModel],
+        names: Sequence[str],
+        q: int,
+        v: int,
+    ) -> Joint:
+        kind: Any = "floating" if part.kind == "planar" else part.kind
+        axes = _IN_THE_PLANE if part.kind == "planar" else range(part.nv)
+        self.axes += [(name, axis, joint.id, v + k) for k, axis in enumerate(axes)]
+        if isinstance(joint, JointModelMimic):
+            leader = f"{names[joint._leader]} [{joint._leader}]"
+            return Joint(name, kind, part.axis, mimic=Mimic(leader, joint.scaling, joint.offset))
+        self.columns += [self._robot_nv + axis for axis in axes]
+        self._robot_nv += 6 if part.kind == "planar" else part.nv
+        self.quaternions += [q + part.nq - 4] * (part.kind in ("ball", "floating"))
+        self.floating_quaternions += [q + 3] * (part.kind == "floating")
+        self.cosines += [q + part.nq - 2] * (is_special := part.kind in ("continuous", "planar"))
+        self.angle_rates += [v] * (part.kind == "continuous")
+        start = (
+            self._pieces.pop()[1]
+            if not is_special and self._pieces[-1:] and self._pieces[-1][0] == "plain"
+            else q
+        )
+        self._pieces.append((part.kind if is_special else "plain", start, q + part.nq))
+        return Joint(name, kind, part.axis)
+
+    def robots(self, numbers: Numbers) -> tuple[Robot, Robot]:
+        """The robot with the placements of `numbers`, and the one with all of them."""
+
+        def differs(value: Values, own: Values) -> bool:
+            return not (isinstance(value, np.ndarray) and np.array_equal(value, own))
+
+        def by_link(rows: Values, links: list[int], rest: Values) -> Values:
+            places = dict(zip(links[1:], range(1, len(links)), strict=True))
+            own = (slice(None),) * (rest.ndim - 1)
+            return stacked(
+                [rows[(..., places[k], *own)] if k in places else x for k, x in enumerate(rest)],
+                len(own),
             )
 
-        carried: list[list[tuple[Link, SE3]]] = [[] for _ in self.joints]
-        for link, body in zip(links, bodies, strict=True):
-            carried[self.frames[body].parentJoint].append((link, self.frames[body].placement))
-        self.inertias = [_welded(parts) for parts in carried]
-        self.joint_sources = [source for f in self.joint_frames if (source := self.sources[f])]
-        """torchrbd's frame for each joint but the universe."""
-        self.freeze()
+        placed, others = self.robot, {}
+        if differs(numbers.placements, self._numbers.placements):
+            placed = placed.replace(
+                origin=by_link(numbers.placements, self._mounts, placed.origin.numpy())
+            )
+        if differs(numbers.inertias, self._numbers.inertias):
+            rows = by_link(numbers.inertias, self.bodies, np.zeros((len(placed.link_names), 13)))
+            inertia = rows[..., 4:].reshape(*rows.shape[:-1], 3, 3)
+            others.update(mass=rows[..., 0], com=rows[..., 1:4], inertia=inertia)
+        if differs(numbers.gravity, GRAVITY):
+            if (numbers.gravity[..., 3:] != 0).any():
+                raise ArgumentError("model.gravity.angular must be zero.")
+            others["gravity"] = numbers.gravity[..., :3]
+        if differs(numbers.armature, np.zeros(self.nv)):
+            others["armature"] = self.embedded(numbers.armature)
+        return placed, placed.replace(**others) if others else placed
 
-    def add(self, frame: Frame, source: str | None) -> int:
-        self.frames.append(frame._freeze())
-        self.sources.append(source)
-        return len(self.frames) - 1
-
-    def freeze(self) -> None:
-        """Kernels hold these numbers as constants, so an edit in place must raise."""
-        poses = [*self.placements, *(frame.placement for frame in self.frames)]
-        arrays = [x for body in self.inertias for x in (body.lever, body.inertia)]
-        for array in (*arrays, *(pose._array for pose in poses)):
-            array.flags.writeable = False
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self.freeze()
-
-    def to_angles(self, q: Tensor) -> Tensor:
-        """Pinocchio's `q (..., nq)` as torchrbd's, where (cos, sin) is one angle."""
-        if not self.cosines:
+    def to_robot(self, q: Values) -> Values:
+        """Pinocchio's `q (..., nq)` as torchrbd's. It must be a copy, since it may be changed."""
+        if self.quaternions and type(q) is np.ndarray and q.ndim == 1:
+            for start in self.quaternions:  # scripts pass zeros, which Eigen takes for no rotation
+                if not q[start + 3] and not q[start : start + 3].any():
+                    q[start + 3] = 1
+        if self._is_plain:
             return q
-        result = q[..., self._kept]
-        sines = q[..., [place + 1 for place in self.cosines]]
-        result[..., self.angles] = torch.atan2(sines, q[..., self.cosines])
-        return result
+        xp, parts = lift(q)[0], []
+        for kind, start, stop in self._pieces:
+            angle = kind == "plain" or xp.arctan2(
+                q[..., stop - 1 : stop], q[..., stop - 2 : stop - 1]
+            )
+            if kind == "planar":
+                parts += [
+                    q[..., start : start + 2],
+                    *[0 * angle] * 3,
+                    xp.sin(angle / 2),
+                    xp.cos(angle / 2),
+                ]
+            else:
+                parts.append(q[..., start:stop] if kind == "plain" else angle)
+        return xp.concatenate(parts, -1)
 
-    def from_angles(self, q: Tensor) -> Tensor:
-        if not self.cosines:
+    def from_robot(self, q: Values) -> Values:
+        if self._is_plain:
             return q
-        result = q.new_zeros(*q.shape[:-1], self.nq)
-        result[..., self._kept] = q
-        result[..., self.cosines] = q[..., self.angles].cos()
-        result[..., [place + 1 for place in self.cosines]] = q[..., self.angles].sin()
-        return result
+        xp, parts, k = lift(q)[0], [], 0
+        for kind, start, stop in self._pieces:
+            own = q[..., k : (k := k + {"continuous": 1, "planar": 7}.get(kind, stop - start))]
+            if kind == "planar":
+                z, w = own[..., 5:6], own[..., 6:]
+                parts += [own[..., :2], w * w - z * z, 2 * w * z]
+            else:
+                parts += [own] if kind == "plain" else [xp.cos(own), xp.sin(own)]
+        return xp.concatenate(parts, -1)
 
-    def limits(self, robot: Robot) -> dict[str, NDArray[np.float64]]:
-        """Pinocchio's four limits. Those of a root joint are the largest float, not infinity."""
-        lower, upper = np.zeros((2, self.nq))
-        lower[self._kept], upper[self._kept] = robot.lower_limit.numpy(), robot.upper_limit.numpy()
-        for units in self.unit_parts():
-            lower[units], upper[units] = -_UNIT_BOUND, _UNIT_BOUND
-        speed, effort = robot.velocity_limit.numpy().copy(), robot.effort_limit.numpy().copy()
-        if constants_of(robot).description.links[0].joints:
-            lower[:7] = -sys.float_info.max
-            upper[:7] = speed[:6] = effort[:6] = sys.float_info.max
-        return {
-            "lowerPositionLimit": lower,
-            "upperPositionLimit": upper,
-            "velocityLimit": speed,
-            "effortLimit": effort,
-        }
+    def embedded(self, v: Values) -> Values:
+        """Pinocchio's `v (..., nv)` as torchrbd's."""
+        return product(v, self._embedding) if self.is_planar else v
 
-    def moving_mass(self) -> float:
-        """In kg, without the links that are welded to the world."""
-        return float(sum(body.mass for body in self.inertias[1:]))
+    def selected(self, x: Values, *dims: int) -> Values:
+        """`x` with only Pinocchio's entries of `v` along some negative `dims`."""
+        for dim in dims if self.is_planar else ():
+            x = x[(..., self.columns, *[slice(None)] * (-1 - dim))]
+        return x
+
+    def of_joint(self, columns: Values, joint: int) -> Values:
+        """A joint's Jacobian `(..., 6, nv)`, from all `columns` as `data.J` has them."""
+        if joint not in self._gathers:
+            self._gathers[joint] = matrix = np.zeros((len(self.axes), self.nv))
+            for row, (_, _, owner, v) in zip(matrix, self.axes, strict=True):
+                row[v] = self.supports[joint, owner]
+        return product(columns, self._gathers[joint])
 
     def unit_parts(self) -> list[slice]:
         """The parts of Pinocchio's `q` that have unit length."""
         return [slice(i, i + 2) for i in self.cosines] + [slice(i, i + 4) for i in self.quaternions]
 
 
-def _width(joint: Joint) -> int:
-    return 2 if joint.kind == "continuous" else joint.nq
-
-
-def _shortname(joint: Joint) -> str:
-    if joint.mimic or joint.kind == "floating":
-        return "JointModelMimic" if joint.mimic else "JointModelFreeFlyer"
-    aligned, oblique = _NAMES[joint.kind]
-    for letter, axis in zip("XYZ", np.eye(3), strict=True):
-        if np.abs(axis - joint.axis).max() < 1e-12:
-            return f"JointModel{aligned}{letter}"
-    return f"JointModel{oblique}"
-
-
-def _welded(parts: list[tuple[Link, SE3]]) -> Inertia:
-    """Links at their poses in one joint's frame, as one body."""
-    mass = sum(link.mass for link, _ in parts)
-    centres = [pose.rotation @ link.com + pose.translation for link, pose in parts]
-    lever, inertia = np.zeros(3), np.zeros((3, 3))
-    for (link, _), centre in zip(parts, centres, strict=True):
-        lever += link.mass / (mass or 1.0) * centre
-    for (link, pose), centre in zip(parts, centres, strict=True):
-        arm = centre - lever
-        inertia += pose.rotation @ np.array(link.inertia) @ pose.rotation.T
-        inertia += link.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
-    return Inertia(float(mass), lever, inertia)
+def _rows(matrix: Values) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, matrix.tolist()))

@@ -5,11 +5,12 @@ from torchrbd.compat.pinocchio.model_fields import ModelFields
 
 
 class Model(ModelFields):
-    """A robot from `buildModelFromUrdf` or `buildModelFromXML`.
+    """A robot from a file, or built by hand with `addJoint`, `appendBodyToJoint` and `addFrame`.
 
-    `gravity`, `armature` and the limits may be edited or assigned, also as tensors, which then
-    receive gradients; `gravity` keeps a copy. As in Pinocchio, no algorithm reads `damping`,
-    `friction` or the rotors' values. An edit of anything else raises.
+    `inertias`, `jointPlacements`, `frames`, `gravity`, `armature` and the limits may be edited or
+    assigned, also as tensors, which then receive gradients. `armature` is kept by reference, and
+    the others as copies. As in Pinocchio, no algorithm reads `damping`, `friction` or the rotors'
+    values, and you may set attributes of your own.
     """
 
     def createData(self) -> Data:

@@ -3,15 +3,26 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio import arrays
-from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
+from torchrbd.api.configuration import integrate, pose_error
+from torchrbd.compat.pinocchio.arrays import (
+    RANDOM,
+    Values,
+    blocks,
+    cloned,
+    hat,
+    joined,
+    lift,
+    product,
+    shaped,
+    times,
+    transposed,
+)
+from torchrbd.compat.pinocchio.quaternion import AT_ORIGIN, FREE_BODY, Quaternion
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
-from torchrbd.compat.pinocchio.vectors import Force, Motion
-from torchrbd.spatial.pose import matrix_from_xyzw
+
+_IDENTITY, _ZERO = np.eye(4), np.zeros((3, 3))
 
 
 class SE3(Value):
@@ -22,13 +33,16 @@ class SE3(Value):
     translation = part(slice(3), 3, shape=(3,), doc="`(..., 3)`: the origin in the parent, in m.")
 
     def __init__(self, rotation: Any = 1, translation: Any = None) -> None:
-        """From both parts, or from one homogeneous matrix. A lone integer gives the identity."""
+        """From a matrix or a `Quaternion` and a translation, or from one homogeneous matrix.
+
+        A lone integer gives the identity.
+        """
         if translation is None:
-            self._hold(np.eye(4) if isinstance(rotation, int) else rotation)
+            self._hold(_IDENTITY if isinstance(rotation, int) else rotation)
         else:
-            medium = Medium([rotation, translation])
-            turn = medium.copy("rotation", rotation, 3, 3)
-            self._hold(medium.result(_matrix(turn, medium.copy("translation", translation, 3))))
+            is_quaternion = hasattr(rotation, "coeffs")
+            turn = shaped("rotation", rotation.matrix() if is_quaternion else rotation, 3, 3)
+            self._hold(_matrix(turn, shaped("translation", translation, 3)))
 
     @classmethod
     def Identity(cls) -> Self:
@@ -38,12 +52,19 @@ class SE3(Value):
     @classmethod
     def Random(cls) -> Self:
         """A uniform rotation, and a translation within ±1 m along each axis."""
-        rotation = matrix_from_xyzw(torch.from_numpy(arrays.RANDOM.normal(size=(4, 1))))
-        return cls(rotation[..., 0].numpy(), arrays.RANDOM.uniform(-1, 1, 3))
+        return cls(Quaternion(RANDOM.normal(size=4)).normalized(), RANDOM.uniform(-1, 1, 3))
+
+    @classmethod
+    def Interpolate(cls, A: Self, B: Self, alpha: Values) -> Self:
+        """The pose a share `alpha` of the way from `A` to `B`, along a screw."""
+        _, (start, end, share) = lift(A._array, B._array, shaped("alpha", alpha))
+        step = share[..., None] * pose_error(start, end, "local")
+        moved = integrate(FREE_BODY, *lift(AT_ORIGIN, step)[1])
+        return cls._of(product(start, XYZQUATToSE3(moved)._array))
 
     def setIdentity(self) -> None:
         """Become `Identity`, in place."""
-        self._write((), np.eye(4), 4, 4)
+        self._write((), _IDENTITY, 4, 4)
 
     def setRandom(self) -> None:
         """Become a `Random` pose, in place."""
@@ -51,48 +72,43 @@ class SE3(Value):
 
     def isIdentity(self, prec: float = PRECISION) -> bool:
         """Whether every entry of every sample is within `prec` of the identity's."""
-        _, (matrix, identity) = lift(self._array, np.eye(4))
-        return bool(((matrix - identity).abs() <= prec).all())
+        _, (matrix, identity) = lift(self._array, _IDENTITY)
+        return bool((abs(matrix - identity) <= prec).all())
 
-    @property
-    def homogeneous(self) -> Values:
+    def toHomogeneousMatrix(self) -> Values:
         """A copy of the matrix `(..., 4, 4)`."""
-        return self.copy()._array
+        return cloned(self._array)
 
     def toActionMatrix(self) -> Values:
         """The matrix `(..., 6, 6)` of `act` on motions."""
-        medium, (rotation, shift) = lift(self.rotation, self.translation)
-        zero = torch.zeros_like(rotation)
-        return medium.result(blocks(rotation, hat(shift) @ rotation, zero, rotation))
+        rotation = self.rotation
+        return blocks(rotation, hat(self.translation) @ rotation, _ZERO, rotation)
 
     def toActionMatrixInverse(self) -> Values:
         """The matrix `(..., 6, 6)` of `actInv` on motions."""
-        return self.inverse().toActionMatrix()
+        back = transposed(self.rotation)
+        return blocks(back, -back @ hat(self.translation), _ZERO, back)
 
     def toDualActionMatrix(self) -> Values:
         """The matrix `(..., 6, 6)` of `act` on forces."""
-        return self.toActionMatrixInverse().swapaxes(-1, -2)
+        return transposed(self.toActionMatrixInverse())
 
     def inverse(self) -> Self:
         """The pose of the parent in the child frame."""
-        medium, (rotation, shift) = lift(self.rotation, self.translation)
-        return self._of(medium.result(_matrix(rotation.mT, -times(rotation.mT, shift))))
+        back = transposed(self.rotation)
+        return self._of(_matrix(back, -times(back, self.translation)))
 
     def act(self, other: Any) -> Any:
-        """An `SE3`, `Motion`, `Force` or point `(..., 3)` of the child frame, in the parent."""
+        """An `SE3`, `Motion`, `Force`, `Inertia` or point of the child frame, in the parent."""
         if isinstance(other, SE3):
-            medium, (left, right) = lift(self._array, other._array)
-            return self._of(medium.result(left @ right))
-        if isinstance(other, (Motion, Force)):
-            matrix = self.action if isinstance(other, Motion) else self.dualAction
-            medium, operands = lift(matrix, other._array)
-            return other._of(medium.result(times(*operands)))
-        medium = Medium([self._array, other])
-        pose, point = medium.tensor(self._array), medium.copy("A point", other, 3)
-        return medium.result(times(pose[..., :3, :3], point) + pose[..., :3, 3])
+            return self._of(product(self._array, other._array))
+        if isinstance(other, Value):
+            return other.se3Action(self)  # type: ignore[attr-defined]
+        _, (pose, point) = lift(self._array, shaped("A point", other, 3))
+        return times(pose[..., :3, :3], point) + pose[..., :3, 3]
 
     def actInv(self, other: Any) -> Any:
-        """An `SE3`, `Motion`, `Force` or point `(..., 3)` of the parent, in the child frame."""
+        """The same of the parent, in the child frame."""
         return self.inverse().act(other)
 
     __mul__ = act
@@ -100,10 +116,24 @@ class SE3(Value):
     action = property(toActionMatrix)
     actionInverse = property(toActionMatrixInverse)
     dualAction = property(toDualActionMatrix)
-    np = homogeneous
+    homogeneous = np = property(toHomogeneousMatrix)
 
 
-def _matrix(rotation: Tensor, translation: Tensor) -> Tensor:
-    last_row = torch.eye(4, dtype=rotation.dtype, device=rotation.device)[3]
-    rows = [joined([rotation[..., i, :], translation[..., i, None]], -1) for i in range(3)]
-    return torch.stack(torch.broadcast_tensors(*rows, last_row), -2)
+def SE3ToXYZQUAT(M: SE3) -> Values:
+    """`(..., 7)`: the translation, then the quaternion as xyzw."""
+    return joined([M.translation, Quaternion(M.rotation).coeffs()], -1)
+
+
+def SE3ToXYZQUATtuple(M: SE3) -> tuple[float, ...]:
+    """`SE3ToXYZQUAT` of one pose, as seven numbers."""
+    return tuple(SE3ToXYZQUAT(M).tolist())
+
+
+def XYZQUATToSE3(xyzquat: Values) -> SE3:
+    """The inverse of `SE3ToXYZQUAT`."""
+    numbers = shaped("xyzquat", xyzquat, 7)
+    return SE3._of(_matrix(Quaternion._of(numbers[..., 3:]).matrix(), numbers[..., :3]))
+
+
+def _matrix(rotation: Values, translation: Values) -> Values:
+    return joined([joined([rotation, translation[..., None]], -1), _IDENTITY[3:]], -2)

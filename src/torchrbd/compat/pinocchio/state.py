@@ -1,119 +1,181 @@
 """The arguments of one call, kept so that whatever it leaves in `Data` is computed when read."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.api.dynamics import aba
+from torchrbd.api.dynamics import aba, crba, rnea
+from torchrbd.api.frame_motion import frame_acceleration, frame_velocity
 from torchrbd.api.kinematics import forward_kinematics
-from torchrbd.compat.pinocchio.arrays import Medium, times
+from torchrbd.compat.pinocchio.arrays import Values, cloned, lift, shaped, stacked, times
 from torchrbd.compat.pinocchio.model_fields import ModelFields
 from torchrbd.compat.pinocchio.vectors import Force
 from torchrbd.errors import ArgumentError, ArgumentTypeError
 
+_VECTORS = ("v", "a", "tau")
+
 
 class State:
-    """Copies of `q`, the named `vectors` (`v`, `a` or `tau`), `fext` and the parameters."""
+    """Copies of `q`, `v`, `a`, `tau` and `fext`, all NumPy or all tensors, and the parameters.
 
-    def __init__(self, model: ModelFields, q: Any, fext: Any = None, **vectors: Any) -> None:
-        forces, edits = _forces(model, fext), model._edits()
-        self.medium = medium = Medium([q, *vectors.values(), *forces, *edits.values()])
-        self.layout, self.geometry = model._layout, model._robot
-        self.robot = self.geometry
-        """`geometry` with the model's present gravity and armature."""
-        if edits:
-            copies = {
-                name: medium.tensor(x).to(medium.device, copy=True) for name, x in edits.items()
-            }
-            self.robot = self.geometry.replace(**copies)
-        self.q = self.layout.to_angles(medium.copy("q", q, model.nq))
-        self.vectors = {name: medium.copy(name, x, model.nv) for name, x in vectors.items()}
-        self._forces = [medium.copy("fext", force, 6) for force in forces]
-        self._records = torch.is_grad_enabled()
+    `given` has the first four in Pinocchio's coordinates, and the attributes are in torchrbd's.
+    `placed` is the robot with the model's placements, and `robot` the one with all its numbers.
+    """
+
+    _forces: Values = None
+    _records: bool | None = None
+    """Whether gradients were on, if these are tensors."""
+
+    def __init__(
+        self,
+        model: ModelFields,
+        q: Any,
+        v: Any = None,
+        a: Any = None,
+        tau: Any = None,
+        fext: Any = None,
+    ) -> None:
+        layout, self.placed, self.robot, self.numbers, like = model._parameters()
+        self.layout, nv = layout, layout.nv
+        q = shaped("q", q, layout.nq)
+        v = v if v is None else shaped("v", v, nv)
+        a = a if a is None else shaped("a", a, nv)
+        tau = tau if tau is None else shaped("tau", tau, nv)
+        if fext is not None:
+            self._forces = _forces(model, fext)
+        if (
+            like is not None
+            or Tensor in (type(q), type(v), type(a), type(tau), type(self._forces))
+            or type(q) is not np.ndarray
+        ):
+            given = [q, v, a, tau, self._forces, like]
+            tensors = iter(lift(*(x for x in given if x is not None))[1])
+            q, v, a, tau, self._forces, _ = (x if x is None else next(tensors) for x in given)
+            self._records = torch.is_grad_enabled()
+        self.given, self.q = (q, v, a, tau), layout.to_robot(q)
+        if layout.is_planar:
+            v, a, tau = (x if x is None else layout.embedded(x) for x in (v, a, tau))
+        self.v, self._a, self.tau = v, a, tau
         self._known: dict[Any, Any] = {}
 
-    @contextmanager
-    def as_called(self) -> Iterator[None]:
-        """A value that is first read under `no_grad` must keep the gradient that it was owed."""
-        if self._records == torch.is_grad_enabled():
-            yield
-        else:
-            with torch.inference_mode(False), torch.set_grad_enabled(self._records):
-                yield
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "medium" not in state:
+            vars(self).update(state)
+            return
+        # 0.1.0 kept tensors in torchrbd's coordinates, with gravity and armature in `robot`.
+        model, robot = object.__new__(ModelFields), state["robot"]
+        model._migrate(state["geometry"], state["layout"])
+        given = [
+            robot.gravity,
+            robot.armature,
+            state["q"],
+            *map(state["vectors"].get, _VECTORS),
+            *state["_forces"],
+        ]
+        gravity, model.armature, q, v, a, tau, *forces = (
+            x.detach().numpy() if x is not None and state["medium"].numpy else x for x in given
+        )
+        model.gravity.linear, fext = gravity, [Force(), *map(Force, forces)] if forces else None
+        State.__init__(self, model, model._structure().from_robot(q), v, a, tau, fext)
+        self.frames = [frame.parentJoint for frame in model.frames], model._frame_placements.array
+
+    def run(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        """`compute(self, ...)`. What is first read under `no_grad` keeps the gradient it was owed."""
+        if self._records is None or self._records == torch.is_grad_enabled():
+            return compute(self, *arguments)
+        with torch.inference_mode(False), torch.set_grad_enabled(self._records):
+            return compute(self, *arguments)
 
     def once(self, compute: Callable[["State"], Any]) -> Any:
         """`compute(self)`, remembered. Only copies of it may reach the user."""
         if compute not in self._known:
-            with self.as_called():
-                self._known[compute] = compute(self)
+            self._known[compute] = self.run(compute)
         return self._known[compute]
 
     @property
-    def v(self) -> Tensor:
-        return self.vectors["v"]
+    def is_batch(self) -> bool:
+        return bool(self.q.ndim > 1)
 
     @property
-    def a(self) -> Tensor:
+    def a(self) -> Values:
         """The given acceleration, or else the one under `tau`, or else zero."""
-        if "tau" in self.vectors:
-            result: Tensor = self.once(_forward_dynamics)
-            return result
-        return self.vectors["a"] if "a" in self.vectors else torch.zeros_like(self.v)
+        if self._a is not None:
+            return self._a
+        return 0 * self.v if self.tau is None else self.once(_forward_dynamics)
 
     @property
-    def wrenches(self) -> dict[str, Tensor] | None:
+    def wrenches(self) -> dict[str, Values] | None:
         """`fext`, which is in each joint's own axes, turned to the world's."""
-        return self.once(_wrenches) if self._forces else None
+        return None if self._forces is None else self.once(_wrenches)
 
     def has_forces(self, fext: Any) -> bool:
         """Whether `fext` is what this call was given."""
-        if fext is None:
-            return not self._forces
-        if not isinstance(fext, Sequence) or len(fext) != len(self._forces) + 1:
+        if fext is None or self._forces is None:
+            return fext is self._forces
+        if not isinstance(fext, Sequence) or len(fext) != self._forces.shape[-2]:
             return False
-        pairs = zip(fext[1:], self._forces, strict=True)
-        return all(Force._of(own) == given for given, own in pairs)
+        return all(Force._of(self._forces[..., j, :]) == fext[j] for j in range(1, len(fext)))
 
-    def joint_poses(self) -> Tensor:
-        """`(..., njoints - 1, 4, 4)`."""
-        return forward_kinematics(self.geometry, self.q, self.layout.joint_sources)
+    def entry(self, field: str, joint: int) -> Values:
+        """A fresh copy of a joint's `oMi`, `v` or `a`."""
+        if self.is_batch:
+            return self.run(_OF_JOINTS[field], self.layout.names[joint])
+        # Scripts loop over joints. For one sample, all cost no more than one, and compile once.
+        return cloned(
+            self.once(_OF_JOINTS[field])[(..., joint, *[slice(None)] * (1 + (field == "oMi")))]
+        )
 
-    def pose(self, frame: int) -> Tensor:
-        """The pose `(..., 4, 4)` of one of Pinocchio's frames."""
-        source = self.layout.sources[frame]
-        if source is None:
-            pose = self.medium.tensor(self.layout.frames[frame].placement._array)
-            return pose.expand(*self.q.shape[:-1], 4, 4).clone()
-        if self.q.ndim > 1:
-            return forward_kinematics(self.geometry, self.q, source)
-        # Scripts loop over frames. For one sample, all cost no more than one, and compile once.
-        poses: dict[str, Tensor] = self.once(_every_pose)
-        return poses[source].clone()
+    def site(self, joint: int, placement: Values) -> str | None:
+        """For a batch, torchrbd's name for a placement in a joint, if it has one."""
+        is_named = self.is_batch and isinstance(placement, np.ndarray)
+        site = is_named and self.layout.sites.get((joint, placement.tobytes()))
+        return site.name if site else None
 
 
-def _every_pose(state: State) -> dict[str, Tensor]:
-    poses = forward_kinematics(state.geometry, state.q)
-    return dict(zip(state.geometry.frame_names, poses.unbind(), strict=True))
+def poses(s: State, frames: str | None = None) -> Values:
+    """`(..., njoints, 4, 4)`, or those of one of torchrbd's `frames`."""
+    return forward_kinematics(s.placed, s.q, frames or s.layout.names)
 
 
-def _forward_dynamics(state: State) -> Tensor:
-    return aba(state.robot, state.q, state.v, state.vectors["tau"], state.wrenches)
+def velocities(s: State, frames: str | None = None, reference: str = "local") -> Values:
+    return frame_velocity(s.placed, s.q, s.v, frames or s.layout.names, reference)
 
 
-def _wrenches(state: State) -> dict[str, Tensor]:
-    forces = torch.stack(torch.broadcast_tensors(*state._forces), -2).unflatten(-1, (2, 3))
-    turned = times(state.joint_poses()[..., None, :3, :3], forces).flatten(-2)
-    return dict(zip(state.layout.joint_sources, turned.unbind(-2), strict=True))
+def accelerations(s: State, frames: str | None = None, reference: str = "local") -> Values:
+    return frame_acceleration(
+        s.placed, s.q, s.v, s.a, frames or s.layout.names, reference, spatial=True
+    )
 
 
-def _forces(model: ModelFields, fext: Any) -> list[Any]:
-    if fext is None:
-        return []
+_OF_JOINTS: dict[str, Callable[..., Values]] = {"oMi": poses, "v": velocities, "a": accelerations}
+
+
+def planar_inverse(s: State) -> Values:
+    """`M⁻¹`, where a floating joint is held to its plane, so that torchrbd's own does not serve."""
+    xp, (mass,) = lift(s.layout.selected(crba(s.robot, s.q), -1, -2))
+    return xp.linalg.inv(mass)
+
+
+def _forward_dynamics(s: State) -> Values:
+    if not s.layout.is_planar:
+        return aba(s.robot, s.q, s.v, s.tau, s.wrenches)
+    spare = s.layout.selected(s.tau - rnea(s.robot, s.q, s.v, 0 * s.v, s.wrenches), -1)
+    return s.layout.embedded(times(s.once(planar_inverse), spare))
+
+
+def _wrenches(s: State) -> dict[str, Values]:
+    halves = s._forces.reshape(*s._forces.shape[:-1], 2, 3)
+    turned = times(s.once(poses)[..., None, :3, :3], halves)
+    turned = turned.reshape(*turned.shape[:-2], 6)
+    return {name: turned[..., j, :] for j, name in enumerate(s.layout.names) if j}
+
+
+def _forces(model: ModelFields, fext: Any) -> Values:
     if not isinstance(fext, Sequence) or not all(isinstance(force, Force) for force in fext):
         raise ArgumentTypeError("fext is a list with a Force for each joint, the universe first.")
     if len(fext) != model.njoints:
         raise ArgumentError(f"fext has {len(fext)} forces; expected njoints, {model.njoints}.")
-    return [force.vector for force in fext[1:]]
+    return stacked([force._array for force in fext], 1)

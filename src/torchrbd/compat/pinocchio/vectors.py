@@ -4,11 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from typing_extensions import Self
 
-from torchrbd.compat.pinocchio import arrays
-from torchrbd.compat.pinocchio.arrays import Medium, Values, blocks, hat, joined, lift, times
+from torchrbd.compat.pinocchio.arrays import (
+    RANDOM,
+    Values,
+    blocks,
+    hat,
+    joined,
+    lift,
+    shaped,
+    times,
+)
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
 from torchrbd.errors import ArgumentTypeError
 
@@ -24,9 +31,7 @@ class _Vector(Value):
         if angular is None:
             self._hold(np.zeros(6) if linear is None else linear)
         else:
-            medium = Medium([linear, angular])
-            halves = [medium.copy("linear", linear, 3), medium.copy("angular", angular, 3)]
-            self._hold(medium.result(joined(halves, -1)))
+            self._hold(joined([shaped("linear", linear, 3), shaped("angular", angular, 3)], -1))
 
     @classmethod
     def Zero(cls) -> Self:
@@ -36,7 +41,7 @@ class _Vector(Value):
     @classmethod
     def Random(cls) -> Self:
         """Six numbers, uniform within ±1."""
-        return cls(arrays.RANDOM.uniform(-1, 1, 6))
+        return cls(RANDOM.uniform(-1, 1, 6))
 
     def setZero(self) -> None:
         """Become `Zero`, in place."""
@@ -54,20 +59,21 @@ class _Vector(Value):
         """The power `(...)` of a force and a motion, in W."""
         if not isinstance(other, _Vector) or type(other) is type(self):
             raise ArgumentTypeError("dot goes between a Motion and a Force.")
-        medium, (a, b) = lift(self._array, other._array)
-        return medium.result((a * b).sum(-1))
+        _, (a, b) = lift(self._array, other._array)
+        return (a * b).sum(-1)
 
     def se3Action(self, placement: Any) -> Any:
         """This vector of the child frame of the `SE3` `placement`, in its parent."""
-        return placement.act(self)
+        matrix = placement.action if isinstance(self, Motion) else placement.dualAction
+        return self._of(times(matrix, self._array))
 
     def se3ActionInverse(self, placement: Any) -> Any:
         """This vector of the parent of the `SE3` `placement`, in its child frame."""
         return placement.actInv(self)
 
     def __add__(self, other: Self) -> Self:
-        medium, (a, b) = lift(self._array, self._like(other))
-        return self._of(medium.result(a + b))
+        _, (a, b) = lift(self._array, self._like(other))
+        return self._of(a + b)
 
     def __iadd__(self, other: Self) -> Self:
         self.vector = (self + other).vector
@@ -86,8 +92,8 @@ class _Vector(Value):
         """Times a number, or a tensor `(...)` with one per sample."""
         if isinstance(scale, Value) or (isinstance(scale, np.ndarray) and scale.ndim):
             raise ArgumentTypeError(f"A {type(self).__name__} scales by a number; see .vector.")
-        medium, (vector, factor) = lift(self._array, scale)
-        return self._of(medium.result(vector * factor[..., None]))
+        _, (vector, factor) = lift(self._array, shaped("A factor", scale))
+        return self._of(vector * factor[..., None])
 
     __rmul__ = __mul__
 
@@ -107,9 +113,8 @@ class Motion(_Vector):
     @property
     def action(self) -> Values:
         """The matrix `(..., 6, 6)` of `cross` on motions."""
-        medium, (vector,) = lift(self._array)
-        linear, angular = hat(vector[..., :3]), hat(vector[..., 3:])
-        return medium.result(blocks(angular, linear, torch.zeros_like(linear), angular))
+        angular = hat(self.angular)
+        return blocks(angular, hat(self.linear), np.zeros((3, 3)), angular)
 
     @property
     def dualAction(self) -> Values:
@@ -121,8 +126,7 @@ class Motion(_Vector):
         if not isinstance(other, _Vector):
             raise ArgumentTypeError(f"Expected a Motion or a Force, not {type(other).__name__}.")
         matrix = self.action if isinstance(other, Motion) else self.dualAction
-        medium, operands = lift(matrix, other._array)
-        return other._of(medium.result(times(*operands)))
+        return other._of(times(matrix, other._array))
 
     __xor__ = cross
 

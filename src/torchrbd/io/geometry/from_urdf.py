@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,19 @@ def only_visual(robot: Element) -> tuple[str, ...]:
     return tuple(x.attribute("name") for x in links if has(x, "visual") and not has(x, "collision"))
 
 
-def read(robot: Element, role: Role, finder: MeshFinder, notes: list[str]) -> tuple[Geometry, ...]:
+def read(
+    robot: Element, role: Role, finder: MeshFinder, notes: list[str], opens_meshes: bool
+) -> tuple[Geometry, ...]:
     """The geometry of a <robot>, in the file's order. Lost visuals are added to `notes`."""
     if robot.tag != "robot":
         raise robot.error("expected the top element <robot> (URDF) or <mujoco> (MJCF).")
 
     @cache
-    def mesh(name: str, scale: Vector) -> Any:
-        return read_mesh(finder.find(name), colors=role == "visual").apply_scale(scale)
+    def mesh(name: str, scale: Vector) -> tuple[Path, Any]:
+        path = finder.find(name)
+        if not opens_meshes:
+            return path, None
+        return path, read_mesh(path, colors=role == "visual").apply_scale(scale)
 
     palette = _palette(robot)
     geometries = []
@@ -89,10 +95,11 @@ def _geometry(
     if not all(scale):
         raise shape.error(f"{shape.show('scale')} flattens the mesh; expected no zero.")
     try:
-        mesh = meshes(name, scale)
+        path, mesh = meshes(name, scale)
     except RobotFileError as error:
         raise shape.error(str(error)) from error
-    return Geometry(link, kind, pose, np.array(mesh.extents), mesh, color)
+    size = np.full(3, np.nan) if mesh is None else np.array(mesh.extents)
+    return Geometry(link, kind, pose, size, mesh, color, path, scale)
 
 
 def _is_marked_as_capsule(element: Element) -> bool:

@@ -20,12 +20,13 @@ def read_geometry(
     *,
     package_dirs: Folders = (),
     xacro_args: Mapping[str, Any] | None = None,
+    opens_meshes: bool = True,
 ) -> RobotGeometry:
     """The `"visual"` or `"collision"` geometry of any source that `load` takes.
 
     `package_dirs` are further folders in which to look for a URDF's meshes and for xacro's
     packages. A collision shape that cannot be read is an error. Visual ones are left out, with one
-    `ModelWarning`.
+    `ModelWarning`. Unless it `opens_meshes`, a URDF's are only found, and have no `mesh` or `size`.
     """
     check_choice("role", role, ("visual", "collision"))
     check_xacro_args(source, xacro_args)
@@ -46,7 +47,7 @@ def read_geometry(
         else:
             robot = markup.parse(document.text, label)
             finder = MeshFinder(source, document.path, folders, from_urdf.mesh_names(robot))
-            geometries = from_urdf.read(robot, role, finder, notes)
+            geometries = from_urdf.read(robot, role, finder, notes, opens_meshes)
             found = RobotGeometry(geometries, None, from_urdf.only_visual(robot))
     warn_once(label, notes)
     return found

@@ -1,6 +1,7 @@
 """A shape on a link, whichever format it came from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Geometry:
             its diameter, and a capsule's length includes its caps.
         mesh: For a mesh, a `trimesh.Trimesh` in m, already scaled. Geometries may share one.
         color: Red, green, blue and opacity from 0 to 1, if the robot's file gives them.
+        file, scale: Where a URDF's mesh is, and the factors that its vertices take.
     """
 
     link: str
@@ -33,6 +35,8 @@ class Geometry:
     size: NDArray[np.float64]
     mesh: Any = None
     color: Color | None = None
+    file: Path | None = None
+    scale: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     def to_mesh(self) -> Any:
         """A new `trimesh.Trimesh` in its own frame. A curved shape's vertices lie on it."""
