@@ -1,18 +1,49 @@
 """Each script runs under Pinocchio and its stand-in, and yields what the two must agree on."""
 
-from itertools import zip_longest
-
 import numpy as np
 import pinocchio
 import pytest
 
 import torchrbd as rbd
-from torchrbd.compat import pinocchio as stand_in
 
+from support.pinocchio_scripts import REFERENCES, assert_same, draw
 from support.robots import ARM, BRANCHED, EXAMPLE_ROBOTS, GEARED, urdf_tree
 
 LOOSE = urdf_tree([(0, "continuous"), (1, "floating"), (0, "fixed"), (3, "revolute")], seed=3)
+
+
+def by_hand(pin):
+    """Every kind of joint that has dynamics throughout."""
+    model, rng = pin.Model(), np.random.default_rng(1)
+    kinds = [
+        pin.JointModelPlanar(),
+        pin.JointModelSpherical(),
+        pin.JointModelRUBY(),
+        pin.JointModelTranslation(),
+    ]
+    kinds += [pin.JointModelPrismaticUnaligned(0.6, 0, 0.8), pin.JointModelFreeFlyer()]
+    for k, (parent, kind) in enumerate(zip([0, 1, 2, 3, 1, 5], kinds, strict=True)):
+        joint = model.addJoint(parent, kind, pin.exp6(rng.normal(size=6)), f"joint{k}")
+        for _ in range(2):
+            body = pin.Inertia.FromBox(*rng.uniform(0.2, 1, 4))
+            model.appendBodyToJoint(joint, body, pin.exp6(0.3 * rng.normal(size=6)))
+        model.addBodyFrame(
+            f"body{k}", joint, pin.exp6(rng.normal(size=6)), model.addJointFrame(joint, -1)
+        )
+    return model
+
+
+def reduced(pin):
+    model = pin.buildModelFromXML(BRANCHED, pin.JointModelFreeFlyer())
+    q = pin.integrate(model, pin.neutral(model), np.linspace(0, 1, model.nv))
+    return pin.buildReducedModel(model, [2], q)
+
+
 ROBOTS = {
+    "by hand": by_hand,
+    "reduced": reduced,
+    "sample": lambda pin: pin.buildSampleModelManipulator(),
+    "wheeled": lambda pin: pin.buildModelFromXML(ARM, pin.JointModelPlanar()),
     "arm": lambda pin: pin.buildModelFromXML(ARM),
     "branched": lambda pin: pin.buildModelFromXML(BRANCHED),
     "flying": lambda pin: pin.buildModelFromXML(BRANCHED, pin.JointModelFreeFlyer(), "free"),
@@ -27,7 +58,6 @@ ROBOTS = {
     ),
 }
 WITHOUT_MIMICS = [name for name in ROBOTS if name != "geared"]
-REFERENCES = ["WORLD", "LOCAL", "LOCAL_WORLD_ALIGNED"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchrbd.ModelWarning")
 
@@ -36,28 +66,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::torchrbd.ModelWarning")
 def without_compiling():
     with rbd.backend("torch"):
         yield
-
-
-def assert_same(script, robot):
-    runs = [
-        script(pin, ROBOTS[robot](pin), np.random.default_rng(0)) for pin in (stand_in, pinocchio)
-    ]
-    for (label, got), (_, expected) in zip_longest(*runs):
-        if isinstance(
-            expected, np.ndarray | float | pinocchio.SE3 | pinocchio.Motion | pinocchio.Force
-        ):
-            assert type(got).__name__ == type(expected).__name__ or isinstance(got, float), label
-            got, expected = np.array(got), np.array(expected)
-            scale = np.abs(expected[np.abs(expected) < 1e300]).max(initial=1)
-            assert (got.shape, got.dtype) == (expected.shape, expected.dtype), label
-            np.testing.assert_allclose(got, expected, 0, 1e-10 * scale, err_msg=label)
-        else:
-            assert got == expected, label
-
-
-def draw(pin, model, rng):
-    q = pin.integrate(model, pin.neutral(model), 2 * rng.normal(size=model.nv))
-    return q, *rng.normal(size=(2, model.nv))
 
 
 def structure(pin, model, rng):
@@ -79,6 +87,10 @@ def structure(pin, model, rng):
     for f in model.frames:
         yield "frame", (f.name, int(f.type), f.parentJoint, f.parentFrame)
         yield f.name, f.placement
+    yield (
+        "limited",
+        [list(x()) for x in (model.hasConfigurationLimit, model.hasConfigurationLimitInTangent)],
+    )
     for name in [*(frame.name for frame in model.frames), "absent"]:
         yield name, (model.getFrameId(name), model.getFrameId(name, pin.JOINT))
         yield name, (model.getJointId(name), model.getBodyId(name))
@@ -93,6 +105,12 @@ def configurations(pin, model, rng):
         yield "difference", pin.difference(model, q, other)
         yield "interpolate", pin.interpolate(model, q, other, 0.3)
         yield "normalize", pin.normalize(model, 2 * q)
+    for matrix in (*pin.dIntegrate(model, q, v), *pin.dDifference(model, q, other)):
+        yield "derivative", matrix
+    yield "transport", pin.dIntegrateTransport(model, q, v, np.outer(v, v), pin.ARG1)
+    yield "squares", pin.squaredDistance(model, q, other)
+    yield "distance", pin.distance(model, q, other)
+    yield "tests", (pin.isNormalized(model, 2 * q), pin.isSameConfiguration(model, q, other, 1e-9))
 
 
 def kinematics(pin, model, rng):
@@ -151,7 +169,15 @@ def centre_of_mass(pin, model, rng):
     yield "com", pin.centerOfMass(model, data, q, v, a, False)
     for name in ("com", "vcom", "acom", "mass"):
         yield name, getattr(data, name)[0]
+    pin.centerOfMass(model, data, q, v, a)
+    for name in ("com", "vcom", "acom", "mass"):
+        yield f"{name} of a subtree", getattr(data, name)[2]
+    for level in range(3):
+        yield "a level as a number", pin.centerOfMass(model, data, level)
     yield "Jcom", pin.jacobianCenterOfMass(model, data, q)
+    yield "in the world", data.com[2]
+    yield "Jcom of a subtree", pin.jacobianSubtreeCenterOfMass(model, data, q, 2)
+    yield "dhg", pin.computeCentroidalMomentumTimeVariation(model, data, q, v, a)
     yield "Ag", pin.ccrba(model, data, q, v)
     yield "hg", data.hg
     yield "Ig", data.Ig.matrix()
@@ -164,6 +190,58 @@ def centre_of_mass(pin, model, rng):
     yield "hg again", pin.computeCentroidalMomentum(model, data)
     yield "kinetic again", pin.computeKineticEnergy(model, data)
     yield "potential again", pin.computePotentialEnergy(model, data)
+
+
+def derivatives(pin, model, rng):
+    tip = model.addBodyFrame("tip", model.njoints - 1, pin.exp6(rng.normal(size=6)), -1)
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    pin.computeForwardKinematicsDerivatives(model, data, q, v, a)
+    for name in REFERENCES:
+        for kind, index in (("Joint", model.njoints - 1), ("Frame", tip)):
+            for what in ("Velocity", "Acceleration"):
+                getter = getattr(pin, f"get{kind}{what}Derivatives")
+                for k, matrix in enumerate(getter(model, data, index, getattr(pin, name))[:4]):
+                    yield f"{kind} {what} {name} {k}", matrix
+        yield name, pin.getJointJacobianTimeVariation(model, data, 2, getattr(pin, name))
+    for k, matrix in enumerate(pin.computeCentroidalDynamicsDerivatives(model, data, q, v, a)):
+        yield f"centroidal {k}", matrix
+    pin.computeAllTerms(model, data, q, v)
+    yield "vcom", pin.getCenterOfMassVelocityDerivatives(model, data)
+    fext = [pin.Force(rng.normal(size=6)) for _ in model.joints]
+    yield "static", pin.computeStaticTorque(model, data, q, fext)
+    yield "static by q", pin.computeStaticTorqueDerivatives(model, data, q, fext)
+    yield "gravity by q", pin.computeGeneralizedGravityDerivatives(model, data, q)
+    yield "regressor", pin.computeJointTorqueRegressor(model, data, q, v, a)
+    yield "static regressor", pin.computeStaticRegressor(model, data, q)
+    pin.rnea(model, data, q, v, a, fext)
+    for value in (data.a_gf[2], data.f[1], pin.frameBodyRegressor(model, data, tip)):
+        yield "after rnea", value
+
+
+def edits(pin, model, rng):
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    tip, shifted = model.frames[-1], pin.exp6(rng.normal(size=6))
+    for statement in (
+        "model.mine = 3",
+        "model.inertias[2].mass *= 2",
+        "model.inertias[1].lever[0] += 0.1",
+        "model.inertias[2] = pin.Inertia.FromCapsule(2, 0.1, 0.3)",
+        "model.jointPlacements[2].translation[1] -= 0.2",
+        "model.jointPlacements[1] = shifted",
+        "tip.placement = shifted",
+        "tip.placement.translation[2] = 1",
+        "tip.parentJoint = 1",
+    ):
+        exec(statement, {"pin": pin, "model": model, "tip": tip, "shifted": shifted})
+        yield f"oMf before {statement}", data.oMf[-1]
+        yield statement, pin.rnea(model, data, q, v, a)
+        yield statement, pin.computeFrameJacobian(model, data, q, model.nframes - 1, pin.LOCAL)
+        pin.framesForwardKinematics(model, data, q)
+    other = model.copy()
+    yield "copy", (other == model, other.frames[-1] == tip, hasattr(other, "mine"), model.mine)
+    other.inertias[1].mass += 1
+    yield "edited copy", (other == model, other != model)
+    yield "the original", pin.rnea(model, data, q, v, a)
 
 
 def geared_dynamics(pin, model, rng):
@@ -276,16 +354,22 @@ def reused_calls(pin, model, rng):
     yield "weightless", pin.rnea(model, data, q, v, v)
 
 
+@pytest.mark.parametrize("robot", [x for x in ROBOTS if x != "reduced"])
+def test_structure(robot):
+    """In a reduced model, Pinocchio gives a locked joint's frame another `parentFrame`."""
+    assert_same(structure, ROBOTS[robot])
+
+
 @pytest.mark.parametrize("robot", ROBOTS)
-@pytest.mark.parametrize("script", [structure, configurations, kinematics])
+@pytest.mark.parametrize("script", [configurations, kinematics])
 def test_on_every_robot(script, robot):
-    assert_same(script, robot)
+    assert_same(script, ROBOTS[robot])
 
 
 @pytest.mark.parametrize("robot", WITHOUT_MIMICS)
 @pytest.mark.parametrize("script", [dynamics, centre_of_mass])
 def test_where_pinocchio_has_the_algorithms(script, robot):
-    assert_same(script, robot)
+    assert_same(script, ROBOTS[robot])
 
 
 @pytest.mark.parametrize(
@@ -294,15 +378,19 @@ def test_where_pinocchio_has_the_algorithms(script, robot):
         (geared_dynamics, "geared"),
         (inverse_kinematics, "kinova"),
         (algebra, "arm"),
+        (derivatives, "flying"),
+        (edits, "wheeled"),
         (any_order, "flying"),
         (reused_calls, "flying"),
     ],
 )
 def test_on_one_robot(script, robot):
-    assert_same(script, robot)
+    assert_same(script, ROBOTS[robot])
 
 
-@pytest.mark.parametrize("script", [dynamics, centre_of_mass, inverse_kinematics])
+@pytest.mark.parametrize(
+    "script", [dynamics, centre_of_mass, inverse_kinematics, derivatives, edits]
+)
 def test_on_the_fused_backend(script):
     with rbd.backend("fused"):
-        assert_same(script, "arm")
+        assert_same(script, ROBOTS["arm"])

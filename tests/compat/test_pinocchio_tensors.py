@@ -12,7 +12,7 @@ from torchrbd.compat import NotCoveredError
 from torchrbd.compat import pinocchio as pin
 
 from support.compare import assert_matches
-from support.robots import ARM, BRANCHED, CASES, GEARED, urdf_tree
+from support.robots import ARM, BRANCHED, CASES, GEARED
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,17 @@ def everything(model, q, v, a):
         pin.centerOfMass(model, data, q, v, a),
         pin.ccrba(model, data, q, v),
     ]
-    return (*results, data.acom[0], data.Ig.matrix())
+    results += [data.acom[0], data.Ig.matrix(), data.com[0], pin.SE3ToXYZQUAT(data.oMi[2])]
+    results += [pin.dDifference(model, q, moved)[1], pin.rpy.matrixToRpy(data.oMi[2].rotation)]
+    pin.computeForwardKinematicsDerivatives(model, data, q, v, a)
+    results += pin.getFrameVelocityDerivatives(model, data, tip, pin.LOCAL)
+    results.append(pin.getFrameJacobianTimeVariation(model, data, tip, pin.LOCAL_WORLD_ALIGNED))
+    contact = pin.RigidConstraintModel(pin.CONTACT_6D, model, 3, pin.SE3(np.eye(3), [0.1, 0, 0]))
+    contact.corrector.Kp = 2.0
+    return (
+        *results,
+        pin.constraintDynamics(model, data, q, v, a, [contact], [contact.createData()]),
+    )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-11), (torch.float32, 1e-4)])
@@ -67,6 +77,8 @@ def test_a_batch_equals_its_samples(model, dtype, tolerance):
 def test_gradients(model):
     def total(q, v, a, gravity, armature):
         model.gravity.linear, model.armature = gravity, armature
+        model.inertias[2].mass, model.jointPlacements[3].translation = 1 + armature[0], gravity
+        model.frames[-1].placement.translation = gravity
         return torch.cat([x.flatten() for x in everything(model, q, v, a)])
 
     parameters = torch.randn(3, dtype=torch.float64), torch.rand(model.nv, dtype=torch.float64)
@@ -89,6 +101,7 @@ def test_random_configurations(model):
     with pytest.raises(RuntimeError, match=r"q\[0\] has no limits"):
         pin.randomConfiguration(model)
     model.lowerPositionLimit[:3], model.upperPositionLimit[:3] = 4, 5
+    pin.seed(0)
     q = np.array([pin.randomConfiguration(model) for _ in range(50)])
     assert ((model.lowerPositionLimit <= q) & (q <= model.upperPositionLimit)).all()
     assert (q.std(0) > 0.2).all()
@@ -113,8 +126,9 @@ def test_copies_are_equal_and_independent(model, clone):
     assert kept.oMf[5] == pose != data.oMf[5]
     assert_matches(kept.g, weight)
     assert_matches(pin.computeGeneralizedGravity(other, kept, q), weight)
-    with pytest.raises(ValueError, match="read-only"):
-        other.jointPlacements[1].translation[0] = 1
+    other.frames[5].placement.translation[0] += 1
+    pin.framesForwardKinematics(other, kept, q)
+    assert np.linalg.norm(kept.oMf[5].translation - pose.translation) == pytest.approx(1)
 
 
 def test_names_that_are_not_covered(model):
@@ -127,35 +141,29 @@ def test_names_that_are_not_covered(model):
         model.joints[1],
         model.frames[1],
     ):
-        assert not hasattr(owner, "computeCollisions")
-        with pytest.raises(NotCoveredError, match="computeCollisions is not covered"):
-            owner.computeCollisions()
+        assert not hasattr(owner, "saveToText")
+        with pytest.raises(NotCoveredError, match="saveToText is not covered"):
+            owner.saveToText()
 
 
 @pytest.mark.parametrize(
     "statement",
     [
-        "model.inertias[1].mass = 2",
-        "model.inertias[1].lever[0] = 2",
-        "model.inertias[1] = model.inertias[2]",
-        "model.jointPlacements[1] = pin.SE3()",
-        "model.jointPlacements[1].translation = np.ones(3)",
-        "model.frames[2].placement = pin.SE3()",
-        "model.frames[2].placement.translation[0] = 1",
         "model.nq = 3",
-        "model.gravty = pin.Motion()",
+        "model.joints[1] = model.joints[2]",
+        "model.frames.append(model.frames[1])",
         "model.gravity.lineer = np.ones(3)",
-        "data.oMi[1] = pin.SE3()",
-        "data.com[1]",
-        "pin.Model()",
-        "pin.buildModelFromXML(urdf_tree([(0, 'planar')]).replace('dynamics', 'other'))",
-        "pin.buildModelFromXML(urdf_tree([(0, 'floating')]), pin.JointModelFreeFlyer())",
+        "data.oMi = []",
+        "pin.buildModelFromXML(ARM, model)",
+        "pin.computeCollisions(model, data)",
+        "pin.RobotWrapper(model).initViewer()",
+        "pin.visualize.MeshcatVisualizer(model)",
         "pin.buildModelFromUrdf(CASES / 'mjcf/armature.xml')",
     ],
 )
 @pytest.mark.filterwarnings("ignore::torchrbd.ModelWarning")
 def test_what_cannot_take_effect_raises(model, statement):
-    names = {"np": np, "urdf_tree": urdf_tree, "CASES": CASES, "pin": pin, "model": model}
+    names = {"np": np, "ARM": ARM, "CASES": CASES, "pin": pin, "model": model}
     with pytest.raises((NotCoveredError, ValueError), match="not covered|read-only"):
         exec(statement, {**names, "data": model.createData()})
 
@@ -176,6 +184,10 @@ def test_what_cannot_take_effect_raises(model, statement):
             "Give q, v and tau",
         ),
         (lambda m, d, q: pin.centerOfMass(m, d), "forwardKinematics first"),
+        (lambda m, d, q: pin.centerOfMass(m, d, 3), "level is 0, 1 or 2"),
+        (lambda m, d, q: pin.rnea(m, d, q, q[2:], None), "a must be real numbers"),
+        (lambda m, d, q: m.addJoint(9, pin.JointModelRX(), pin.SE3(), "x"), "no joint 9"),
+        (lambda m, d, q: pin.impulseDynamics(m, d, q[2:], np.eye(9)), "reuses data.M"),
         (lambda m, d, q: (m.gravity.setRandom(), pin.crba(m, d, q)), "angular must be zero"),
     ],
 )

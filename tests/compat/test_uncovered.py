@@ -4,7 +4,7 @@ from torchrbd.compat import NotCoveredError
 from torchrbd.compat import pinocchio as pin
 
 
-@pytest.mark.parametrize("name", ["Quaternion", "RobotWrapper", "GeometryModel"])
+@pytest.mark.parametrize("name", ["Symmetric3", "liegroups"])
 def test_an_unrelated_name_gets_no_suggestion(name):
     with pytest.raises(NotCoveredError, match=r"not covered by torchrbd\.compat\.$"):
         getattr(pin, name)

@@ -1,5 +1,6 @@
 """Arithmetic that is written once, for NumPy and for PyTorch; and the random numbers."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -65,7 +66,8 @@ def stacked(parts: Any, rank: int) -> Values:
 
 
 def product(left: Values, right: Values) -> Values:
-    _, (left, right) = lift(left, right)
+    if type(left) is not type(right):
+        _, (left, right) = lift(left, right)
     return left @ right
 
 
@@ -93,12 +95,17 @@ def cross(left: Values, right: Values) -> Values:
 
 def blocks(a: Values, b: Values, c: Values, d: Values) -> Values:
     """The matrix `[[a, b], [c, d]]`."""
+    if (
+        type(a) is type(b) is type(c) is type(d) is np.ndarray
+        and a.ndim + b.ndim + c.ndim + d.ndim == 8
+    ):
+        return np.concatenate((np.concatenate((a, b), 1), np.concatenate((c, d), 1)))
     return joined([joined([a, b], -1), joined([c, d], -1)], -2)
 
 
 def same(left: Values, right: Values) -> bool:
     _, (left, right) = lift(left, right)
-    return bool(np.shape(left) == np.shape(right) and np.all(np.asarray(_on_host(left == right))))
+    return np.shape(left) == np.shape(right) and bool(np.asarray(_on_host(left == right)).all())
 
 
 def _on_host(flags: Any) -> Any:
@@ -122,3 +129,8 @@ RANDOM = np.random.default_rng(0)
 def seed(seed_value: int) -> None:
     """Restart `randomConfiguration` and the `Random` constructors. Draws are not Pinocchio's."""
     RANDOM.bit_generator.state = np.random.default_rng(seed_value).bit_generator.state
+
+
+def completed(given: Sequence[Any], *defaults: Any) -> tuple[Any, ...]:
+    """The positional arguments of one of Pinocchio's overloads, with defaults for the rest."""
+    return (*given, *defaults[len(given) :])

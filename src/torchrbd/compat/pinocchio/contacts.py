@@ -11,6 +11,7 @@ from torchrbd.compat.pinocchio.arrays import (
     Values,
     blocks,
     cloned,
+    completed,
     joined,
     lift,
     product,
@@ -77,7 +78,7 @@ class RigidConstraintModel(StandIn):
             raise ArgumentTypeError(
                 "Expected a ContactType, a Model, and one or two joints with an SE3."
             )
-        first, joint2_id, second = (*rest, *(SE3(), 0, SE3())[len(rest) :])
+        first, joint2_id, second = completed(rest, SE3(), 0, SE3())
         self.name, self.type, self.reference_frame = "", ContactType(contact_type), reference_frame
         self.joint1_id, self.joint1_placement = model._joint(joint1_id), SE3(first)
         self.joint2_id, self.joint2_placement = model._joint(joint2_id), SE3(second)
@@ -127,7 +128,7 @@ def impulseDynamics(
     check_pair(model, data)
     if len(given) > 3 and isinstance(given[2], list):
         q, v, constraints, datas, *rest = given
-        restitution, settings = (*rest, *(restitution_coefficient, ProximalSettings())[len(rest) :])
+        restitution, settings = completed(rest, restitution_coefficient, ProximalSettings())
         computeAllTerms(model, data, q, v := shaped("v", v, model.nv))
         J, _ = _rows(model, data, constraints, datas)
         data.dq_after, data.impulse_c = _solved(
@@ -202,7 +203,7 @@ def _overloaded(given: tuple[Any, ...], counts: tuple[int, int], *numbers: float
         raise ArgumentTypeError(
             f"Expected {counts[0]} or {counts[1]} arrays after the data, not {count}."
         )
-    return given[:count], (*given[count:], *numbers[len(given) - count :])
+    return given[:count], completed(given[count:], *numbers)
 
 
 def _jacobian(model: Model, J: Values) -> Values:
@@ -276,6 +277,9 @@ def _rows(model: Model, data: Data, constraints: Any, datas: Any) -> tuple[Value
             ]
             for get in (kinematics.getFrameJacobian, kinematics.getFrameVelocity, acceleration)
         )
+        if size == 6 and own.reference_frame == ReferenceFrame.LOCAL:  # the frame itself moves
+            first = kinematics.getFrameVelocity(model, data, *ends[0], ReferenceFrame.LOCAL)
+            drift = drift + Motion(speed[..., 0]).cross(first).vector[..., None]
         error = -(log6(between).vector if size == 6 else between.translation)
         found.contact_placement_error, found.contact_velocity_error = (
             Motion(_padded(x)) for x in (error, speed[..., 0])

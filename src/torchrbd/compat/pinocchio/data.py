@@ -146,7 +146,7 @@ def check_pair(model: ModelFields, data: Data) -> None:
     if not isinstance(model, ModelFields) or not isinstance(data, Data):
         kinds = f"{type(model).__name__} and {type(data).__name__}"
         raise ArgumentTypeError(f"The first two arguments are a Model and its Data, not {kinds}.")
-    if not model.check(data):
+    if data._sizes != (model.nq, model.nv, len(model.joints), len(model.frames)):
         raise ArgumentError("data has other sizes than the model. Call model.createData() again.")
 
 

@@ -100,9 +100,9 @@ def _set_limits(model: Any, own: JointModel, joints: list[Joint], is_mjcf: bool)
     widths = [joint.nq for joint in joints] if is_mjcf else [own.nq]
     for name, field, bound in (("lower", "lower", -_UNIT_BOUND), ("upper", "upper", _UNIT_BOUND)):
         limits = np.repeat([getattr(joint, field) for joint in joints[: len(widths)]], widths)
-        getattr(model, f"{name}PositionLimit")[q] = np.where(
-            own.hasConfigurationLimit, limits, bound
-        )
+        # Pinocchio bounds an MJCF's free joint like a quaternion, in its position too.
+        kept = np.array(own.hasConfigurationLimit) & (not is_mjcf or joints[0].kind != "floating")
+        getattr(model, f"{name}PositionLimit")[q] = np.where(kept, limits, bound)
     fields = {
         "velocityLimit": "velocity",
         "effortLimit": "effort",

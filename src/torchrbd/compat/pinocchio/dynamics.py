@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchrbd.api.derivatives import regressor
+from torchrbd.api.dynamics import rnea as inverse_dynamics
 from torchrbd.compat.pinocchio.arrays import Values, cloned, lift
 from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall, required
 from torchrbd.compat.pinocchio.enums import Convention
@@ -24,8 +25,13 @@ Three = tuple[Values, Values, Values]
 
 def rnea(model: Model, data: Data, q: Values, v: Values, a: Values, fext: Any = None) -> Values:
     """`data.tau (..., nv)`: the generalised forces, in N m and N, that give `a`."""
-    call(model, data, "liMi v a_gf f tau", q, required("v", v), required("a", a), None, fext)
-    return data._fresh("tau")
+    if v is None or a is None:
+        required("v" if v is None else "a", None)
+    s = call(model, data, "liMi v a_gf f tau", q, v, a, None, fext)
+    if fext is not None or s.layout.is_planar:
+        return data._fresh("tau")
+    # Control loops call this most, and the way through `data` would take a tenth of its time.
+    return inverse_dynamics(s.robot, s.q, s.v, s._a)
 
 
 def aba(
@@ -202,7 +208,8 @@ def _last_aba(model: Model, data: Data) -> State:
     check_pair(model, data)
     if "ddq" not in data._states:
         raise ArgumentError("Without q, this reuses the last call of aba, and there was none.")
-    return data._states["ddq"]
+    state: State = data._states["ddq"]
+    return state
 
 
 def _derivatives(state: State, of: Any) -> Three:

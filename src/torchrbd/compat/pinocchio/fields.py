@@ -8,7 +8,7 @@ from torch import Tensor
 from torchrbd.algorithms.frame_motion import world_axes
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api import centroidal, derivatives, dynamics, kinematics, terms, toolkit
-from torchrbd.compat.pinocchio import subtrees
+from torchrbd.compat.pinocchio import state, subtrees
 from torchrbd.compat.pinocchio.arrays import Values, cloned, hat, joined, stacked, transposed
 from torchrbd.compat.pinocchio.inertia import Inertia
 from torchrbd.compat.pinocchio.state import State, planar_inverse
@@ -82,7 +82,7 @@ def _torque_regressor(s: State) -> Values:
 
 
 def _static_regressor(s: State) -> Values:
-    poses = s.once(subtrees.poses)[..., 1:, :3, :]
+    poses = s.once(state.poses)[..., 1:, :3, :]
     matrix = joined(
         [poses[..., j, :, [3, 0, 1, 2][k], None] for j in range(poses.shape[-3]) for k in range(4)],
         -1,

@@ -52,9 +52,8 @@ class GeometryObject(StandIn):
     def __init__(self, name: str, parent_joint: int, *rest: Any) -> None:
         """Then come an optional parent frame, an `SE3` and a shape, and optionally a mesh's path,
         scale, whether to override its material, its colour and its texture's path."""
-        frame, *rest = (
-            rest if rest and isinstance(rest[0], (int, np.integer)) else (2**64 - 1, *rest)
-        )  # type: ignore[assignment]
+        has_frame = bool(rest) and isinstance(rest[0], (int, np.integer))
+        frame, rest = (rest[0], rest[1:]) if has_frame else (2**64 - 1, rest)
         if len(rest) < 2 or not any(isinstance(x, SE3) for x in rest[:2]):
             raise ArgumentTypeError("Expected GeometryObject(name, joint id, SE3, shape).")
         placement, self.geometry = rest[:2] if isinstance(rest[0], SE3) else rest[1::-1]
@@ -127,9 +126,8 @@ class GeometryModel(StandIn):
 
     def copy(self) -> "GeometryModel":
         """An independent model with the same shapes."""
-        return GeometryModel(
-            *(StdVec(x.copy() for x in own) for own in (self.geometryObjects, self.collisionPairs))
-        )
+        objects = StdVec(x.copy() for x in self.geometryObjects)
+        return GeometryModel(objects, StdVec(x.copy() for x in self.collisionPairs))
 
 
 class GeometryData(StandIn):

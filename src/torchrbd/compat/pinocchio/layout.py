@@ -149,7 +149,7 @@ class Layout:
                 len(own),
             )
 
-        placed, others = self.robot, {}
+        placed, others = self.robot, dict[str, Any]()
         if differs(numbers.placements, self._numbers.placements):
             placed = placed.replace(
                 origin=by_link(numbers.placements, self._mounts, placed.origin.numpy())

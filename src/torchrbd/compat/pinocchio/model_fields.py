@@ -47,11 +47,11 @@ Parameters = tuple[Layout, Robot, Robot, Numbers, Tensor | None]
 
 
 class ModelFields(StandIn):
-    nq: int
+    nq: int = 0
     """The width of `q`. A continuous joint takes two entries: its cosine and its sine."""
-    nv: int
+    nv: int = 0
     """The width of `v`, `a` and `tau`."""
-    nbodies: int
+    nbodies: int = 1
     """The universe, and one for each `appendBodyToJoint`."""
     name: str
     names: StdVec[str]
@@ -321,7 +321,7 @@ class ModelFields(StandIn):
         return f"Nb joints = {self.njoints} (nq={self.nq},nv={self.nv})\n{''.join(lines)}"
 
     def _frames_named(self, name: str, kinds: FrameType) -> list[int]:
-        return [i for i, f in enumerate(self.frames) if f.name == name and f.type & kinds]
+        return [i for i, f in enumerate(self.frames) if f.name == name and f.type in kinds]
 
     def _frame_of(self, joint: int) -> int:
         return self.getFrameId(self.names[joint], FrameType.JOINT | FrameType.FIXED_JOINT)

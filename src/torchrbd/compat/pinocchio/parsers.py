@@ -7,6 +7,7 @@ import numpy as np
 
 from torchrbd.api.load import load
 from torchrbd.api.toolkit import constants_of
+from torchrbd.compat.pinocchio.arrays import completed
 from torchrbd.compat.pinocchio.configuration import neutral
 from torchrbd.compat.pinocchio.descriptions import append_robot
 from torchrbd.compat.pinocchio.enums import GeometryType
@@ -35,15 +36,10 @@ def buildModelFromUrdf(
     As in Pinocchio's overloads, `mimic` or an empty `Model` to fill may follow any argument.
     """
     given = [x for x in (root_joint, root_joint_name, mimic) if x is not None]
-    joint, name, model, mimic = (
-        next((x for x in given if isinstance(x, kind)), default)
-        for kind, default in (
-            (JointModel, None),
-            (str, "root_joint"),
-            (Model, Model()),
-            (bool, False),
-        )
-    )
+    joint = next((x for x in given if isinstance(x, JointModel)), None)
+    name = next((x for x in given if isinstance(x, str)), "root_joint")
+    model = next((x for x in given if isinstance(x, Model)), Model())
+    mimic = any(x is True for x in given)
     if isinstance(root_joint, str) or not all(
         isinstance(x, (JointModel, str, Model, bool)) for x in given
     ):
@@ -54,8 +50,7 @@ def buildModelFromUrdf(
     if robot.convention != "pinocchio":
         raise not_covered("MJCF in buildModelFromUrdf", "Use buildModelFromMJCF.")
     append_robot(model, robot, joint, name)
-    result: Model = model
-    return result
+    return model
 
 
 def buildModelFromXML(
@@ -105,10 +100,7 @@ def buildModelsFromUrdf(
     """A model, and its collision and visual `GeometryModel`s or those of `geometry_types`."""
     if rest and isinstance(rest[0], str):
         root_joint_name, rest = rest[0], rest[1:]
-    _, _, geometry_types, mimic = (
-        *rest,
-        *(verbose, meshLoader, geometry_types, mimic)[len(rest) :],
-    )
+    _, _, geometry_types, mimic = completed(rest, verbose, meshLoader, geometry_types, mimic)
     model = buildModelFromUrdf(filename, root_joint, root_joint_name, mimic)
     return _with_geometry(model, filename, geometry_types, package_dirs)
 

@@ -95,8 +95,8 @@ class SE3(Value):
 
     def inverse(self) -> Self:
         """The pose of the parent in the child frame."""
-        back = transposed(self.rotation)
-        return self._of(_matrix(back, -times(back, self.translation)))
+        back = transposed((matrix := self._array)[..., :3, :3])
+        return self._of(_matrix(back, -times(back, matrix[..., :3, 3])))
 
     def act(self, other: Any) -> Any:
         """An `SE3`, `Motion`, `Force`, `Inertia` or point of the child frame, in the parent."""
@@ -136,4 +136,4 @@ def XYZQUATToSE3(xyzquat: Values) -> SE3:
 
 
 def _matrix(rotation: Values, translation: Values) -> Values:
-    return joined([joined([rotation, translation[..., None]], -1), _IDENTITY[3:]], -2)
+    return blocks(rotation, translation[..., None], _IDENTITY[3:, :3], _IDENTITY[3:, 3:])

@@ -33,7 +33,8 @@ _EYE = np.eye(3)
 def rotation_vector(rotation: Values) -> Values:
     """`(..., 3)`, at most π long, from `(..., 3, 3)`."""
     pose = blocks(rotation, np.zeros((3, 1)), np.zeros((1, 3)), np.ones((1, 1)))
-    return pose_error(*lift(np.eye(4), pose)[1], "local")[..., 3:]
+    _, (origin, pose) = lift(np.eye(4), pose)
+    return pose_error(origin, pose, "local")[..., 3:]
 
 
 def _coefficient(place: int) -> Any:

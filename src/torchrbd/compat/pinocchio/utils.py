@@ -27,7 +27,7 @@ eye, zero = np.eye, np.zeros
 
 def rand(n: Any) -> NDArray[np.float64]:
     """Numbers from 0 to 1 in a shape, from NumPy's global generator."""
-    return np.random.random(np.atleast_1d(n).tolist())
+    return np.asarray(np.random.random(np.atleast_1d(n).tolist()))
 
 
 def isapprox(a: Any, b: Any, epsilon: float = 1e-6) -> bool:
