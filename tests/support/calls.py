@@ -37,6 +37,8 @@ TOOLBOX = {
     "centroidal_momentum": lambda m, q, v, a: rbd.centroidal_momentum(m, q, v),
     "rnea_derivatives": lambda m, q, v, a: rbd.rnea_derivatives(m, q, v, a)[0],
     "aba_derivatives": lambda m, q, v, a: rbd.aba_derivatives(m, q, v, a)[0],
+    "frame_derivatives": lambda m, q, v, a: rbd.frame_derivatives(m, q, v, a, "link1")[1],
+    "integrate_derivatives": lambda m, q, v, a: rbd.integrate_derivatives(m, q, v)[1],
     "regressor": lambda m, q, v, a: rbd.regressor(m, q, v, a),
     "constrained_dynamics": lambda m, q, v, a: rbd.constrained_dynamics(m, q, v, a, "link1")[0],
     "impulse_dynamics": lambda m, q, v, a: rbd.impulse_dynamics(m, q, v, "link1")[0],

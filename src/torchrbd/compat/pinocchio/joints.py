@@ -151,20 +151,58 @@ class JointModelPrismaticUnaligned(_Unaligned):
     _KIND = "prismatic"
 
 
-def _of_parts(name: str, text: str, *parts: Part) -> Any:
-    return type(name, (JointModel,), {"_parts": parts, "__doc__": text, "__module__": __name__})
+class JointModelRX(JointModel):
+    """A hinge about x."""
+
+    _parts = (Part("revolute", X),)
 
 
-def _aligned(letters: str, kind: str, text: str) -> list[Any]:
-    axes = zip("XYZ", (X, Y, Z), strict=True)
-    return [_of_parts(f"JointModel{letters}{x}", text, Part(kind, axis)) for x, axis in axes]
+class JointModelRY(JointModel):
+    """A hinge about y."""
+
+    _parts = (Part("revolute", Y),)
 
 
-JointModelRX, JointModelRY, JointModelRZ = _HINGES = _aligned("R", "revolute", "A hinge.")
-JointModelPX, JointModelPY, JointModelPZ = _SLIDERS = _aligned("P", "prismatic", "A slider.")
-JointModelRUBX, JointModelRUBY, JointModelRUBZ = _WHEELS = _aligned(
-    "RUB", "continuous", "A hinge with (cos, sin) for its angle."
-)
+class JointModelRZ(JointModel):
+    """A hinge about z."""
+
+    _parts = (Part("revolute", Z),)
+
+
+class JointModelPX(JointModel):
+    """A slider along x."""
+
+    _parts = (Part("prismatic", X),)
+
+
+class JointModelPY(JointModel):
+    """A slider along y."""
+
+    _parts = (Part("prismatic", Y),)
+
+
+class JointModelPZ(JointModel):
+    """A slider along z."""
+
+    _parts = (Part("prismatic", Z),)
+
+
+class JointModelRUBX(JointModel):
+    """A hinge about x, with (cos, sin) for its angle."""
+
+    _parts = (Part("continuous", X),)
+
+
+class JointModelRUBY(JointModel):
+    """A hinge about y, with (cos, sin) for its angle."""
+
+    _parts = (Part("continuous", Y),)
+
+
+class JointModelRUBZ(JointModel):
+    """A hinge about z, with (cos, sin) for its angle."""
+
+    _parts = (Part("continuous", Z),)
 
 
 class JointModelFreeFlyer(JointModel):
@@ -246,9 +284,12 @@ def joint_along(kind: str, axis: tuple[float, ...]) -> JointModel:
     if kind in ("floating", "ball"):
         return JointModelFreeFlyer() if kind == "floating" else JointModelSpherical()
     aligned, oblique = {
-        "revolute": (_HINGES, JointModelRevoluteUnaligned),
-        "continuous": (_WHEELS, JointModelRevoluteUnboundedUnaligned),
-        "prismatic": (_SLIDERS, JointModelPrismaticUnaligned),
+        "revolute": ((JointModelRX, JointModelRY, JointModelRZ), JointModelRevoluteUnaligned),
+        "continuous": (
+            (JointModelRUBX, JointModelRUBY, JointModelRUBZ),
+            JointModelRevoluteUnboundedUnaligned,
+        ),
+        "prismatic": ((JointModelPX, JointModelPY, JointModelPZ), JointModelPrismaticUnaligned),
     }[kind]
     is_along = np.abs(np.eye(3) - axis).max(1) < 1e-12
     joint: JointModel = aligned[is_along.argmax()]() if is_along.any() else oblique(axis)
