@@ -186,3 +186,28 @@ def test_a_locked_joint_needs_no_columns(folder, lock, held):
     assert main(["identify", "arm.urdf", "log.csv", *options]) == 0
     expected = [float(model.damping[0]), 0]
     np.testing.assert_allclose(rbd.load("arm.urdf").damping, expected, atol=1e-5)
+
+
+def test_a_recording_is_never_overwritten(folder, capsys):
+    (folder / "other.csv").write_text("time\n")
+    for flag in ("--out", "--report"):
+        assert main(["identify", "arm.urdf", "log.csv", flag, "other.csv"]) == 1
+        assert "looks like a recording" in capsys.readouterr().err
+
+
+def test_a_mass_that_takes_up_a_wrong_gain_stays_out_of_the_source(folder, capsys):
+    heavy = rbd.load(ARM).mass * torch.tensor([1, 1, 8])
+    sysid.write_urdf(rbd.load(ARM).replace(mass=heavy), ARM, "heavy.urdf")
+    columns = smooth_log(
+        (folder / "heavy.urdf").read_text(), np.arange(500) / 100, ["q", "v", "a", "tau"]
+    )
+    (folder / "log.csv").write_text(as_csv(columns))
+    assert main(["identify", "arm.urdf", "log.csv", "--out", "arm.urdf"]) == 1
+    assert "the mass of 'link2' went from" in capsys.readouterr().err
+
+
+def test_a_validation_log_must_move(folder, capsys):
+    columns = smooth_log(ARM, np.zeros(300), ("q", "tau")) | {"time": np.arange(300) / 100}
+    (folder / "still.csv").write_text(as_csv(columns))
+    assert main(["identify", "arm.urdf", "log.csv", "--validate", "still.csv"]) == 1
+    assert "validates nothing" in capsys.readouterr().err

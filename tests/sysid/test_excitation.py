@@ -61,6 +61,7 @@ def test_the_file_keeps_every_limit_by_pinocchio_and_coal(tmp_path, capsys, back
     )
     assert "condition number is" in capsys.readouterr().out
     assert main(words) == 1 and "--force" in capsys.readouterr().err
+    assert main([*words[:2], "--lock", "elbow=90"]) == 1 and "rad or m" in capsys.readouterr().err
 
 
 def test_the_condition_number_falls_and_is_the_regressor_s():
@@ -81,6 +82,8 @@ def test_the_condition_number_falls_and_is_the_regressor_s():
         ("at most 1", {"limit_share": 80}),
         ("is not inside", {"start": {"elbow": 90}}),
         ("leaves nothing", {"ranges": {"elbow": (4, 5)}}),
+        ("Give it in rad", {"ranges": {"elbow": (-30, 0)}}),
+        ("Give it in rad", {"ranges": {"elbow": (-5, 5)}}),
         ("no independent joint is named 'knee'", {"start": {"knee": 0}}),
         ("the torque limit of 'shoulder'", {"start": {"shoulder": 1.5, "elbow": 0}}),
     ],

@@ -97,7 +97,7 @@ def test_a_lag_of_the_torques_is_found_and_undone(prepare, kinds, lag):
 def test_a_wrong_scale_is_named_with_its_gain(prepare, scale, words):
     motion, _ = prepare({name: x * scale ** name.startswith("tau") for name, x in COLUMNS.items()})
     message = wrong_scale(rbd.load(ARM), motion)
-    assert f"gains of about {words}. If" in message if words else message is None
+    assert f"gains of about {words}." in message if words else message is None
 
 
 def test_a_freeze_is_left_out_but_a_rest_is_not(prepare):

@@ -156,7 +156,8 @@ def test_runs_are_fitted_together_with_the_torques_that_each_has(folder, capsys)
     words = ["a.csv", "b.csv", "--validate", "c.csv", "--gain", "joint2=4", "--out", "fit.urdf"]
     assert main(["identify", "arm.urdf", *words, "--fit", "damping,friction"]) == 0
     np.testing.assert_allclose(rbd.load("fit.urdf").damping, MODEL.damping, atol=1e-5)
-    assert "validation data: 0.0% for the median" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "validation data: 0.0% for the median" in out and "a.csv 0.0%, b.csv 0.0%" in out
 
 
 def test_gains_from_a_payload(folder, capsys):
@@ -179,6 +180,9 @@ def test_gains_from_a_payload(folder, capsys):
     found = np.array(re.findall(r"joint\d (\S+) ± ([\d.e-]*\d)", capsys.readouterr().out), float)
     np.testing.assert_allclose(found[:, 0], gains, rtol=0.01)
     assert (np.abs(found[:, 0] - gains) < 4 * found[:, 1] + 1e-3).all()
+    swapped = [{"free.csv": "loaded.csv", "loaded.csv": "free.csv"}.get(x, x) for x in words]
+    assert main([*swapped, "--fit", "mass", "--out", "fit.urdf"]) == 1
+    assert "with the load in the other runs" in capsys.readouterr().err
     assert main([*words, "--payload-link", "link0"]) == 1
     assert "does not determine the gains" in capsys.readouterr().err
 

@@ -10,7 +10,6 @@ import typer
 from numpy.typing import NDArray
 
 from torchrbd import sysid
-from torchrbd.api.load import load
 from torchrbd.api.toolkit import constants_of
 from torchrbd.cli import fitting_options as shared
 from torchrbd.cli.fitting_options import names, option, step
@@ -22,7 +21,7 @@ from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.reporting.summary import estimate_grid
 
 _POOR = 0.05  # as a share of how far the markers move
-_STRAY = 6.0  # times the median error
+_STRAY, _MOST_STRAYS = 6.0, 8  # times the median error, and how many are named
 _FEW = 200  # poses
 
 Flags = NDArray[np.bool_]
@@ -59,9 +58,7 @@ def calibrate(
     from torchrbd.sysid.logs.markers import read_markers
 
     shared.check_outputs(robot, [markers], {"--out": out})
-    model = load(
-        robot, floating_base=False, mimic=mimic, locked_joints=shared.numbers("--lock", lock)
-    )
+    model = shared.load_fixed(robot, mimic, lock)
     slots = [constants_of(model).coordinates.slots[name] for name in moving_joints(model, frame)]
     if wide := [slot.joint.name for slot in slots if slot.joint.nq > 1]:
         raise LogFileError(f"A column cannot describe {wide[0]!r}. Call torchrbd.sysid.calibrate.")
@@ -90,16 +87,12 @@ def calibrate(
             return result, _distances(nominal, points), _distances(result.predict(q), points)
 
         result, before, after = fitted(held := (turns == 0) & holdout)
-        if np.nanmax(after) > _STRAY * max(np.nanmedian(after), 1e-5):
-            pose, name = divmod(int(np.nanargmax(after)), len(points))
-            notes.append(
-                f"The marker {[*points][name]!r} is {1e3 * np.nanmax(after):.3g} mm off in pose "
-                f"{pose + 1}, far more than in most. If it was mislabelled, empty those cells."
-            )
+        notes += _strays(after, [*points])
         scored = held if holdout else ~held
         scores = {"held-out poses" if holdout else "fitted poses": (before[scored], after[scored])}
         # With few poses, one quarter of them can be lucky.
-        if holdout and len(q) < _FEW and np.isfinite(after).sum(0).min() >= 4 * MIN_POSES:
+        left = min(np.isfinite(after[turns != turn]).sum(0).min() for turn in range(4))
+        if holdout and len(q) < _FEW and left >= MIN_POSES:
             errors = np.stack([before, after])
             for turn in (1, 2, 3):
                 errors[:, turns == turn] = np.stack(fitted(turns == turn)[1:])[:, turns == turn]
@@ -128,6 +121,20 @@ def calibrate(
         raise shared.refuse_to_write(out, robot, flaw)
     if flaw:
         print(f"The fit is poor: {flaw}.")
+
+
+def _strays(errors: Floats, markers: list[str]) -> list[str]:
+    """A note on the largest of the `errors (poses, markers)`, if they are far above the rest."""
+    far = np.argwhere(errors > _STRAY * max(np.nanmedian(errors), 1e-5)).tolist()
+    listed = [
+        f"{markers[k]!r} in pose {pose + 1} by {1e3 * errors[pose, k]:.3g} mm"
+        for pose, k in sorted(far, key=lambda at: -errors[at[0], at[1]])[:_MOST_STRAYS]
+    ]
+    note = (
+        f"{len(far)} of the markers' positions are missed far more than most: "
+        f"{', '.join(listed)}. If they were mislabelled, empty those cells."
+    )
+    return [note] * bool(far)
 
 
 def _flaw(before: Floats, after: Floats, points: Mapping[str, Floats], strict: bool) -> str | None:
@@ -181,3 +188,4 @@ def _print_estimates(result: sysid.Calibration, details: bool) -> None:
     ]
     print_table(["mm or mrad", *columns[:-1], "offset"], rows)
     print("\nJoints show their change; a dash is one that the markers cannot see.")
+    print("rx, ry and rz are a rotation vector (axis times angle), not roll, pitch and yaw.")

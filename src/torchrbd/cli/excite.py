@@ -9,17 +9,17 @@ import torch
 import typer
 
 from torchrbd import collision, sysid
-from torchrbd.api.load import load
 from torchrbd.api.toolkit import Model
 from torchrbd.cli import fitting_options as shared
 from torchrbd.cli.fitting_options import option, step
-from torchrbd.cli.options import Mimic, Robot, print_table
+from torchrbd.cli.options import Mimic, Robot, print_table, printable
 from torchrbd.errors import ArgumentError, RobotFileError
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.validation import positive_number
 
 MAX_ROWS = 1_000_000
 _FLOOR_SIZE = 200.0  # in m
+_SAMPLES = 2000
 
 
 def excite(
@@ -64,9 +64,7 @@ def excite(
         )
     if floor is not None and not collisions:
         raise ArgumentError("--floor needs the collision shapes, which --no-collisions leaves out.")
-    model = load(
-        robot, floating_base=False, mimic=mimic, locked_joints=shared.numbers("--lock", lock)
-    )
+    model = shared.load_fixed(robot, mimic, lock)
     ranges = {name: _range(text) for name, text in shared.pairs("--within", within).items()}
     try:
         shapes = collision.load(robot, model, srdf, package_dir or ()) if collisions else None
@@ -98,6 +96,9 @@ def excite(
         write_atomically(out, _as_csv(model, torch.column_stack([time, q, v, a, tau])))
         step(f"Wrote {out}")
 
+    # The file's rows can be too few to show the extremes.
+    q, v, a = found.at(period * torch.arange(_SAMPLES, dtype=torch.float64) / _SAMPLES)
+    tau = sysid.predict_torque(model, q, v, a) - sysid.torque_offset(model)
     peaks = torch.stack([q[0], q.amin(0), q.amax(0), *(x.abs().amax(0) for x in (v, a, tau))], 1)
     print_table(
         ["joint", "start", "least", "most", "speed", "acceleration", "torque"],
@@ -107,13 +108,14 @@ def excite(
         ],
     )
     if shapes and shapes.pairs:
-        nearest = float(collision.self_distance(model, q, shapes).min())
-        print(f"\nIts links stay {1e3 * nearest:.0f} mm apart.")
+        gap, pair = collision.pair_distances(model, q, shapes).amin(0).min(0)
+        nearest = " and ".join(map(repr, shapes.pairs[int(pair)]))
+        print(printable(f"\nThe nearest links, {nearest}, stay {1e3 * gap:.0f} mm apart."))
     else:
         reason = ": the robot has no pairs of shapes" * collisions
         print(f"\nSelf-collision is NOT checked{reason}.")
     print(f"Nothing around the robot is avoided{', but for the floor' * (floor is not None)}.")
-    inertial = sysid.base_parameters(model).regressor(*found.at(period * torch.arange(2000) / 2000))
+    inertial = sysid.base_parameters(model).regressor(q, v, a)
     print(
         f"The regressor's condition number is {found.condition_number:,.1f}, and "
         f"{torch.linalg.cond(inertial.flatten(0, 1)):,.1f} for the inertial parameters alone. "

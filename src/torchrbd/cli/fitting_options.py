@@ -12,9 +12,14 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from torchrbd.api.load import load
+from torchrbd.api.toolkit import Model, constants_of
 from torchrbd.cli.options import Choice, printable
 from torchrbd.errors import ArgumentError, IdentificationWarning, warn
 from torchrbd.io.atomic import check_destination
+
+_RECORDINGS = (".csv", ".tsv", ".bag", ".db3", ".mcap")
+_SLACK = 0.05  # in rad or m: a real joint can rest a little beyond its limit
 
 
 class AngleUnit(Choice):
@@ -70,6 +75,27 @@ def number(flag: str, text: str, form: str) -> float:
     raise ArgumentError(f"{flag} takes {form}, and {text!r} is no finite number.")
 
 
+def locks_beyond_limits(model: Model) -> list[str]:
+    """A message for each joint that is locked where it cannot be, as by an angle in degrees."""
+    return [
+        f"--lock holds {x.name!r} at {x.locked[0]:g}, outside its limits, {x.lower:g} to "
+        f"{x.upper:g}. It takes rad or m."
+        for x in constants_of(model).description.joints
+        if x.locked
+        and x.nq == 1
+        and x.lower < x.upper
+        and not x.lower - _SLACK <= x.locked[0] <= x.upper + _SLACK
+    ]
+
+
+def load_fixed(robot: str, mimic: bool | None, lock: list[str] | None) -> Model:
+    """With a fixed base, and the joints of `--lock` held."""
+    model = load(robot, floating_base=False, mimic=mimic, locked_joints=numbers("--lock", lock))
+    if faults := locks_beyond_limits(model):
+        raise ArgumentError(faults[0])
+    return model
+
+
 def check_outputs(robot: str, inputs: list[Path], outputs: Mapping[str, Path | None]) -> None:
     """The first of the `outputs` may replace the robot's file, and none anything else."""
     taken = {path.expanduser().resolve(): "the log" for path in inputs}
@@ -78,6 +104,8 @@ def check_outputs(robot: str, inputs: list[Path], outputs: Mapping[str, Path | N
             target = check_destination(path)
             if what := taken.get(target) or taken.get(target.parent):
                 raise ArgumentError(f"{flag} {path} would overwrite {what}.")
+            if target.exists() and target.suffix.lower() in _RECORDINGS:
+                raise ArgumentError(f"{flag} {path} would overwrite what looks like a recording.")
             taken[target] = "the fitted URDF"
         taken.setdefault(Path(robot).expanduser().resolve(), "the robot's file")
 

@@ -13,7 +13,7 @@ from torchrbd.api.toolkit import constants_of
 from torchrbd.cli import fitting_options as shared
 from torchrbd.cli.fitting_options import names, option, step
 from torchrbd.cli.options import Choice, FloatingBase, Mimic, Robot, print_table, printable
-from torchrbd.errors import require
+from torchrbd.errors import IdentificationWarning, require, warn
 from torchrbd.io.atomic import write_atomically
 from torchrbd.io.urdf.rewrite import rewritten
 from torchrbd.sysid.fitting.fit_diagnostics import with_times
@@ -122,6 +122,7 @@ def identify(
     form = replace(form, angle_unit=angle_unit, time_unit=time_unit)
 
     with shared.collected() as notes:
+        notes += shared.locks_beyond_limits(model)
         recordings = Recordings(model, groups, form, layout, order, notes)
         if lock_unlogged:
             locked |= recordings.unlogged()
@@ -157,7 +158,13 @@ def identify(
     validation = [Run.of(x, np.ones(len(x.time), bool), model, result.model) for x in others]
     summary = Summary(model, result, scored, validation, recordings.remarks)
     is_source = shared.is_the_source(out, robot)
-    flaw = summary.flaw(is_source) or (recordings.flaw if is_source else None)
+    flaw = summary.flaw(is_source) or (recordings.flaw if is_source or payload else None)
+    if not links and (odd := summary.odd_mass()):
+        notes.append(
+            f"In the fit, {odd}. Check the gains, or name a link that carries a load with --links."
+        )
+        warn(printable(notes[-1]), IdentificationWarning)
+        flaw = flaw or (odd if is_source else None)
     if report:
         from torchrbd.sysid.reporting.report import report as page
 

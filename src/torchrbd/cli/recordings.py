@@ -21,6 +21,14 @@ from torchrbd.sysid.logs.signals import motion_of
 from torchrbd.validation import positive_number
 
 _VAGUEST_GAIN = 0.2  # as its standard error's share of it
+_GIVE_GAINS = (
+    "If they are currents or motor units, pass --gain, or fit the gains with --payload, or the "
+    "masses come out wrong."
+)
+_CHECK_THE_PAYLOAD = (
+    "That is on top of the fitted gains: check that only the runs of --payload carry the load, "
+    "and its mass and link."
+)
 
 
 class Payload(NamedTuple):
@@ -154,8 +162,14 @@ class Recordings:
         for motion in runs + others:
             motion.tau = motion.tau * [gains.get(name, 1.0) for name in model.joint_names]
         if doubt := next(filter(None, (torque_checks.wrong_scale(model, x) for x in runs)), None):
-            self._notes.append(doubt)
+            self._notes.append(f"{doubt} {_CHECK_THE_PAYLOAD if torques.payload else _GIVE_GAINS}")
             self.flaw = "the scale of the torques looks wrong"
+        for motion in others:
+            if not motion.scored().any():
+                raise LogFileError(
+                    f"{motion.label}: no joint with a torque moves, so it validates nothing. "
+                    "For static poses, pass --rest-speed 0."
+                )
         return runs, others
 
     def _prepared(

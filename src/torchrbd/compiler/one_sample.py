@@ -1,4 +1,4 @@
-"""Launches for one sample of NumPy arrays, which would take longer to become tensors than to run."""
+"""Launches for one sample of NumPy arrays, which take longer to become tensors than to run."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence

@@ -32,7 +32,7 @@ def lift(*values: Any) -> tuple[Any, Any]:
 
 
 def shaped(name: str, value: Any, *shape: int) -> Values:
-    """A copy of `value (..., *shape)`. As in Pinocchio, a NumPy column or row counts as a vector."""
+    """A copy of `value (..., *shape)`. As in Pinocchio, a NumPy column or row is a vector."""
     if type(value) is np.ndarray and value.shape == shape and value.dtype is _FLOAT64:
         return value.copy()
     values = value.clone() if isinstance(value, Tensor) else _numbers(name, value)

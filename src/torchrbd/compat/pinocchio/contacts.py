@@ -71,7 +71,7 @@ class RigidConstraintModel(StandIn):
         *rest: Any,
         reference_frame: Any = ReferenceFrame.LOCAL,
     ) -> None:
-        """Then come, as far as wanted: a placement, a second joint and placement, and a reference."""
+        """Optionally followed by a placement, a second joint and placement, and a reference."""
         if rest and isinstance(rest[-1], ReferenceFrame):
             rest, reference_frame = rest[:-1], rest[-1]
         if not isinstance(model, Model) or len(rest) not in (0, 1, 3):

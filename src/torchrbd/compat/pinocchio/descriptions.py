@@ -1,4 +1,4 @@
-"""Add a torchrbd robot to a model, with the joints and frames that Pinocchio's readers would make."""
+"""Add a torchrbd robot to a model, with the joints and frames that Pinocchio's readers make."""
 
 from typing import Any
 

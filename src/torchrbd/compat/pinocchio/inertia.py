@@ -145,7 +145,7 @@ class Inertia(Value):
         return blocks(mass * eye, -mass * arm, mass * arm, self.inertia - mass * arm @ arm)
 
     def toDynamicParameters(self) -> Values:
-        """`(..., 10)`: m, its first moment, and Ixx, Ixy, Iyy, Ixz, Iyz and Izz about the origin."""
+        """`(..., 10)`: m, its first moment, and Ixx, Ixy, Iyy, Ixz, Iyz, Izz about the origin."""
         mass, (rows, columns) = self._array[..., :1], np.tril_indices(3)
         return joined([mass, mass * self.lever, self.matrix()[..., 3 + rows, 3 + columns]], -1)
 

@@ -21,7 +21,7 @@ GRAVITY = np.array([0, 0, -9.81, 0, 0, 0])
 
 
 class Numbers(NamedTuple):
-    """A model's: `placements (joints, 4, 4)`, `inertias (joints, 13)`, `gravity (6,)`, `armature`."""
+    """`placements (joints, 4, 4)`, `inertias (joints, 13)`, `gravity (6,)` and `armature`."""
 
     placements: Values
     inertias: Values
@@ -54,7 +54,7 @@ class Layout:
         self.columns: list[int] = []
         """For each entry of Pinocchio's `v`, torchrbd's."""
         self.axes: list[tuple[str, int, int, int]] = []
-        """For each column of `data.J`: torchrbd's joint and its axis, and Pinocchio's joint and `v`."""
+        """By column of `data.J`: torchrbd's joint and axis, and Pinocchio's joint and `v`."""
         self._robot_nv, self._mounts, self.bodies = 0, [0], [0]
         """The links that have each joint's placement, and its inertia."""
 

@@ -44,7 +44,7 @@ def _coefficient(place: int) -> Any:
 
 
 class Quaternion(Value):
-    """Eigen's quaternion. Its `coeffs` are x, y, z and w, but four separate numbers start with w."""
+    """Eigen's quaternion. Its `coeffs` are xyzw, but four separate numbers start with w."""
 
     _SHAPE = (4,)
     x, y, z, w = map(_coefficient, range(4))
@@ -215,7 +215,7 @@ def _exp(vector: Values) -> Values:
 
 
 def _from_matrix(rotation: Values) -> Values:
-    """With Eigen's sign: w is positive up to a third of a turn, and beyond it the largest of xyz."""
+    """With Eigen's sign: w is positive up to a third of a turn, then the largest of xyz."""
     xp, (q,) = lift(_exp(rotation_vector(rotation)))
     largest, least = xp.amax(q[..., :3], -1), xp.amin(q[..., :3], -1)
     return xp.where(((q[..., 3] <= 0.5) & (largest < -least))[..., None], -q, q)

@@ -32,7 +32,7 @@ def buildSampleModelManipulator(mimic: bool = False) -> Model:
 
 
 def buildSampleModelHumanoid(using_free_flyer: bool = True) -> Model:
-    """Four such arms on a trunk with a head. Its root is a free flyer, or else six joints in one."""
+    """Four such arms on a trunk with a head. Its root is a free flyer, or six joints in one."""
     model = Model()
     root = _root(model, using_free_flyer)
     model.appendBodyToJoint(root, _body(False))

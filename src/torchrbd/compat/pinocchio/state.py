@@ -83,7 +83,7 @@ class State:
         self.frames = [frame.parentJoint for frame in model.frames], model._frame_placements.array
 
     def run(self, compute: Callable[..., Any], *arguments: Any) -> Any:
-        """`compute(self, ...)`. What is first read under `no_grad` keeps the gradient it was owed."""
+        """`compute(self, ...)`. What is first read under `no_grad` still gets its gradient."""
         if self._records is None or self._records == torch.is_grad_enabled():
             return compute(self, *arguments)
         with torch.inference_mode(False), torch.set_grad_enabled(self._records):

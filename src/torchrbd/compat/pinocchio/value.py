@@ -1,4 +1,4 @@
-"""What `SE3`, `Motion`, `Force` and the like share: one array, which a model or a `Data` may hold."""
+"""The base of `SE3`, `Motion` and the like: one array, which a model or a `Data` may hold."""
 
 import operator
 from collections.abc import Iterator
@@ -147,7 +147,7 @@ class Table:
 
 
 class Entries:
-    """A store as a list of some `kind` of value, or of arrays. An entry is a view, as in Pinocchio."""
+    """A store as a list of arrays or of a `kind` of value. As in Pinocchio, an entry is a view."""
 
     def __init__(self, name: str, store: Any, kind: type[Value] | None) -> None:
         self._name, self._store, self._kind = name, store, kind

@@ -16,6 +16,7 @@ from torchrbd.validation import positive_number
 if TYPE_CHECKING:
     from torchrbd.collision import Shapes, World
 
+_TURN = 6.3  # 2π, as people round it
 _CLEARANCE = 0.02  # of a joint's range, at each end
 _SAFETY = 0.9999  # for what lies between two samples of the fine grid
 _TORQUE_UNIT, _DISTANCE_UNIT = 0.05, 0.02  # of the limit, and in m
@@ -139,6 +140,13 @@ def _positions(
             raise ArgumentError(
                 f"The range {least:g} to {most:g} of {name!r} leaves nothing of its limits, "
                 f"{lower[j]:g} to {upper[j]:g}."
+            )
+        reach = max((abs(x) for x in (least, most) if math.isfinite(x)), default=0.0)
+        is_inside = -math.inf < lower[j] <= least and most <= upper[j] < math.inf
+        if not is_inside and (reach > _TURN or (least < lower[j] and upper[j] < most)):
+            raise ArgumentError(
+                f"The range {least:g} to {most:g} of {name!r} is more than it can move. "
+                "Give it in rad or m."
             )
         lower[j], upper[j] = max(least, float(lower[j])), min(most, float(upper[j]))
     if stuck := [name for name, x in zip(names, lower < upper, strict=True) if not x]:

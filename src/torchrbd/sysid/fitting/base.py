@@ -86,6 +86,7 @@ def base_of(model: Model, selection: Selection) -> BaseParameters:
     kept = _independent(factor, order)
     matrix = np.linalg.lstsq(factor[:, kept], factor, rcond=None)[0]
     matrix[np.abs(matrix) < 1e-11] = 0
+    matrix[:, np.setdiff1d(np.arange(len(names)), order)] = 0  # those that were not chosen
     matrix[:, kept] = np.eye(len(kept))
 
     values, inertial = values_of(model), inertial_parameters(model).view(-1, 10)[links]

@@ -129,8 +129,8 @@ def misfit(model: Model, solution: "Solution", selection: Selection) -> str | No
     worst = math.sqrt((squares[poor] / measured[poor]).max())
     return (
         f"The fit still misses the torques of {names} by {'up to ' * (len(poor) > 1)}{worst:.0%}. "
-        "Unless they are mostly noise, check their signs and units, the order of the joints, and "
-        "that the right parameters are fitted."
+        "Unless they are mostly noise, check their signs and units, the order of the joints, "
+        "that they are not logged late (see --lag), and that the right parameters are fitted."
     )
 
 

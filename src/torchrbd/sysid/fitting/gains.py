@@ -14,6 +14,7 @@ from scipy.optimize import least_squares
 
 from torchrbd.api.derivatives import inertial_parameters, regressor
 from torchrbd.api.toolkit import Model, index
+from torchrbd.errors import LogFileError
 from torchrbd.sysid.fitting.parameterization import Parameterization
 from torchrbd.sysid.fitting.selection import select
 from torchrbd.sysid.fitting.sufficient_statistics import triangular
@@ -23,6 +24,7 @@ from torchrbd.sysid.parameters import LINK_PARAMETERS, Floats, joint_slope_matri
 _MOST_SAMPLES, _MOST_ENTRIES, _FEWEST_SAMPLES, _BLOCKS = 6000, 2**24, 40, 64
 _PAYLOAD_SIZE = 0.3  # in m: the prior's standard deviation of its centre of mass
 _PRIOR_WIDTH = 2.0  # so that the payload, and not the file, decides
+_CLEARLY_WORSE = 1.5
 
 
 class Gain(NamedTuple):
@@ -41,7 +43,22 @@ def fit_gains(
     known: Mapping[str, float],
 ) -> dict[str, Gain]:
     """Those of the joints that are not `known`, with a payload of `mass` kg on `link`."""
-    names, joints = model.joint_names, _signals(model, unloaded, loaded, link, mass)
+    (gains, misfit), (_, swapped) = (
+        _fit(model.joint_names, _signals(model, *runs, link, mass), known)
+        for runs in ((unloaded, loaded), (loaded, unloaded))
+    )
+    if misfit > _CLEARLY_WORSE * swapped:
+        raise LogFileError(
+            "The torques fit far better with the load in the other runs. Only those of --payload "
+            "may carry it."
+        )
+    return gains
+
+
+def _fit(
+    names: list[str], joints: dict[int, Floats], known: Mapping[str, float]
+) -> tuple[dict[str, Gain], float]:
+    """The gains, and the geometric mean of the joints' noise."""
     fitted = [j for j in joints if names[j] not in known]
     factors = {j: triangular(x) for j, x in joints.items()}
     size = next(iter(joints.values())).shape[1] - 2 if joints else 0
@@ -64,7 +81,7 @@ def fit_gains(
 
     gains = {name: Gain(np.nan, np.nan) for name in names if name not in known}
     if not fitted:
-        return gains
+        return gains, 0.0
     first = [
         joints[j][:, -2] @ joints[j][:, -1] / (np.square(joints[j][:, -2]).sum() + 1e-9)
         for j in fitted
@@ -85,7 +102,7 @@ def fit_gains(
     for j, inverse_gain, error in zip(fitted, x[size:], errors, strict=True):
         if inverse_gain:
             gains[names[j]] = Gain(float(1 / inverse_gain), float(error / inverse_gain**2))
-    return gains
+    return gains, float(np.exp(np.log([*noise.values()]).mean()))
 
 
 def _signals(

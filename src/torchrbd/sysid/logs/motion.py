@@ -38,6 +38,10 @@ class Motion:
                 speeds[j] = max(speeds[j], min(smeared, np.quantile(np.abs(v[moving]), 0.25)))
         return speeds
 
+    def scored(self) -> NDArray[np.bool_]:
+        """`(count, nv)`: where a joint moves and its torque is known."""
+        return np.asarray((np.abs(self.v) >= self.rest_speed) & np.isfinite(self.tau))
+
     def held_out(self) -> NDArray[np.bool_]:
         """Every fourth half second, or every fourth eighth of a log shorter than 4 s."""
         block = min(_BLOCK_SECONDS, self.time[-1] / 8)

@@ -109,8 +109,7 @@ def wrong_scale(model: Model, motion: Motion) -> str | None:
     factors = ", ".join(f"{gain:.3g}" for gain in list(odd.values())[:8])
     return (
         f"{motion.label}: the scale of the torques looks wrong. Those of {quoted(odd)} would "
-        f"match the robot's file with gains of about {factors}. If they are currents or motor "
-        "units, pass --gain, or fit the gains with --payload, or the masses come out wrong."
+        f"match the robot's file with gains of about {factors}."
     )
 
 

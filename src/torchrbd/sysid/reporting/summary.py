@@ -19,6 +19,8 @@ STATUS_KEY = (
 )
 # A joint whose torque is all noise has an error near 100%, whatever the model.
 _USELESS_JOINT, _POOR_JOINT, _POOR_MEDIAN = 1.5, 0.7, 0.5
+_ODD_MASS_RATIO, _ODD_MASS_SHARE = 4.0, 0.25  # the second is of all moving links' mass
+_EXACT = 1e-6  # a relative error that no sensor has
 
 
 class Grid(NamedTuple):
@@ -60,8 +62,7 @@ class Score(NamedTuple):
         """Over the moving joints, in the held-out samples if there are any."""
         sums = []
         for motion, held, before, after in runs:
-            scored = (np.abs(motion.v) >= motion.rest_speed) & np.isfinite(motion.tau)
-            scored &= held[:, None] | (not held.any())
+            scored = motion.scored() & (held[:, None] | (not held.any()))
             parts = (scored, motion.tau, before - motion.tau, after - motion.tau)
             sums.append([np.square(np.where(scored, x, 0.0)).sum(0) for x in parts])
         count, size, *misses = np.sum(sums, 0)
@@ -118,7 +119,23 @@ class Summary:
                 f"joint, and {np.nanmax(after):.1%} for the worst, {worst!r} (before the fit: "
                 f"{np.nanmedian(before):.1%} and {np.nanmax(before):.1%})."
             )
+        if len(self.runs) > 1:
+            errors = ((run.motion.label, Score.of("", [run]).after) for run in self.runs)
+            listed = [f"{name} {np.nanmedian(x):.1%}" for name, x in errors if np.isfinite(x).any()]
+            lines.append(f"The median joint's by run: {', '.join(listed)}.")
+        if np.fmax.reduce(self.scores[0].before) < _EXACT:
+            lines.append("The file predicted these torques exactly: is this a plan, not a log?")
         return lines
+
+    def odd_mass(self) -> str | None:
+        """A link whose mass changed more than a wrong file explains, in words."""
+        masses = [x for x in self.result.estimates if x.parameter == "mass"]
+        least = _ODD_MASS_SHARE * sum(x.before for x in masses)
+        for x in masses:
+            small, large = sorted((x.before, x.after))
+            if large > max(_ODD_MASS_RATIO * small, small + least):
+                return f"the mass of {x.owner!r} went from {x.before:.3g} to {x.after:.3g} kg"
+        return None
 
     def flaw(self, strict: bool) -> str | None:
         """Why the fitted model should not be used, if so. `strict` also counts one poor joint."""
