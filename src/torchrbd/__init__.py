@@ -27,6 +27,7 @@ from torchrbd.api.derivatives import (
     rnea_derivatives,
 )
 from torchrbd.api.dynamics import aba, crba, rnea
+from torchrbd.api.export import export_c
 from torchrbd.api.forces import (
     actuator_force,
     actuator_torque,
@@ -111,6 +112,7 @@ __all__ = [
     "crba",
     "difference",
     "difference_derivatives",
+    "export_c",
     "forward_kinematics",
     "frame_acceleration",
     "frame_derivatives",

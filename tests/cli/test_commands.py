@@ -1,9 +1,13 @@
 import sys
 
 import pytest
+import torch
 
+import torchrbd as rbd
 from torchrbd.cli import main
 
+from support.compare import assert_matches, random_state
+from support.exported import Exported
 from support.mechanisms import SPRUNG_FOUR_BAR
 from support.robots import ARM, BRANCHED, CASES, GEARED
 
@@ -92,3 +96,27 @@ def test_kernel_prints_code_and_a_count(target, sign, run, saved):
 def test_a_mistake_gives_one_line(words, cause, run):
     code, out, err = run(*words)
     assert code != 0 and not out and len(err.splitlines()) == 1 and cause.lower() in err.lower()
+
+
+def test_export_writes_a_robots_dynamics_and_its_layout(run, saved, tmp_path):
+    urdf = BRANCHED.replace('<robot name="', '<robot name="*/ ??/&#10;#error ')
+    stem = tmp_path / "legs"
+    code, out, _ = run("export", saved(urdf), "aba", "--floating-base", "--out", stem)
+    model = rbd.load(urdf, floating_base=True)
+    state = random_state(model)
+    assert code == 0 and "legs.h" in out
+    assert_matches(Exported(stem)(state, [(model.nv,)])[0], rbd.aba(model, *state))
+    header = stem.with_suffix(".h").read_text()
+    assert "legs(const double *q, const double *v, const double *tau, double *result);" in header
+    assert "xyzw" in header and all(repr(name) in header for name in model.joint_names)
+
+
+def test_export_takes_a_frame_a_dtype_and_derivatives(run, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = "--frame", "link1", "--dtype", "float32", "--derivatives"
+    assert run("export", saved(ARM), "forward_kinematics", *options)[0] == 0
+    model = rbd.load(ARM)
+    q = model.sample()
+    (got,) = Exported(tmp_path / "forward_kinematics")([q], [(4, 4, model.nq)], "_jacobian")
+    expected = torch.func.jacfwd(lambda q: rbd.forward_kinematics(model, q, "link1"))(q)
+    assert_matches(got, expected, 1e-6)

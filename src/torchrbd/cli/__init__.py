@@ -10,6 +10,7 @@ import typer
 from torchrbd.cli.bench import bench
 from torchrbd.cli.calibrate import calibrate
 from torchrbd.cli.excite import excite
+from torchrbd.cli.export import export
 from torchrbd.cli.identify import identify
 from torchrbd.cli.info import info
 from torchrbd.cli.kernel import kernel
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (info, view, spheres, excite, identify, calibrate, bench, kernel):
+for command in (info, view, spheres, excite, identify, calibrate, export, bench, kernel):
     app.command()(command)
 
 

@@ -30,7 +30,7 @@ def info(robot: Robot, floating_base: FloatingBase = None, mimic: Mimic = None) 
     headings = ["joint", "type", "q", "v", "lower", "upper", "speed", "effort"]
     print_table(headings, [_layout(slot) for slot in coordinates.slots.values()], text_columns=2)
     if coordinates.base is not None:
-        print(f"\n{_base_layout(coordinates)}")
+        print(f"\n{base_layout(coordinates)}")
     for headings, rows in _mechanism(model):
         if rows:
             print()
@@ -115,7 +115,7 @@ def _layout(slot: Slot) -> list[str]:
     return [joint.name, joint.kind, *places, *limits]
 
 
-def _base_layout(coordinates: Coordinates) -> str:
+def base_layout(coordinates: Coordinates) -> str:
     convention = coordinates.convention
     linear, angular = (
         "world" if flag else "base"

@@ -84,7 +84,7 @@ class Arguments:
     """`tensors` have any mapped dimension first. Models' parameters take the others' dtype."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_dims: Any) -> None:
-        values, tree = torch_internals.tree_flatten((args, kwargs), is_leaf=_is_model)
+        values, tree = torch_internals.tree_flatten((args, kwargs), is_leaf=is_model)
         dims = _dims_of_leaves(args, in_dims)
         dims += [None] * (len(values) - len(dims))
         self.tensors: list[Tensor] = []
@@ -177,13 +177,13 @@ class Parser:
         return arguments
 
 
-def _is_model(value: object) -> bool:
+def is_model(value: object) -> bool:
     return isinstance(value, Model)
 
 
 def _dims_of_leaves(value: Any, dims: Any) -> list[int | None]:
     if dims is None or isinstance(dims, int):
-        return [dims] * len(torch_internals.tree_leaves(value, is_leaf=_is_model))
+        return [dims] * len(torch_internals.tree_leaves(value, is_leaf=is_model))
     if isinstance(dims, dict) and isinstance(value, dict) and dims.keys() == value.keys():
         return [dim for key in value for dim in _dims_of_leaves(value[key], dims[key])]
     if (

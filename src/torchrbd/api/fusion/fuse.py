@@ -92,6 +92,15 @@ class FusedFunction:
         return FusedFunction, (self.__wrapped__, self.__in_dims)
 
 
+def unfused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function of one sample behind a fused function or method."""
+    if isinstance(function, types.MethodType):
+        attribute = getattr(type(function.__self__), function.__name__, None)
+        if isinstance(attribute, FusedFunction):
+            return types.MethodType(attribute.__wrapped__, function.__self__)
+    return function.__wrapped__ if isinstance(function, FusedFunction) else function
+
+
 class _Fusion:
     """The traces of one function."""
 

@@ -16,14 +16,15 @@ class Results:
     """The structure and the dtypes of what a trace `returned`."""
 
     def __init__(self, recording: Recording, returned: Any) -> None:
-        leaves, self._tree = torch_internals.tree_flatten(returned)
+        leaves, self.tree = torch_internals.tree_flatten(returned)
         if not leaves or not all(isinstance(y, Tensor) for y in leaves):
             kinds = ", ".join(type(y).__name__ for y in leaves if not isinstance(y, Tensor))
             kinds = kinds or "nothing"
             raise TraceError(
                 f"A fused function returns tensors, or tuples or dicts of them, not {kinds}."
             )
-        self._dtypes = [None if y.is_floating_point() else y.dtype for y in leaves]
+        self.dtypes = [None if y.is_floating_point() else y.dtype for y in leaves]
+        """None for a real result."""
         self._limit = recording.exact_integers
         self._may_round = [
             y.dtype in (torch.int32, torch.int64)
@@ -34,12 +35,12 @@ class Results:
     def around(self, tensors: Sequence[Tensor], real: torch.dtype | None = None) -> Any:
         """`real` is the dtype of the real results, if it is not the kernel's."""
         leaves = list(tensors)
-        for k, dtype in enumerate(self._dtypes):
+        for k, dtype in enumerate(self.dtypes):
             if dtype and self._may_round[k]:
                 leaves[k] = self._integers(leaves[k], dtype)
             elif dtype or real:
                 leaves[k] = leaves[k].to(dtype or real)
-        return torch_internals.tree_unflatten(leaves, self._tree)
+        return torch_internals.tree_unflatten(leaves, self.tree)
 
     def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
         is_exact = (y.abs() < self._limit) | (y == -(2.0**63))  # which a NaN was cast to
