@@ -80,6 +80,7 @@ nav:
       - Parameters: randomisation.md
       - Your own kernels: fuse.md
       - Rollouts and optimal control: rollouts.md
+      - Export as C: export.md
       - Identification: identification.md
       - Logs: logs.md
       - Calibration: calibration.md

@@ -107,6 +107,8 @@ def test_the_stated_sizes_are_those_of_the_code():
         "tensors in one GPU kernel": constant("_MAX_TENSORS"),
         "unknowns of a solve": constant("MAX_SOLVE"),
         "values searched": constant("MAX_VALUES"),
+        "stack of an exported": constant("MAX_STACK_BYTES"),
+        "numbers frozen": constant("MAX_FROZEN_NUMBERS"),
         "a robot's file": constant("MAX_BYTES", "io/source.py"),
         "links of a robot": constant("MAX_LINKS"),
         "XML elements": constant("MAX_ELEMENTS"),

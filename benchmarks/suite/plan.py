@@ -15,7 +15,7 @@ from suite.cells import (
 LARGEST_RESULT_BYTES = 2 * 2**30
 COMPILED_ALGORITHMS = ("fk", "jacobian", "rnea")
 JAX_SMALL_BATCH = 8
-RETIMED_PEERS = ("fused", "pinocchio_threaded", "pinocchio_loop")
+RETIMED_PEERS = ("fused", "pinocchio_generated", "pinocchio_threaded", "pinocchio_loop")
 RETIMED_SMALL_BATCH = 8
 
 

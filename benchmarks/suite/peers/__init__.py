@@ -57,6 +57,13 @@ _KINEMATICS = Entry(
 
 PEERS = {
     "fused": _ours("torchrbd fused", "Fused", "fused", unbatched=True),
+    "pinocchio_generated": Entry(
+        "Pinocchio generated",
+        "suite.peers.generated:Generated",
+        "pinocchio",
+        patience=5,  # gcc builds each algorithm
+        **_C_LIBRARY,
+    ),
     "pinocchio_threaded": Entry(
         "Pinocchio threaded",
         "suite.peers.pinocchio:Threaded",

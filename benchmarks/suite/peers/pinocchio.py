@@ -9,7 +9,7 @@ from suite.cells import UNBATCHED
 from suite.peers.base import Peer
 
 
-class _Pinocchio(Peer):
+class Pinocchio(Peer):
     def __init__(self, robot, settings):
         super().__init__(robot, settings)
         base = [pin.JointModelFreeFlyer()] * robot.floating
@@ -24,7 +24,7 @@ class _Pinocchio(Peer):
         return [np.stack(columns, axis=1), *rates]
 
 
-class Threaded(_Pinocchio):
+class Threaded(Pinocchio):
     def forward(self, cell, inputs):
         threads, call = self.settings.threads, getattr(pin, f"{cell.algorithm}InParallel")
         return partial(call, threads, pin.ModelPool(self.model, threads), *(x.T for x in inputs))
@@ -33,7 +33,7 @@ class Threaded(_Pinocchio):
         return value.T
 
 
-class Loop(_Pinocchio):
+class Loop(Pinocchio):
     """The batch is split into rows beforehand, and the list of results is stacked afterwards."""
 
     def function(self, cell):

@@ -3,7 +3,7 @@
 from suite.cells import UNBATCHED, Cell
 from suite.report.text import NAMES, pair, table, times
 
-# Pinocchio's fastest interface for each algorithm. It has float64 only.
+# Pinocchio's fastest Python call for each algorithm. It has float64 only.
 PINOCCHIO = {
     "fk": "loop",
     "jacobian": "loop",
@@ -22,10 +22,12 @@ def summary(results):
             return results.row(peer, algorithm, dtype)
 
         pinocchio = cells(f"pinocchio_{PINOCCHIO[algorithm]}", "float64")
+        generated = cells("pinocchio_generated", "float64")
         return [
             NAMES[algorithm],
             PINOCCHIO[algorithm],
             pair(times(results.ratio(pinocchio, cells("fused", d))) for d in dtypes),
+            pair(times(results.ratio(generated, cells("fused", d))) for d in dtypes),
             pair(times(results.ratio(cells("bard", d), cells("torch", d))) for d in dtypes),
         ]
 
@@ -34,7 +36,8 @@ def summary(results):
         f"{' / '.join(dtypes)}: geometric means over the robots. Pinocchio always runs in float64, "
         "and bard in the same precision as torchrbd."
     )
-    headings = ["", "Pinocchio's call", "fused backend over Pinocchio", "torch backend over bard"]
+    headings = ["", "Pinocchio's call", "fused backend over that"]
+    headings += ["over generated Pinocchio", "torch backend over bard"]
     rows = [row(algorithm) for algorithm in results.settings.algorithms if algorithm in PINOCCHIO]
     parts = [introduction, table(headings, rows), _single_call(results), _least_speedup(results)]
     return "\n\n".join(filter(None, parts))
