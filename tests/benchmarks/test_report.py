@@ -14,6 +14,7 @@ TIMES = {
     ("fused", "float64", 4096): (100, 400),
     ("fused", "float32", 4096): (50, 100),
     ("pinocchio_threaded", "float64", 4096): (1000, 36000),  # 10× and 90×; 20× and 360×
+    ("pinocchio_generated", "float64", 4096): (400, 1600),
     ("torch", "float64", 4096): (5000, 5000),
     ("torch", "float32", 4096): (4000, 4000),
     ("bard", "float64", 4096): (15000, 15000),
@@ -54,12 +55,14 @@ def results_of(folder, memory_floor=100, counts=(100, 200, 400), skip=None):
 
 
 def test_speed_ups_are_geometric_means(tmp_path):
-    assert "| RNEA | threaded | 30× / 85× | 3.0× / 1.5× |" in speedups.summary(results_of(tmp_path))
+    assert "| RNEA | threaded | 30× / 85× | 4.0× / 11.3× | 3.0× / 1.5× |" in speedups.summary(
+        results_of(tmp_path)
+    )
 
 
 def test_no_speed_up_is_given_for_only_some_of_the_robots(tmp_path):
     results = results_of(tmp_path, skip=("go2", "pinocchio_threaded"))
-    assert "| RNEA | threaded | – | 3.0× / 1.5× |" in speedups.summary(results)
+    assert "| RNEA | threaded | – | 4.0× / 11.3× | 3.0× / 1.5× |" in speedups.summary(results)
 
 
 def test_the_summary_says_where_torchrbd_is_slower(tmp_path):

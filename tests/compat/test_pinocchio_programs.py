@@ -1,5 +1,6 @@
 """More scripts for both libraries: algebra, contacts, files and wrappers."""
 
+import itertools
 import subprocess
 import sys
 from importlib.resources import files
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import torchrbd as rbd
+from torchrbd.compat import NotCoveredError
+from torchrbd.compat import pinocchio as ours
 
 from support.pinocchio_scripts import assert_same, draw
 from support.robots import EXAMPLE_ROBOTS, GEARED
@@ -193,6 +196,25 @@ def numbers(pin, model, rng):
         yield name, getattr(model, name)
 
 
+def quarter_turns(pin, *_):
+    """Such as a camera's or a tool's frame, where signs are decided by ties."""
+    for rows, signs in itertools.product(itertools.permutations(np.eye(3)), np.ndindex(2, 2, 2)):
+        R = np.array(rows) * (1 - 2 * np.array(signs)) + 0.0
+        if np.linalg.det(R) > 0:
+            yield f"quaternion of {R}", pin.Quaternion(R).coeffs()
+            angles = pin.rpy.matrixToRpy(R)
+            yield f"rpy of {R}", pin.rpy.rpyToMatrix(angles) if R[2, 0] else angles
+
+
+def more_terms(pin, model, rng):
+    data, (q, v, a) = model.createData(), draw(pin, model, rng)
+    for name in ("dccrba", "computeCentroidalMapTimeVariation", "computeMechanicalEnergy"):
+        yield name, np.array(getattr(pin, name)(model, data, q, v))
+    yield "Ag", data.Ag.copy()
+    pin.computeRNEADerivatives(model, data, q, 2 * v, a)
+    yield "C", pin.getCoriolisMatrix(model, data)
+
+
 def from_gymnasium(name):
     return lambda pin: pin.buildModelFromMJCF(
         str(files("gymnasium") / f"envs/mujoco/assets/{name}.xml")
@@ -201,6 +223,8 @@ def from_gymnasium(name):
 
 CASES = {
     "rotations": (rotations, lambda pin: None),
+    "quarter turns": (quarter_turns, lambda pin: None),
+    "more terms": (more_terms, solo),
     "inertias": (inertias, lambda pin: None),
     "contacts": (contacts, solo),
     "in parallel": (in_parallel, solo),
@@ -221,6 +245,26 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_both_libraries_agree(case):
     assert_same(*CASES[case])
+
+
+def test_kinematics_from_before_an_edit_are_not_reused():
+    model = ours.buildModelFromUrdf(UR5)
+    data = model.createData()
+    ours.forwardKinematics(model, data, ours.neutral(model))
+    model.jointPlacements[2].translation[0] += 1
+    for call in (ours.centerOfMass, ours.computeJointJacobians, ours.computePotentialEnergy):
+        with pytest.raises(rbd.Error, match="jointPlacements changed"):
+            call(model, data)
+
+
+def test_constraint_dynamics_leaves_the_solved_accelerations():
+    model = ours.buildModelFromUrdf(UR5)
+    data, (q, v, tau) = model.createData(), draw(ours, model, np.random.default_rng(0))
+    held = ours.RigidConstraintModel(ours.CONTACT_3D, model, 6, ours.SE3())
+    ours.constraintDynamics(model, data, q, v, tau, [held], [found := held.createData()])
+    assert np.abs(ours.getClassicalAcceleration(model, data, 6).linear).max() < 1e-9
+    with pytest.raises(NotCoveredError):
+        _ = found.contact1_velocity
 
 
 def test_install_serves_the_imports_of_another_library():

@@ -15,10 +15,12 @@ from torchrbd.compat.pinocchio.centroidal import (
     ccrba,
     centerOfMass,
     computeCentroidalMap,
+    computeCentroidalMapTimeVariation,
     computeCentroidalMomentum,
     computeCentroidalMomentumTimeVariation,
     computeSubtreeMasses,
     computeTotalMass,
+    dccrba,
     getJacobianSubtreeCenterOfMass,
     jacobianCenterOfMass,
     jacobianSubtreeCenterOfMass,
@@ -71,6 +73,7 @@ from torchrbd.compat.pinocchio.dynamics import (
     computeGeneralizedGravityDerivatives,
     computeJointTorqueRegressor,
     computeKineticEnergy,
+    computeMechanicalEnergy,
     computeMinverse,
     computePotentialEnergy,
     computeRNEADerivatives,
@@ -79,6 +82,7 @@ from torchrbd.compat.pinocchio.dynamics import (
     computeStaticTorqueDerivatives,
     crba,
     frameBodyRegressor,
+    getCoriolisMatrix,
     jointBodyRegressor,
     nonLinearEffects,
     rnea,
@@ -198,13 +202,26 @@ from torchrbd.compat.pinocchio.vectors import Force, Motion, StdVec_Force
 from torchrbd.compat.uncovered import missing_name
 from torchrbd.errors import Error
 
-WORLD, LOCAL, LOCAL_WORLD_ALIGNED = ReferenceFrame
-OP_FRAME, JOINT, FIXED_JOINT, BODY, SENSOR = FrameType
-POSITION, VELOCITY, ACCELERATION = KinematicLevel
-ARG0, ARG1 = ArgumentPosition
-VISUAL, COLLISION = GeometryType
-CONTACT_3D, CONTACT_6D = ContactType
-XAxis, YAxis, ZAxis = np.eye(3)
+WORLD = ReferenceFrame.WORLD
+LOCAL = ReferenceFrame.LOCAL
+LOCAL_WORLD_ALIGNED = ReferenceFrame.LOCAL_WORLD_ALIGNED
+OP_FRAME = FrameType.OP_FRAME
+JOINT = FrameType.JOINT
+FIXED_JOINT = FrameType.FIXED_JOINT
+BODY = FrameType.BODY
+SENSOR = FrameType.SENSOR
+POSITION = KinematicLevel.POSITION
+VELOCITY = KinematicLevel.VELOCITY
+ACCELERATION = KinematicLevel.ACCELERATION
+ARG0 = ArgumentPosition.ARG0
+ARG1 = ArgumentPosition.ARG1
+VISUAL = GeometryType.VISUAL
+COLLISION = GeometryType.COLLISION
+CONTACT_3D = ContactType.CONTACT_3D
+CONTACT_6D = ContactType.CONTACT_6D
+XAxis = np.eye(3)[0]
+YAxis = np.eye(3)[1]
+ZAxis = np.eye(3)[2]
 nle = nonLinearEffects
 StdVec_Vector3 = StdVec_Index = StdVec_StdString = StdVec_SE3 = StdVec
 StdVec_RigidConstraintModel = StdVec_RigidConstraintData = StdVec
@@ -325,6 +342,7 @@ __all__ = [
     "computeAllTerms",
     "computeCentroidalDynamicsDerivatives",
     "computeCentroidalMap",
+    "computeCentroidalMapTimeVariation",
     "computeCentroidalMomentum",
     "computeCentroidalMomentumTimeVariation",
     "computeCollision",
@@ -342,6 +360,7 @@ __all__ = [
     "computeJointTorqueRegressor",
     "computeKKTContactDynamicMatrixInverse",
     "computeKineticEnergy",
+    "computeMechanicalEnergy",
     "computeMinverse",
     "computePotentialEnergy",
     "computeRNEADerivatives",
@@ -356,6 +375,7 @@ __all__ = [
     "dDifference",
     "dIntegrate",
     "dIntegrateTransport",
+    "dccrba",
     "difference",
     "distance",
     "exp",
@@ -373,6 +393,7 @@ __all__ = [
     "getCenterOfMassVelocityDerivatives",
     "getCentroidalDynamicsDerivatives",
     "getClassicalAcceleration",
+    "getCoriolisMatrix",
     "getFrameAcceleration",
     "getFrameAccelerationDerivatives",
     "getFrameClassicalAcceleration",

@@ -62,6 +62,17 @@ def ccrba(model: Model, data: Data, q: Values, v: Values) -> Values:
     return data._fresh("Ag")
 
 
+def dccrba(model: Model, data: Data, q: Values, v: Values) -> Values:
+    """`data.dAg (..., 6, nv)`, the rate of `data.Ag`, along with what `ccrba` gives."""
+    call(model, data, "oMi liMi v J dJ com vcom Ag dAg hg Ig", q, required("v", v))
+    return data._fresh("dAg")
+
+
+def computeCentroidalMapTimeVariation(model: Model, data: Data, q: Values, v: Values) -> Values:
+    """The same as `dccrba`."""
+    return dccrba(model, data, q, v)
+
+
 def computeCentroidalMap(model: Model, data: Data, q: Values) -> Values:
     """`data.Ag (..., 6, nv)`, from `v` to the momentum about the centre of mass, in world axes."""
     call(model, data, "oMi liMi J com Ag", q)

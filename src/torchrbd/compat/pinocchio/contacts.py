@@ -19,7 +19,7 @@ from torchrbd.compat.pinocchio.arrays import (
     times,
     transposed,
 )
-from torchrbd.compat.pinocchio.data import Data, check_pair
+from torchrbd.compat.pinocchio.data import Data, call, check_pair
 from torchrbd.compat.pinocchio.dynamics import computeAllTerms, crba
 from torchrbd.compat.pinocchio.enums import ContactType, Convention, ReferenceFrame
 from torchrbd.compat.pinocchio.logarithms import log6
@@ -49,7 +49,7 @@ class BaumgarteCorrectorParameters:
 
 
 @dataclass
-class RigidConstraintData:
+class RigidConstraintData(StandIn):
     """What `constraintDynamics` found for one constraint, in that one's reference."""
 
     oMc1: SE3 = field(default_factory=SE3)
@@ -193,6 +193,7 @@ def constraintDynamics(
         data, _free(model, data, tau), J, drift, settings.mu, settings
     )
     _share(data.lambda_c, contact_models, contact_datas)
+    call(model, data, "a", q, v, data.ddq)
     return cloned(data.ddq)
 
 

@@ -180,7 +180,15 @@ def recall(model: ModelFields, data: Data, column: str) -> State:
     last = data._last(column)
     q, v, *_ = last.given
     a = last.layout.selected(last.a, -1) if column == "a" else None
-    return State(model, q, None if column == "oMi" else v, a)
+    state = State(model, q, None if column == "oMi" else v, a)
+    if state.placed is not last.placed and not same(
+        state.numbers.placements, last.numbers.placements
+    ):
+        raise ArgumentError(
+            f"model.jointPlacements changed after data.{column} was computed. Pass q, or call "
+            "forwardKinematics again."
+        )
+    return state
 
 
 def placed(model: ModelFields, state: State) -> Placed:

@@ -124,6 +124,15 @@ def computeCoriolisMatrix(model: Model, data: Data, q: Values, v: Values) -> Val
     return data._fresh("C")
 
 
+def getCoriolisMatrix(model: Model, data: Data) -> Values:
+    """`data.C` at the last `computeRNEADerivatives` or `computeABADerivatives`."""
+    check_pair(model, data)
+    if "dtau_dv" not in data._states:
+        raise ArgumentError("Call computeRNEADerivatives or computeABADerivatives first.")
+    data._write(data._states["dtau_dv"], "C")
+    return data._fresh("C")
+
+
 def computeMinverse(model: Model, data: Data, q: Values = None) -> Values:
     """`data.Minv (..., nv, nv)`. Without `q`, it is at the last `aba`."""
     if q is None:
@@ -190,6 +199,16 @@ def computePotentialEnergy(model: Model, data: Data, q: Values = None) -> Values
     else:
         call(model, data, "oMi liMi potential_energy", q)
     return data._fresh("potential_energy")
+
+
+def computeMechanicalEnergy(model: Model, data: Data, q: Values = None, v: Values = None) -> Values:
+    """`data.mechanical_energy (...)` in J. Without `q` and `v`, it is at the last kinematics."""
+    energies = "kinetic_energy potential_energy mechanical_energy"
+    if q is None and v is None:
+        data._write(recall(model, data, "v"), energies)
+    else:
+        call(model, data, f"oMi liMi v {energies}", q, required("v", v))
+    return data._fresh("mechanical_energy")
 
 
 def computeAllTerms(model: Model, data: Data, q: Values, v: Values) -> None:

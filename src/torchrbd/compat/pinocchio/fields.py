@@ -8,6 +8,7 @@ from torch import Tensor
 from torchrbd.algorithms.frame_motion import world_axes
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api import centroidal, derivatives, dynamics, kinematics, terms, toolkit
+from torchrbd.api.kinematic_derivatives import centroidal_derivatives
 from torchrbd.compat.pinocchio import state, subtrees
 from torchrbd.compat.pinocchio.arrays import Values, cloned, hat, joined, stacked, transposed
 from torchrbd.compat.pinocchio.inertia import Inertia
@@ -76,6 +77,11 @@ def _inverse_mass(s: State) -> Values:
     )
 
 
+def _centroidal_map_rate(s: State) -> Values:
+    momentum_by_q, _, rate_by_v = centroidal_derivatives(s.robot, s.q, s.v, s.a)
+    return rate_by_v - momentum_by_q
+
+
 def _torque_regressor(s: State) -> Values:
     columns = [10 * link + k for link in s.layout.bodies[1:] for k in range(10)]
     return s.layout.selected(derivatives.regressor(s.placed, s.q, s.v, s.a)[..., columns], -2)
@@ -130,6 +136,7 @@ FIELDS = {
     "dJ": Field((6, "nv"), _column_rates),
     "Jcom": Field((3, "nv"), lambda s: centroidal.com_jacobian(s.robot, s.q), (-1,)),
     "Ag": Field((6, "nv"), lambda s: centroidal.centroidal_map(s.robot, s.q), (-1,)),
+    "dAg": Field((6, "nv"), _centroidal_map_rate, (-1,)),
     "hg": Field((6,), lambda s: centroidal.centroidal_momentum(s.robot, s.q, s.v), kind=Force),
     "dhg": Field(
         (6,), lambda s: centroidal.centroidal_momentum_rate(s.robot, s.q, s.v, s.a), kind=Force
@@ -137,6 +144,9 @@ FIELDS = {
     "Ig": Field((13,), lambda s: subtrees.centroidal_inertia(s)._array, kind=Inertia),
     "kinetic_energy": Field((), lambda s: terms.kinetic_energy(s.robot, s.q, s.v)),
     "potential_energy": Field((), lambda s: terms.potential_energy(s.robot, s.q)),
+    "mechanical_energy": Field(
+        (), lambda s: terms.kinetic_energy(s.robot, s.q, s.v) + terms.potential_energy(s.robot, s.q)
+    ),
     "jointTorqueRegressor": Field(("nv", "parameters"), _torque_regressor),
     "staticRegressor": Field((3, "moments"), _static_regressor),
     "dq_after": Field(("nv",), None),

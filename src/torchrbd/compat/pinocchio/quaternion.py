@@ -215,7 +215,8 @@ def _exp(vector: Values) -> Values:
 
 
 def _from_matrix(rotation: Values) -> Values:
-    """With Eigen's sign: w is positive up to a third of a turn, then the largest of xyz."""
-    xp, (q,) = lift(_exp(rotation_vector(rotation)))
-    largest, least = xp.amax(q[..., :3], -1), xp.amin(q[..., :3], -1)
-    return xp.where(((q[..., 3] <= 0.5) & (largest < -least))[..., None], -q, q)
+    """With Eigen's sign: w is positive if the trace is, else the first largest diagonal's axis."""
+    xp, (q, matrix) = lift(_exp(rotation_vector(rotation)), rotation)
+    x, y, z = (matrix[..., k, k] for k in range(3))
+    axis = xp.where(z > xp.maximum(x, y), q[..., 2], xp.where(y > x, q[..., 1], q[..., 0]))
+    return xp.where(((x + y + z <= 0) & (axis < 0))[..., None], -q, q)

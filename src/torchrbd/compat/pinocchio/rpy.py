@@ -38,10 +38,11 @@ def matrixToRpy(R: Values) -> Values:
     xp, (matrix,) = lift(shaped("R", R, 3, 3))
     yaw = xp.arctan2(matrix[..., 1, 0], matrix[..., 0, 0])
     rest = rotate("z", -yaw) @ matrix
-    roll, pitch = (
-        xp.arctan2(-rest[..., 1, 2], rest[..., 1, 1]),
-        xp.arctan2(-rest[..., 2, 0], rest[..., 0, 0]),
-    )
+    # Away from gimbal lock, the matrix's own zeros decide between π and -π.
+    is_free = (abs(matrix[..., 2, 0]) < 0.5)[..., None]
+    row = xp.where(is_free, matrix[..., 2, 1:], xp.stack([-rest[..., 1, 2], rest[..., 1, 1]], -1))
+    roll = xp.arctan2(row[..., 0] + 1e-30 * yaw, row[..., 1])  # Pinocchio's ±π has the yaw's sign
+    pitch = xp.arctan2(-rest[..., 2, 0], rest[..., 0, 0])
     return xp.stack([roll, pitch, yaw], -1)
 
 
