@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -16,6 +17,10 @@ def pytest_configure(config):
     if "TORCHRBD_CACHE_DIR" not in os.environ:
         folder = os.environ["TORCHRBD_CACHE_DIR"] = tempfile.mkdtemp(prefix="torchrbd-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through every imported library
 
 
 @pytest.fixture(autouse=True)

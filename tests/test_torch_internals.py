@@ -20,7 +20,6 @@ from support.robots import ARM, ROOT
 
 PATHS = sorted({path for path, _ in torch_internals._NAMES.values()})
 FOR_FUSE = (
-    ":TorchDispatchMode",
     "transforms_active",
     "fwd_grad_enabled",
     "_pytree:tree_",

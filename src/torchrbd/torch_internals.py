@@ -99,6 +99,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
 }
 
 TRACER = (
+    "TorchDispatchMode",
     "make_wrapper_subclass",
     "without_torch_function",
     "without_dispatch",

@@ -388,7 +388,7 @@ def test_wrong_shapes_raise_as_in_pytorch():
             rbd.fuse(function)(torch.rand(2, 4))
 
 
-def test_a_trace_imports_nothing_large():
+def test_a_trace_imports_nothing_large(tmp_path, monkeypatch):
     script = """
 import sys, torch, torchrbd as rbd
 def function(x):
@@ -396,8 +396,10 @@ def function(x):
     x[x > 1] = 0.0
     return x.max(0).values
 rbd.fuse(function)(torch.ones(2, 3))
+rbd.aba(rbd.load('arm7'), *torch.ones(3, 7))
 print({"sympy", "torch._dynamo"} & sys.modules.keys())
 """
+    monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "set()\n", run.stderr
 
@@ -405,3 +407,34 @@ print({"sympy", "torch._dynamo"} & sys.modules.keys())
 def test_an_lstm_cell_on_both_backends(backend):
     cell, x = nn.LSTMCell(3, 2), torch.randn(4, 3)
     torch.testing.assert_close(rbd.fuse(lambda x: cell(x, cell(x)))(x), cell(x, cell(x)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["as is", "converted"])
+def test_a_repeated_call_sees_every_change(dtype):
+    held = {"gain": torch.ones(3, dtype=dtype), "offset": 1.0}
+
+    def law(x, y=2.0):
+        return x * held["gain"].to(x.dtype) + held["offset"] * y
+
+    def check(*args):
+        for _ in range(3):
+            got, expected = fused(*args), torch.vmap(law)(*args)
+            torch.testing.assert_close(got, expected)
+            assert got.requires_grad == expected.requires_grad
+
+    fused, x = rbd.fuse(law), torch.randn(3, 3)
+    for change in (
+        lambda: None,
+        lambda: held["gain"].mul_(2),
+        lambda: held.update(offset=5.0),
+        lambda: held["gain"].resize_(1),
+        lambda: held.update(gain=torch.randn(3, dtype=dtype)),
+        lambda: held["gain"].requires_grad_(),
+    ):
+        change()
+        check(x)
+    for args in ((x, x.T), (x.T,), (x[:2],), (x[:, None],), (x.double(),), (x,)):
+        check(*args)
+    with torch.no_grad():
+        check(x)
+    torch.testing.assert_close(torch.vmap(fused)(x.expand(2, 3, 3))[1], fused(x))

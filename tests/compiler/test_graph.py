@@ -77,6 +77,7 @@ def test_a_product_less_itself_is_exactly_zero():
 def test_random_expressions_survive_fusing_scheduling_and_splitting(seed, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(simd_arithmetic, "_PART_SIZE", 7)
+    monkeypatch.setattr(simd_arithmetic, "_WIDE_PART_SIZE", 7)
     function, x = random_function(seed), torch.rand(9, 5, dtype=torch.float64) - 0.5
     listing = listing_of(function, 5)
     assert simd.simd_module(listing, [5], 64, 128).count("define internal void @part") > 3

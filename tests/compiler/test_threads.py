@@ -1,3 +1,5 @@
+import ctypes
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -76,3 +78,32 @@ if __name__ == "__main__":
 def test_worker_processes(method, tmp_path):
     (script := tmp_path / "workers.py").write_text(WORKERS)
     subprocess.run([sys.executable, script, method], check=True, timeout=180)
+
+
+def test_a_thread_that_finds_no_work_says_so(monkeypatch):
+    def one_after_another(function, arguments, count):
+        for _ in range(count):
+            function(arguments)
+
+    model, late = rbd.load(BRANCHED), count_calls(monkeypatch, cpu, "note_late_thread")
+    state = random_state(model, 5003)
+    alone = rbd.rnea(model, *state)
+    assert not late
+    torch.set_num_threads(2)
+    monkeypatch.setattr(cpu, "run_on_threads", one_after_another)
+    assert torch.equal(rbd.rnea(model, *state), alone) and len(late) == 1
+
+
+def test_the_pool_serves_for_a_while_after_two_stalls(monkeypatch):
+    if not threads._find_openmp():
+        pytest.skip("PyTorch has no OpenMP here")
+    for name in ("_last_stall", "_busy_until"):
+        monkeypatch.setattr(threads, name, -math.inf)
+    submitted, used = count_calls(monkeypatch, threads._pool, "submit"), []
+    nothing = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+    for now, waited in ((0, 8e-3), (5, 8e-3), (5.1, 1e-4), (5.2, 8e-3), (6, 0), (6.3, 0)):
+        monkeypatch.setattr(threads, "monotonic", lambda now=now: now)
+        threads.note_late_thread(waited)
+        threads.run_on_threads(nothing, None, 2)
+        used.append(len(submitted))
+    assert used == [0, 0, 0, 1, 2, 2]

@@ -46,7 +46,9 @@ def test_its_parameters_are_written_back(path, tmp_path):
         sysid.write_urdf(model.replace(damping=[1, 2, 3]), path, tmp_path / "fitted.urdf")
 
 
-@pytest.mark.parametrize("build", [pinocchio.buildModelFromUrdf, bard.build_model_from_urdf])
-def test_libraries_without_it_refuse_it(path, build):
+def test_the_pinocchio_stand_in_takes_it_and_bards_refuses_it(path):
+    ours, model = rbd.load(path), pinocchio.buildModelFromUrdf(str(path))
+    q = ours.sample(3, dtype=torch.float64)
+    torch.testing.assert_close(pinocchio.crba(model, model.createData(), q), rbd.crba(ours, q))
     with pytest.raises(Error, match="spherical joint 'socket'"):
-        build(str(path))
+        bard.build_model_from_urdf(str(path))

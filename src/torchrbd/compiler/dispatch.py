@@ -31,6 +31,13 @@ def repeat(program: Program, tensors: Sequence[Any], backend: str) -> Sequence[T
     """The results of a call that is like an earlier one, or None. The arguments need no check."""
     if backend == "torch" or not (launch := program.launches.find(tensors)):
         return None
+    return relaunch(program, launch, tensors, backend)
+
+
+def relaunch(
+    program: Program, launch: Launch, tensors: Sequence[Tensor], backend: str
+) -> Sequence[Tensor] | None:
+    """The same, with a launch that fits."""
     if launch.trainable and torch.is_grad_enabled():
         return _apply_plainly(program, backend, launch, *tensors)
     return launch.run(tensors)

@@ -48,6 +48,7 @@ class Captures:
         others = [Ran(code, namespace) for code, namespace in log.ran.items() if code is not own]
         self._roots = (function, *objects, *log.modules, *others)
         self._steps: list[_Step] = []
+        self._is_untouched: Callable[[], bool] | None = None
         self._values: list[Any] = [self._roots]
         self._places, self._followed = {id(self._roots): 0}, set[tuple[int, str]]()
         self._names: dict[int, set[str | None]] = {0: {None}}
@@ -118,9 +119,13 @@ class Captures:
             return is_comparable and torch.equal(value, copy)
 
         self._steps[place - 1] = self._steps[place - 1]._replace(holds=holds)
+        self._is_untouched = None
 
     def read(self) -> list[Any] | str:
         """The values as they are now, or the name of one that changed in a way that matters."""
+        self._is_untouched = self._is_untouched or _untouched(self._steps, self._values)
+        if self._is_untouched():
+            return self._values
         values: list[Any] = [self._roots]
         for parent, read, label, holds in self._steps:
             value = read(values[parent])
@@ -166,8 +171,24 @@ class Captures:
         path = (self._steps[parent - 1].label + part.label).lstrip(".") if parent else ""
         self._steps.append(_Step(parent, part.read, path, holds))
         self._values.append(value)
+        self._is_untouched = None
         if not is_plain:
             self._places.setdefault(id(value), len(self._values) - 1)
+
+
+def _untouched(steps: list[_Step], values: list[Any]) -> Callable[[], bool]:
+    """A quicker test for the usual case, in which each value is still the very same object."""
+    pairs = list(zip(steps, values[1:], strict=True))
+    reads = [(step.read, values[step.parent], x) for step, x in pairs if step.parent]
+    changeable = [(step.holds, x) for step, x in pairs if isinstance(x, Tensor | np.ndarray)]
+
+    def test() -> bool:
+        for read, parent, value in reads:
+            if read(parent) is not value:
+                return False
+        return not changeable or all(holds(x, values) for holds, x in changeable)
+
+    return test
 
 
 def _is_leaf(item: Any) -> bool:

@@ -1,13 +1,15 @@
 """The `fuse` decorator."""
 
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchrbd import torch_internals
 from torchrbd.api.backend import current_backend
@@ -15,9 +17,11 @@ from torchrbd.api.fusion.arguments import Arguments, Parser
 from torchrbd.api.fusion.captures import Captures
 from torchrbd.api.fusion.mapped import converter, vmapped
 from torchrbd.api.fusion.traced import TracedProgram
-from torchrbd.compiler.dispatch import can_fuse, dispatch, has_kernels
+from torchrbd.compiler.dispatch import can_fuse, dispatch, has_kernels, relaunch
+from torchrbd.compiler.launch_cache import Launch
 from torchrbd.compiler.listing import Listing
 from torchrbd.errors import ArgumentTypeError, BackendWarning, TraceError, warn
+from torchrbd.torch_modes import is_watched
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,13 +71,15 @@ class FusedFunction:
         self.__method = method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             arguments = Arguments(args, kwargs, self.__in_dims)
             # Dynamo then watches what the function captures, and Inductor fuses what it can.
             return vmapped(self.__wrapped__, arguments.structure, arguments.tensors)
+        if not kwargs and (repeated := self.__fusion.repeat(args)) is not None:
+            return repeated
         arguments = self.__parser.parse(args, kwargs)
         if not arguments.is_numpy:
-            return self.__fusion.run(arguments)
+            return self.__fusion.run(arguments, () if kwargs else args)
         with torch.no_grad():
             return torch_internals.tree_map_only(
                 Tensor, lambda y: y.numpy(), self.__fusion.run(arguments)
@@ -82,7 +88,7 @@ class FusedFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        bind = functools.partial if torch.compiler.is_dynamo_compiling() else types.MethodType
+        bind = functools.partial if is_dynamo_compiling() else types.MethodType
         return bind(self.__method, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -101,6 +107,14 @@ def unfused(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.__wrapped__ if isinstance(function, FusedFunction) else function
 
 
+class _Call(NamedTuple):
+    traced: TracedProgram
+    launch: Launch
+    like: Tensor | None
+    """Has the dtype and the device for the captured tensors, if they need converting."""
+    settings: tuple[Any, ...]
+
+
 class _Fusion:
     """The traces of one function."""
 
@@ -109,8 +123,25 @@ class _Fusion:
         self._name = getattr(function, "__name__", type(function).__name__)
         self._traces: dict[Hashable, list[TracedProgram]] = {}
         self._trace_count = 0
+        self._last: _Call | None = None
 
-    def run(self, arguments: Arguments) -> Any:
+    def repeat(self, args: tuple[Any, ...]) -> Any:
+        """The results of a call that is like the last one and has only tensors, or None."""
+        if self._last is None:
+            return None
+        traced, launch, like, settings = self._last
+        chosen = current_backend()
+        if settings != (len(args), chosen, torch.is_grad_enabled(), torch.get_default_dtype()):
+            return None
+        if is_watched() or isinstance(outside := traced.captures.read(), str):
+            return None
+        tensors = (*args, *traced.captured(outside, like))
+        results = launch.fits(*tensors) and relaunch(traced, launch, tensors, chosen)
+        return traced.results.around(results) if results else None
+
+    def run(self, arguments: Arguments, args: tuple[Any, ...] = ()) -> Any:
+        """With the call's positional `args`, it may be repeated."""
+        self._last = None
         chosen = current_backend()
         if chosen == "torch" or not has_kernels(self._name, arguments.like.device, chosen):
             return self._unfused(arguments)
@@ -119,7 +150,15 @@ class _Fusion:
         if not can_fuse(traced, arguments.like, chosen):
             return self._unfused(arguments)
         real = None if arguments.has_real else traced.real_dtype(outside)
-        results = dispatch(traced, traced.inputs(arguments, outside), chosen)
+        results = dispatch(traced, tensors := traced.inputs(arguments, outside), chosen)
+        is_bare = len(args) == len(arguments.tensors) and all(map(operator.is_, args, tensors))
+        if is_bare and not traced.depends_on_modes and (launch := traced.launches.find(tensors)):
+            is_converted = not all(
+                map(operator.is_, traced.captured(outside), tensors[len(args) :])
+            )
+            like = args[0].detach().new_empty(0) if is_converted else None
+            settings = len(args), chosen, torch.is_grad_enabled(), torch.get_default_dtype()
+            self._last = _Call(traced, launch, like, settings)
         return traced.results.around(results, real)
 
     def _unfused(self, arguments: Arguments) -> Any:

@@ -31,9 +31,14 @@ class Results:
             and not recording.casts.issuperset(recording.ids(recording.adopt(y)).flat)
             for y in leaves
         ]
+        is_real = not any(self.dtypes)
+        self._is_single = is_real and isinstance(returned, Tensor)
+        self._is_flat = is_real and type(returned) is tuple and all(map(torch.is_tensor, returned))
 
     def around(self, tensors: Sequence[Tensor], real: torch.dtype | None = None) -> Any:
         """`real` is the dtype of the real results, if it is not the kernel's."""
+        if not real and (self._is_single or self._is_flat):
+            return tensors[0] if self._is_single else tuple(tensors)
         leaves = list(tensors)
         for k, dtype in enumerate(self.dtypes):
             if dtype and self._may_round[k]:

@@ -86,7 +86,7 @@ class TracedProgram(Program):
         """The program's inputs, from a call's arguments and the result of `captures.read`."""
         like = arguments.like
         tensors = [x if x.is_floating_point() else x.to(like.dtype) for x in arguments.tensors]
-        tensors += [outside[place].to(like.device, like.dtype) for place in self._places]
+        tensors += self.captured(outside, like)
         if self._is_new:
             self._is_new = False
             self._remember(tensors)
@@ -100,6 +100,16 @@ class TracedProgram(Program):
                 "while it is traced. Ask outside, and pass the answer in."
             )
         return tensors
+
+    def captured(self, outside: list[Any], like: Tensor | None = None) -> list[Tensor]:
+        """The captured tensors, as they are, or with the device and the dtype of `like`."""
+        found = map(outside.__getitem__, self._places)
+        return [*found] if like is None else [x.to(like.device, like.dtype) for x in found]
+
+    @property
+    def depends_on_modes(self) -> bool:
+        """Whether `inputs` may refuse a call for more than its tensors."""
+        return bool(self._question or self.log.asks_for_modes)
 
     def real_dtype(self, outside: list[Any]) -> torch.dtype:
         """What PyTorch would give where no argument is real."""

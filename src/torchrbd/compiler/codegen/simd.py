@@ -3,7 +3,8 @@
 `kernel(arguments)` takes an array of int64: the next unclaimed sample, the number of samples, how
 many to claim at once, and then an address and a row stride in bytes for each input and output,
 and last the listing's sizes. Any number of threads may run it on one array; they share out the
-samples among themselves. It returns zero if it got no scratch memory.
+samples among themselves. One that finds none left sets the bit `LATE` in the first word. It returns
+zero if it got no scratch memory.
 
 Results that are arrays must start at zero. One that is `shared` gets the sum over all samples.
 
@@ -24,7 +25,9 @@ from torchrbd.compiler.codegen.simd_memory import MASK, USED, Frame, Memory
 from torchrbd.compiler.listing import Listing
 
 HEADER_WORDS = 3
+LATE = 1 << 62
 _GROUP = 4
+"""Of 512-bit blocks, half as many fit the first-level cache."""
 _DECLARATIONS = (
     "declare ptr @malloc(i64)",
     "declare void @free(ptr)",
@@ -63,7 +66,7 @@ class _Module:
         self._definitions = dict(self._parts.definitions)
         self._results = self._parts.results | {x: frame.take() for x in self._parts.constants}
         self._block_bytes = frame.slot_count * frame.slot_bytes
-        self._group = 1 if self._scope.bodies else _GROUP
+        self._group = 1 if self._scope.bodies else _GROUP // (1 + frame.is_wide)
         self._sizes = list(listing.identity()[1]) if frame.named else []
         used = [x for x in self._scope.tensors if x in frame.named]
         self._totals = [x for x in used if x.number >= len(widths) and not frame.has_rows(x)]
@@ -114,6 +117,13 @@ class _Module:
     def _kernel(self, stages: list[_Stage]) -> str:
         b = Block(self._bits, self._lanes)
         self._read_arguments(b)
+        claimed = b.let("load atomic i64, ptr %arguments monotonic, align 8")
+        b.do(f"br i1 {b.let(f'icmp ult i64 {claimed}, %count')}, label %in_time, label %late")
+        b.label("late")
+        b.let(f"atomicrmw or ptr %arguments, i64 {LATE} monotonic")
+        b.do("ret i32 1")
+
+        b.label("in_time")
         starts, end = self._lay_out(b)
         b.do(f"%memory = call ptr @malloc(i64 {b.let(f'add i64 {end}, 64')})")
         b.do(f"br i1 {b.let('icmp eq ptr %memory, null')}, label %failed, label %prepare")

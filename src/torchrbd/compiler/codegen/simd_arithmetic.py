@@ -17,7 +17,8 @@ from torchrbd.compiler.listing import COUNTER, Load, Loop, Put, Result
 
 JUNK_SLOT = 0
 """Takes what nothing will read."""
-_PART_SIZE = 200
+_PART_SIZE, _WIDE_PART_SIZE = 200, 2000
+"""Longer parts pay only with the 32 registers that come with 512-bit vectors."""
 
 
 class Parts:
@@ -102,7 +103,8 @@ class Parts:
             [*([x] for x in results), self._scope.terms],
         )
         order = [task for task in tasks if task not in ready and ~task != len(results)]
-        parts = [order[start : start + _PART_SIZE] for start in range(0, len(order), _PART_SIZE)]
+        size = _WIDE_PART_SIZE if self._frame.is_wide else _PART_SIZE
+        parts = [order[start : start + size] for start in range(0, len(order), size)]
         last_reader = {
             node_of(value): number
             for number, part in enumerate(parts)

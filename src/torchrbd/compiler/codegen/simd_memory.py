@@ -29,6 +29,7 @@ class Frame:
     def __init__(self, bits: int, lanes: int, shared: Collection[int]) -> None:
         self.bits, self.lanes, self._shared = bits, lanes, shared
         self.slot_bytes, self.slot_count = lanes * bits // 8, 1
+        self.is_wide = lanes * bits == 512
         self.named: dict[Hashable, int] = {}
         self.tracked: Collection[Array] = ()
         """The arrays that are cleared only as far as they were `USED`, as a loop may end early."""

@@ -5,14 +5,15 @@ import mmap
 import struct
 import sys
 from collections.abc import Callable, Collection, Sequence
+from time import perf_counter
 
 import torch
 
 from torchrbd.compiler.codegen import llvm
-from torchrbd.compiler.codegen.simd import HEADER_WORDS, simd_module
+from torchrbd.compiler.codegen.simd import HEADER_WORDS, LATE, simd_module
 from torchrbd.compiler.listing import Listing
 from torchrbd.compiler.runtime.cache import cached
-from torchrbd.compiler.runtime.threads import run_on_threads
+from torchrbd.compiler.runtime.threads import note_late_thread, run_on_threads
 
 _WORK_PER_THREAD = 20_000
 """Vector operations that repay waking a thread: about 10 µs."""
@@ -75,11 +76,15 @@ class CpuKernel:
         threads = min(count // self._samples_per_thread, torch.get_num_threads())
         grain = self._lanes * -(-count // (self._lanes * threads * _CLAIMS_PER_THREAD))
         arguments = self._pack(0, count, grain, *rows)
+        start = perf_counter()
         if threads > 1:
             run_on_threads(self._function, arguments, threads)
         else:
             self._function(arguments)
-        return int.from_bytes(arguments[:8], sys.byteorder) >= count
+        claimed = int.from_bytes(arguments[:8], sys.byteorder)
+        if claimed & LATE:
+            note_late_thread(perf_counter() - start)
+        return claimed >= count
 
 
 _LARGE_BYTES = 4 * 2**20

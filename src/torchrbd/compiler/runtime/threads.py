@@ -1,19 +1,25 @@
 """Run a C function on several threads: PyTorch's own where possible, else a small pool.
 
 A second pool would compete with OpenMP's threads, which spin for a while after each operation.
+But OpenMP waits for every thread, even one that has no core and no work. The pool does not, so it
+takes over while the machine is busy.
 """
 
 import ctypes
+import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from torchrbd import torch_internals
 
 _FORKED_WITHOUT_EXEC = 0x40
 _PAUSE_SOFT = 1
+_STALL, _BUSY = 1e-3, 1.0
+"""In s: a wait that waking a thread does not explain, and how long the pool then serves."""
 
 
 def _was_forked() -> bool:
@@ -44,11 +50,21 @@ def _find_openmp() -> ctypes.CDLL | None:
 
 _forked = _was_forked()
 _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchrbd")
+_last_stall = _busy_until = -math.inf
+
+
+def note_late_thread(seconds: float) -> None:
+    """A call took `seconds`, and one of its threads came too late to claim any work."""
+    global _last_stall, _busy_until
+    if seconds > _STALL and (now := monotonic()) > _busy_until:
+        if now - _last_stall < 2 * _BUSY:  # one alone also happens on an idle machine
+            _busy_until = now + _BUSY
+        _last_stall = now
 
 
 def run_on_threads(function: Any, arguments: Any, threads: int) -> None:
     """Call `function(arguments)` on up to `threads` threads, this one included, and wait."""
-    if not _forked and (openmp := _find_openmp()):
+    if not _forked and monotonic() > _busy_until and (openmp := _find_openmp()):
         openmp.GOMP_parallel(function, arguments, threads, 0)
         return
     helpers: list[Future[None]] = []

@@ -109,7 +109,7 @@ def _functional(
         return _known_values(
             args[0], "its value decides a branch or becomes a Python number"
         ).item()
-    with composites.recorded(r):
+    with r.recorded():
         if (result := func.decompose(*args, **kwargs)) is NotImplemented:
             raise Unsupported("it has no rule")
     return result
@@ -120,7 +120,7 @@ def _in_memory(
 ) -> Tensor | None:
     """The result of an operation that needs a look-up or a loop."""
     result: Tensor | None
-    with composites.recorded(r):
+    with r.recorded():
         if rule := lookups.rule_for(r, name, args):
             result = rule(r, *args, **kwargs)
         elif (result := products.looped(r, name, args, kwargs)) is None:
@@ -236,7 +236,7 @@ def _move(r: Recording, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
             raise Unsupported("accumulate=True has no rule for a computed mask")
         if _is_masked_fill(args[1], args[2]):
             mask = args[1][0]
-            with composites.recorded(r):
+            with r.recorded():
                 mask = mask.reshape(*mask.shape, *[1] * (args[0].dim() - mask.dim()))
                 return torch.where(mask, args[2], args[0])
     if overload == "dtype":

@@ -5,7 +5,6 @@ PyTorch's own decompositions would import Dynamo, and some have other gradients 
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate
 from typing import Any
 
@@ -14,13 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torchrbd import torch_internals
 from torchrbd.compiler.tracing.determinants import DETERMINANTS
 from torchrbd.compiler.tracing.layers import LAYERS
 from torchrbd.compiler.tracing.losses import LOSSES
 from torchrbd.compiler.tracing.ordering import ORDERING
 from torchrbd.compiler.tracing.scatter import SCATTERS, is_computed, only_moves
-from torchrbd.compiler.tracing.symbolic import Recording, Symbolic, active_recording
+from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Rule
 
 
@@ -108,25 +106,12 @@ def expand(r: Recording, name: str, func: Any, args: Sequence[Any], kwargs: dict
         return NotImplemented  # an overload that PyTorch turns into the one with the rule
     # PyTorch checks the shapes and options itself.
     func(*(_stand_in(r, x) for x in args), **{k: _stand_in(r, x) for k, x in kwargs.items()})
-    with recorded(r):
+    with r.recorded():
         if name in _ON_NODES:
             return _ON_NODES[name](r, *args, **kwargs)
         result = _ON_TENSORS[name](*args, **kwargs)
     # This one counts as writing to an argument, so nothing else would stop its gradient.
     return r.detached(result) if name == "rrelu_with_noise" and r.stops_gradients() else result
-
-
-def recorded(r: Recording) -> AbstractContextManager[Any]:
-    """For a rule that calls PyTorch on symbolic tensors, while the user's code is traced.
-
-    Without a mode, some releases import DTensor and SymPy, which would pass for the user's code.
-    """
-
-    def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        is_traced = any(isinstance(x, Symbolic) for x in torch_internals.tree_leaves(args))
-        return r.record(r, func, args, kwargs) if is_traced else func(*args, **kwargs)
-
-    return torch_internals.dispatch_mode(run) if active_recording() is r else nullcontext()
 
 
 def _stand_in(r: Recording, x: Any) -> Any:

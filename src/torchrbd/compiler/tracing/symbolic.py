@@ -7,7 +7,7 @@ view, index and concatenation on those; only arithmetic needs a rule.
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -88,6 +88,20 @@ class Recording:
             yield
         finally:
             _thread.recording, self.has_ended = outer, True
+
+    def recorded(self) -> AbstractContextManager[Any]:
+        """For torchrbd's own calls of PyTorch on symbolic tensors.
+
+        Without a mode, some releases import DTensor and SymPy, which takes half a second, and
+        would pass for the user's code.
+        """
+
+        def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+            is_traced = any(isinstance(x, Symbolic) for x in _leaves((*args, *kwargs.values())))
+            return self.record(self, func, args, kwargs) if is_traced else func(*args, **kwargs)
+
+        mode: AbstractContextManager[Any] = torch_internals.dispatch_mode(run)
+        return mode
 
     @contextmanager
     def paused(self) -> Iterator[None]:

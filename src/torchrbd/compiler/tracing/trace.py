@@ -37,7 +37,9 @@ def trace(
             else r.wrap(np.reshape(r.graph.inputs(k, shape), shape))
             for k, shape in enumerate(shapes)
         ]
-        return finish(r, function(*inputs))
+        with r.recorded():
+            results = function(*inputs)
+        return finish(r, results)
 
     return isolated(work)
 
