@@ -161,7 +161,7 @@ def test_nested_and_plain_arguments(stem):
     torch.testing.assert_close(got, [0.5 * rbd.bias_forces(heavy, q, v), q])
     header = stem.with_suffix(".h").read_text()
     assert "In N m." in header and "scale is frozen at 0.5." in header
-    assert re.search(r"state_0 .*\['v'\]\n.*state_1 .*\['q'\]\n.*result_0 .*\['tau'\]", header)
+    assert re.search(r"state_v .*\['v'\]\n.*state_q .*\['q'\]\n.*result_tau .*\['tau'\]", header)
 
 
 def test_users_text_never_becomes_code(stem):
@@ -176,10 +176,21 @@ def test_users_text_never_becomes_code(stem):
     assert_matches(got, sum(tree_leaves(args)))
 
 
-@pytest.mark.parametrize("optimise", ["-O0", "-O3"])
+def history():
+    return lambda past, now: torch.cat([past[1:], now[None]]), randn(25, 45), randn(45)
+
+
+def test_a_rounded_integer_is_nan(stem):
+    rbd.export_c(lambda k, x: (k + 1, x), [torch.zeros(2).long(), torch.zeros(1)], stem)
+    ticks, _ = Exported(stem)([torch.tensor([2**24 - 2, 2**24]), torch.zeros(1)], [(2,), (1,)])
+    assert ticks[0] == 2**24 - 1 and ticks[1].isnan()
+
+
+@pytest.mark.parametrize("optimise", ["-O0", "-O2"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_it_keeps_to_its_stack_and_needs_only_math(stem, compiler, optimise):
-    function, *args = everything()
+@pytest.mark.parametrize("case", [everything, history])
+def test_it_keeps_to_its_stack_and_needs_only_math(stem, case, compiler, optimise):
+    function, *args = case()
     rbd.export_c(function, args, stem)
     compiled = stem.with_suffix(".o")
     words = optimise, "-fstack-usage", "-c", stem.with_suffix(".c"), "-o", compiled
@@ -192,7 +203,7 @@ def test_it_keeps_to_its_stack_and_needs_only_math(stem, compiler, optimise):
     listed = subprocess.run(["nm", compiled], capture_output=True, text=True, check=True).stdout
     symbols = [line.split()[-2:] for line in listed.splitlines()]
     assert [name for kind, name in symbols if kind not in "rtU"] == ["law"]
-    allowed = "sin|cos|sincos|sqrt|expm1|floor|trunc|memset|memcpy|__stack_chk_fail"
+    allowed = "sin|cos|sincos|sqrt|expm1|floor|trunc|memset|memcpy|memmove|__stack_chk_fail"
     assert all(re.fullmatch(allowed, name) for kind, name in symbols if kind == "U")
 
 

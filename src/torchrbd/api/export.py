@@ -184,7 +184,14 @@ def _frozen(traced: TracedProgram, arguments: Arguments) -> tuple[Listing, dict[
             frozen[k] = x.flatten().tolist()
         else:
             inputs[k] = list(map(graph.const, x.flatten().tolist()))
-    return graph.finish(graph.replay(listing, inputs), listing.shapes, listing.arrays), frozen
+    outputs, limit = graph.replay(listing, inputs), graph.const(traced.results.limit)
+    # Where a kernel's caller raises for a rounded integer, C can only give NaN.
+    for k in set(np.flatnonzero(traced.results.may_round).tolist()) - set(listing.array_results()):
+        outputs[k] = [
+            graph.select(graph.apply("lt", graph.apply("abs", y), limit), y, graph.const(math.nan))
+            for y in outputs[k]
+        ]
+    return graph.finish(outputs, listing.shapes, listing.arrays), frozen
 
 
 def _results(traced: TracedProgram) -> list[Parameter]:

@@ -25,8 +25,8 @@ class Results:
             )
         self.dtypes = [None if y.is_floating_point() else y.dtype for y in leaves]
         """None for a real result."""
-        self._limit = recording.exact_integers
-        self._may_round = [
+        self.limit = recording.exact_integers
+        self.may_round = [
             y.dtype in (torch.int32, torch.int64)
             and not recording.casts.issuperset(recording.ids(recording.adopt(y)).flat)
             for y in leaves
@@ -41,17 +41,17 @@ class Results:
             return tensors[0] if self._is_single else tuple(tensors)
         leaves = list(tensors)
         for k, dtype in enumerate(self.dtypes):
-            if dtype and self._may_round[k]:
+            if dtype and self.may_round[k]:
                 leaves[k] = self._integers(leaves[k], dtype)
             elif dtype or real:
                 leaves[k] = leaves[k].to(dtype or real)
         return torch_internals.tree_unflatten(leaves, self.tree)
 
     def _integers(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        is_exact = (y.abs() < self._limit) | (y == -(2.0**63))  # which a NaN was cast to
+        is_exact = (y.abs() < self.limit) | (y == -(2.0**63))  # which a NaN was cast to
         if y.is_cpu and is_plain([y]) and not is_exact.all():
             raise ArgumentError(
-                f"An integer result is undefined, or comes from one of {self._limit:,.0f} or more, "
+                f"An integer result is undefined, or comes from one of {self.limit:,.0f} or more, "
                 f"which a kernel of {y.dtype} rounds. Keep it smaller, or pass float64 arguments."
             )
         return y.to(dtype).masked_fill(~is_exact, torch.iinfo(dtype).min)

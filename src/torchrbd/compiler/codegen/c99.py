@@ -17,8 +17,8 @@ from torchrbd.compiler.codegen.selection import node_of
 from torchrbd.compiler.listing import COUNTER, Access, Listing, Load, Loop, Put, Result
 
 _PART_SIZE = 500
-_CALL_BYTES, _VALUE_BYTES = 512, 24
-"""The most stack that a call takes, and each of its values, even without optimisation."""
+_CALL_BYTES, _STATEMENT_BYTES = 512, 24
+"""The most stack that a call takes, and each of its statements, at any optimisation."""
 _EXPRESSIONS = {
     "add": "{} + {}",
     "mul": "{} * {}",
@@ -55,19 +55,18 @@ def indented(lines: Sequence[str]) -> list[str]:
 
 @dataclass
 class _Block:
-    """Statements, how many values they declare, and the most stack that a call in them takes."""
+    """Statements, and the most stack that a call in them takes."""
 
     lines: list[str] = field(default_factory=list)
-    values: int = 0
     calls: int = 0
 
     @property
     def stack(self) -> int:
-        return _CALL_BYTES + _VALUE_BYTES * self.values + self.calls
+        return _CALL_BYTES + _STATEMENT_BYTES * len(self.lines) + self.calls
 
     def extend(self, other: "_Block", depth: int = 0) -> None:
         self.lines += ["  " * depth + line for line in other.lines]
-        self.values, self.calls = self.values + other.values, max(self.calls, other.calls)
+        self.calls = max(self.calls, other.calls)
 
 
 class Tables:
@@ -114,9 +113,16 @@ class Function:
 
         given = [k for k in range(inputs) if k not in frozen]
         results = range(inputs, inputs + len(listing.outputs))
-        slots = {node: self._slot() for node in scope.code.inputs}
-        places = [(k, i) for k, values in scope.scalars.items() for i in range(len(values))]
-        ends = [self._slot() for _ in places]
+        # Copies are loops: gcc would load all of a long run of them first, onto the stack.
+        copy_in, copy_out, places, ends = [], [], {}, []
+        for k, last in dict(sorted(scope.code.inputs.values())).items():
+            copy_in.append(for_each(last + 1, f"f->w[{self._slot_count} + i] = x{k}[i]"))
+            places[k] = [self._slot() for _ in range(last + 1)]
+        for k, values in scope.scalars.items():
+            statement = f"x{inputs + k}[i] = f->w[{self._slot_count} + i]"
+            copy_out += [for_each(len(values), statement)] if values else []
+            ends += [self._slot() for _ in values]
+        slots = {node: places[k][i] for node, (k, i) in scope.code.inputs.items()}
         work = self._code_of(scope, slots, ends)
 
         body = _Block([f"{name}_frame frame, *const f = &frame;"])
@@ -124,11 +130,11 @@ class Function:
         body.lines += [
             f"{x} = x{k.number};" for k, x in self._arrays.items() if x.startswith("f->x")
         ]
-        body.lines += [f"{slots[node]} = x{k}[{i}];" for node, (k, i) in scope.code.inputs.items()]
+        body.lines += copy_in
         for k in listing.array_results():
             body.lines.append(for_each(math.prod(listing.shapes[k]), f"x{inputs + k}[i] = 0"))
         body.extend(work)
-        body.lines += [f"x{inputs + k}[{i}] = {x};" for (k, i), x in zip(places, ends, strict=True)]
+        body.lines += copy_out
 
         parameters = [f"const {self._real} *x{k}" for k in given]
         parameters += [f"{self._real} *x{k}" for k in results]
@@ -173,7 +179,7 @@ class Function:
                     value = self._value(scope, names, values[~task])
                     block.lines.append(f"{ends[~task]} = {value};")
                 elif expression := self._instruction(scope, task, names, carries, block):
-                    names[task], block.values = f"t{next(self._numbers)}", block.values + 1
+                    names[task] = f"t{next(self._numbers)}"
                     block.lines.append(f"const {self._real} {names[task]} = {expression};")
                     if last_reader[task] > number:
                         saved[task] = free.pop() if free else self._slot()

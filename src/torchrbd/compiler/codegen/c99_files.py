@@ -1,6 +1,7 @@
 """The header and the source of an exported function, and of its Jacobians."""
 
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -85,7 +86,7 @@ class Files:
         width = max(len(x.name) for _, x in rows)
         table = [
             f"  {way} {x.name:{width}}  {' x '.join(map(str, x.shape)) or 1}"
-            + ", whole numbers" * (not x.is_real)
+            + f", whole numbers below {2 ** (24 if self._bits == 32 else 53):,}" * (not x.is_real)
             + (x.path and f", from {x.path}")
             for way, x in rows
         ]
@@ -141,13 +142,17 @@ class Files:
 
 def _with_usable_names(parameters: Sequence[Parameter], arguments: int) -> list[Parameter]:
     names: list[str] = []
-    given = [x.name for x in parameters]
+    given = [x.name + re.sub(r"\['(\w+)'\]|.", _key, x.path) for x in parameters]
     for k, name in enumerate(given):
         name += f"_{given[:k].count(name)}" * (given.count(name) > 1)
         is_usable = is_parameter_name(name) and name not in names
         # No usable name ends with an underscore.
         names.append(name if is_usable else f"arg{k}_" if k < arguments else f"out{k - arguments}_")
     return [x._replace(name=name) for x, name in zip(parameters, names, strict=True)]
+
+
+def _key(found: re.Match[str]) -> str:
+    return f"_{found[1]}" if found[1] else ""
 
 
 def _joined(*paragraphs: str) -> str:

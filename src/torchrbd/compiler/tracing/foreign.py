@@ -36,7 +36,8 @@ _USE_AUTOGRAD = ("requires_grad_", "backward", "grad", "register_hook")
 _ASK_ABOUT_AUTOGRAD = ("requires_grad", "grad_fn", "is_leaf", "retains_grad")
 _CAUSES = {
     "data is not allocated": "it reads a tensor's memory; to build one, use torch.stack",
-    "TorchScript": "TorchScript hides why it failed; fuse the code that it was scripted from",
+    "TorchScript": "TorchScript hides why it failed; call requires_grad_(False) on its "
+    "parameters, or else fuse the code that it was scripted from",
 }
 
 
@@ -199,7 +200,9 @@ def _dispatch(recording: ForeignRecording, func: Any, args: Any, kwargs: dict[st
         torch.Tag.nondeterministic_seeded in func.tags
         and name_of(func)[0].rstrip("_") not in NOT_ALWAYS_RANDOM
     ):
-        raise Unsupported("it is random; draw the numbers outside and pass them in")
+        raise Unsupported(
+            "it is random; draw the numbers outside and pass them in, or call a network's eval()"
+        )
     with torch_internals.without_torch_function(), unprofiled():
         if func is torch.ops.aten.lift_fresh.default:
             return recording.constant(args[0])
