@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -71,6 +72,25 @@ def fusion(model, dtype):
     report(f"xArm7 operational-space controller, {dtype}, unfused / fused", unfused, fused)
 
 
+def small_call(model, dtype):
+    state = random_state(model, 8, dtype)
+    fused = rbd.fuse(lambda q, v, a: rbd.rnea(model, q, v, a))
+    label = f"xArm7 rnea at 8, {dtype}, fused / plain"
+    report(label, partial(fused, *state), partial(rbd.rnea, model, *state))
+
+
+def busy_machine(model):
+    """Another process keeps one core busy."""
+    call = partial(rbd.aba, model, *random_state(model, BATCH, torch.float64))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            times = torch.tensor(timeit.repeat(call, number=1, repeat=10_000))
+        finally:
+            rival.kill()
+    mean, rare = 1e3 * times.mean(), 1e3 * times.quantile(0.99)
+    print(f"Go2 aba beside a busy process: {mean:.2f} ms, and {rare:.2f} ms at the 99th percentile")
+
+
 def first_calls(path):
     with tempfile.TemporaryDirectory() as cache:
         command, environment = (
@@ -87,7 +107,9 @@ def main(folder):
         gradients(load(folder, "go2"), dtype)
         masses(load(folder, "go2"), dtype)
         fusion(load(folder, "xarm7"), dtype)
+        small_call(load(folder, "xarm7"), dtype)
     first_calls(folder / "g1_23dof.urdf")
+    busy_machine(load(folder, "go2"))
 
 
 if __name__ == "__main__":

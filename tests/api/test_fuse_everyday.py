@@ -396,7 +396,8 @@ def function(x):
     x[x > 1] = 0.0
     return x.max(0).values
 rbd.fuse(function)(torch.ones(2, 3))
-rbd.aba(rbd.load('arm7'), *torch.ones(3, 7))
+rbd.aba(arm := rbd.load('arm7'), *torch.ones(3, 7))
+rbd.fuse(lambda q: rbd.crba(arm, q))(torch.ones(2, 7))
 print({"sympy", "torch._dynamo"} & sys.modules.keys())
 """
     monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))

@@ -67,7 +67,7 @@ def inline(
     r: Recording, listing: Listing, signature: Signature, tensors: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """Replay a listing within another trace, for each sample of its arguments."""
-    with r.paused(), unprofiled():
+    with r.paused(), r.recorded(), unprofiled():
         symbolic = [r.adopt(x) for x in tensors]
         batch = signature.check(symbolic)
         spread = [
