@@ -108,33 +108,27 @@ class Function:
         self._arrays: dict[Array, str] = {}
         self._counters: dict[Scope, str] = {}
         self._members: list[str] = []
+        self._pointers: list[int] = []
         self._definitions: dict[str, None] = {}
         self._slot_count, self._numbers = 0, itertools.count()
 
         given = [k for k in range(inputs) if k not in frozen]
         results = range(inputs, inputs + len(listing.outputs))
-        # Copies are loops: gcc would load all of a long run of them first, onto the stack.
-        copy_in, copy_out, places, ends = [], [], {}, []
-        for k, last in dict(sorted(scope.code.inputs.values())).items():
-            copy_in.append(for_each(last + 1, f"f->w[{self._slot_count} + i] = x{k}[i]"))
-            places[k] = [self._slot() for _ in range(last + 1)]
-        for k, values in scope.scalars.items():
-            statement = f"x{inputs + k}[i] = f->w[{self._slot_count} + i]"
-            copy_out += [for_each(len(values), statement)] if values else []
-            ends += [self._slot() for _ in values]
-        slots = {node: places[k][i] for node, (k, i) in scope.code.inputs.items()}
+        # The parts read and write the caller's arrays themselves: gcc would spill long copies.
+        slots = {x: f"{self._pointer(k)}[{i}]" for x, (k, i) in scope.code.inputs.items()}
+        ends = [
+            f"{self._pointer(inputs + k)}[{i}]"
+            for k, values in scope.scalars.items()
+            for i in range(len(values))
+        ]
         work = self._code_of(scope, slots, ends)
 
         body = _Block([f"{name}_frame frame, *const f = &frame;"])
         body.lines += [f"(void){x};" for x in ("f", *(f"x{k}" for k in (*given, *results)))]
-        body.lines += [
-            f"{x} = x{k.number};" for k, x in self._arrays.items() if x.startswith("f->x")
-        ]
-        body.lines += copy_in
+        body.lines += [f"f->x{k} = x{k};" for k in self._pointers]
         for k in listing.array_results():
             body.lines.append(for_each(math.prod(listing.shapes[k]), f"x{inputs + k}[i] = 0"))
         body.extend(work)
-        body.lines += copy_out
 
         parameters = [f"const {self._real} *x{k}" for k in given]
         parameters += [f"{self._real} *x{k}" for k in results]
@@ -144,6 +138,12 @@ class Function:
         self.definition = _defined(f"void {name}({', '.join(parameters)})", body)
         numbers = self._slot_count + sum(x.size for x in scope.scratch)
         self.stack = body.stack + int(numbers) * bits // 8 + 8 * len(members)
+
+    def _pointer(self, tensor: int) -> str:
+        if tensor not in self._pointers:
+            self._pointers.append(tensor)
+            self._members.append(f"{'const ' * (tensor < self._inputs)}{self._real} *x{tensor};")
+        return f"f->x{tensor}"
 
     def _slot(self) -> str:
         self._slot_count += 1
@@ -280,9 +280,7 @@ class Function:
             elif array.number in self._frozen:
                 self._arrays[array] = self._tables.name_of(self._frozen[array.number])
             else:
-                access = "const " * (array.number < self._inputs)
-                self._members.append(f"{access}{self._real} *x{array.number};")
-                self._arrays[array] = f"f->x{array.number}"
+                self._arrays[array] = self._pointer(array.number)
         return self._arrays[array]
 
 

@@ -19,6 +19,8 @@ JUNK_SLOT = 0
 """Takes what nothing will read."""
 _PART_SIZE, _WIDE_PART_SIZE = 200, 2000
 """Longer parts pay only with the 32 registers that come with 512-bit vectors."""
+_MOST_IN_LONG_PARTS = 20_000
+"""They take up to three times as long to compile, which matters for a larger kernel."""
 
 
 class Parts:
@@ -103,7 +105,8 @@ class Parts:
             [*([x] for x in results), self._scope.terms],
         )
         order = [task for task in tasks if task not in ready and ~task != len(results)]
-        size = _WIDE_PART_SIZE if self._frame.is_wide else _PART_SIZE
+        can_be_long = self._frame.is_wide and len(order) <= _MOST_IN_LONG_PARTS
+        size = _WIDE_PART_SIZE if can_be_long else _PART_SIZE
         parts = [order[start : start + size] for start in range(0, len(order), size)]
         last_reader = {
             node_of(value): number
