@@ -257,6 +257,15 @@ def test_kinematics_from_before_an_edit_are_not_reused():
             call(model, data)
 
 
+def test_frames_are_found_by_their_present_names():
+    model = ours.buildModelFromUrdf(UR5)
+    tool, twin = model.getFrameId("tool0"), model.copy()
+    model.frames[tool].name = "tip"
+    assert model.getFrameId("tip") == twin.getFrameId("tool0") == tool
+    added = model.addFrame(ours.Frame("tool0", 6, ours.SE3(), ours.OP_FRAME))
+    assert model.getFrameId("tool0") == added != tool and not twin.existFrame("tip")
+
+
 def test_constraint_dynamics_leaves_the_solved_accelerations():
     model = ours.buildModelFromUrdf(UR5)
     data, (q, v, tau) = model.createData(), draw(ours, model, np.random.default_rng(0))

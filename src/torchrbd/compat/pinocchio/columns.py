@@ -43,7 +43,9 @@ class Placed(NamedTuple):
     def has(self, index: int, frame: Frame) -> bool:
         """Whether a frame is still where it was."""
         own = self.placements[..., index, :, :]
-        return self.joints[index] == frame.parentJoint and same(own, frame.placement._array)
+        now = frame.placement._array
+        is_alike = type(own) is type(now) is np.ndarray and own.tobytes() == now.tobytes()
+        return self.joints[index] == frame.parentJoint and (is_alike or same(own, now))
 
 
 class Column:

@@ -321,7 +321,11 @@ class ModelFields(StandIn):
         return f"Nb joints = {self.njoints} (nq={self.nq},nv={self.nv})\n{''.join(lines)}"
 
     def _frames_named(self, name: str, kinds: FrameType) -> list[int]:
-        return [i for i, f in enumerate(self.frames) if f.name == name and f.type in kinds]
+        return [
+            i
+            for i in self.frames.named(name)
+            if kinds is _ANY_FRAME or self.frames[i].type in kinds
+        ]
 
     def _frame_of(self, joint: int) -> int:
         return self.getFrameId(self.names[joint], FrameType.JOINT | FrameType.FIXED_JOINT)

@@ -39,6 +39,19 @@ class Listed(StdVec[T]):
 class Frames(Listed["Frame"]):
     """A model's. Assigning one changes the frame that is there."""
 
+    renamings = 0
+    """Of any frame, so far."""
+    _known: tuple[tuple[int, int], dict[str, list[int]]] = (0, 0), {}
+
+    def named(self, name: str) -> list[int]:
+        """The ids of the frames that have this name."""
+        if self._known[0] != (now := (len(self), Frames.renamings)):
+            ids: dict[str, list[int]] = {}
+            for index, frame in enumerate(self):
+                ids.setdefault(frame.name, []).append(index)
+            self._known = now, ids
+        return self._known[1].get(name, [])
+
     def __setitem__(self, index: Any, frame: Any) -> None:  # type: ignore[override]
         for name in _FIELDS:
             setattr(self[index], name, getattr(frame, name))
@@ -94,6 +107,7 @@ class Frame(StandIn):
             own._write((), own._like(value), *own._SHAPE)  # a placement may lie in a model's table
         else:
             super().__setattr__(name, value)
+            Frames.renamings += name == "name"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Frame) and all(

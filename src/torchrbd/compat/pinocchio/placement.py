@@ -136,4 +136,8 @@ def XYZQUATToSE3(xyzquat: Values) -> SE3:
 
 
 def _matrix(rotation: Values, translation: Values) -> Values:
+    if type(rotation) is type(translation) is np.ndarray and rotation.ndim + translation.ndim == 3:
+        matrix = _IDENTITY.copy()  # much quicker for one pose
+        matrix[:3, :3], matrix[:3, 3] = rotation, translation
+        return matrix
     return blocks(rotation, translation[..., None], _IDENTITY[3:, :3], _IDENTITY[3:, 3:])
