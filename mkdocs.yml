@@ -64,33 +64,39 @@ plugins:
 
 nav:
   - Home: index.md
-  - Getting started: getting-started.md
-  - Conventions: conventions.md
-  - Tasks:
+  - Start:
+      - Getting started: getting-started.md
+      - Conventions: conventions.md
+      - Migrating: migrating.md
+  - Load and see a robot:
       - Robot files: formats.md
+      - A robot's shapes: shapes.md
+      - Viewer: viewer.md
+  - Compute:
       - Kinematics: kinematics.md
       - Dynamics: dynamics.md
       - Rigid contacts: contacts.md
       - Loops, tendons and actuators: mechanisms.md
+      - Gradients: gradients.md
+  - Reach and plan:
       - Inverse kinematics: inverse-kinematics.md
       - Collision: collision.md
-      - A robot's shapes: shapes.md
-      - Viewer: viewer.md
-      - Gradients: gradients.md
-      - Parameters: randomisation.md
-      - Your own kernels: fuse.md
       - Rollouts and optimal control: rollouts.md
-      - Export as C: export.md
+  - Simulate and train:
+      - Simulation: simulation.md
+      - The fast step: sim-step.md
+      - Parameters: randomisation.md
+      - Walking on rough ground: locomotion.md
+      - Training: training.md
+      - Isaac Lab: isaaclab.md
+  - Fit a real robot:
       - Identification: identification.md
       - Logs: logs.md
       - Calibration: calibration.md
-      - Simulation: simulation.md
-      - Walking on rough ground: locomotion.md
-      - The fast step: sim-step.md
-      - Training: training.md
-      - Isaac Lab: isaaclab.md
+  - Speed up and deploy:
+      - Your own kernels: fuse.md
+      - Export as C: export.md
       - GPUs: gpu.md
-      - Migrating: migrating.md
   - Background:
       - Performance: performance.md
       - Architecture: architecture.md
