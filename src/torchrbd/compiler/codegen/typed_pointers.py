@@ -10,7 +10,9 @@ import re
 _SPACE = r"((?: addrspace\(\d\))?)"
 _TYPE = r"(<[^>]+>|\[[^\]]+\]|\w+)"
 _GLOBAL = re.compile(rf"^(@\w+) = internal{_SPACE} \w+ {_TYPE}", re.MULTILINE)
-_ACCESS = re.compile(rf"(?:(\S+) = )?(getelementptr|load|store) {_TYPE}.*?, ptr{_SPACE} ([%@]\w+)")
+_ACCESS = re.compile(
+    rf"(?:(\S+) = )?(getelementptr|load(?: atomic)?|store) {_TYPE}.*?, ptr{_SPACE} ([%@]\w+)"
+)
 _ATOMIC = re.compile(rf"(\S+ = atomicrmw \w+) ptr{_SPACE} (%\w+), (\w+) (.*)")
 _INTRINSIC = re.compile(r"call (.+?) (@llvm\.[\w.]+)\((.*)\)")
 
