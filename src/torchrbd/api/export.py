@@ -186,12 +186,14 @@ def _frozen(traced: TracedProgram, arguments: Arguments) -> tuple[Listing, dict[
             inputs[k] = list(map(graph.const, x.flatten().tolist()))
     outputs, limit = graph.replay(listing, inputs), graph.const(traced.results.limit)
     # Where a kernel's caller raises for a rounded integer, C can only give NaN.
-    for k in set(np.flatnonzero(traced.results.may_round).tolist()) - set(listing.array_results()):
-        outputs[k] = [
-            graph.select(graph.apply("lt", graph.apply("abs", y), limit), y, graph.const(math.nan))
-            for y in outputs[k]
-        ]
+    for k, may_round in enumerate(traced.results.may_round):
+        if may_round and k not in listing.array_results():
+            outputs[k] = [_nan_beyond(graph, limit, y) for y in outputs[k]]
     return graph.finish(outputs, listing.shapes, listing.arrays), frozen
+
+
+def _nan_beyond(graph: Graph, limit: int, y: int) -> int:
+    return graph.select(graph.apply("lt", graph.apply("abs", y), limit), y, graph.const(math.nan))
 
 
 def _results(traced: TracedProgram) -> list[Parameter]:

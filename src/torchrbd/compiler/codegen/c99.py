@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from torchrbd.compiler.codegen.schedule import schedule
+from torchrbd.compiler.codegen.schedule import schedule, split
 from torchrbd.compiler.codegen.scope import Array, Scope, kernel_scope
 from torchrbd.compiler.codegen.selection import node_of
 from torchrbd.compiler.listing import COUNTER, Access, Listing, Load, Loop, Put, Result
 
 _PART_SIZE = 500
-_CALL_BYTES, _STATEMENT_BYTES = 512, 24
+CALL_BYTES, _STATEMENT_BYTES = 512, 24
 """The most stack that a call takes, and each of its statements, at any optimisation."""
 _EXPRESSIONS = {
     "add": "{} + {}",
@@ -62,7 +62,7 @@ class _Block:
 
     @property
     def stack(self) -> int:
-        return _CALL_BYTES + _STATEMENT_BYTES * len(self.lines) + self.calls
+        return CALL_BYTES + _STATEMENT_BYTES * len(self.lines) + self.calls
 
     def extend(self, other: "_Block", depth: int = 0) -> None:
         self.lines += ["  " * depth + line for line in other.lines]
@@ -161,13 +161,7 @@ class Function:
             if op in ("sin", "cos") and node_of(operands[0]) in inputs
         }
         order = [*sorted(angles, key=angles.__getitem__), *(x for x in order if x not in angles)]
-        parts = [order[k : k + _PART_SIZE] for k in range(0, len(order), _PART_SIZE)]
-        last_reader = {
-            node_of(value): number
-            for number, part in enumerate(parts)
-            for task in part
-            for value in (code.instructions[task].operands if task >= 0 else [values[~task]])
-        }
+        parts, last_reader = split(code, order, values, _PART_SIZE)
 
         whole = _Block([for_each(x.size, f"{self._array(x)}[i] = 0") for x in scope.locals])
         names, free, kept = dict(inputs), list[str](), dict[int, list[str]]()

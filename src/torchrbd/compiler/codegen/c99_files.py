@@ -6,7 +6,14 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from torchrbd.compiler.codegen.c99 import Function, Tables, for_each, indented, real_type
+from torchrbd.compiler.codegen.c99 import (
+    CALL_BYTES,
+    Function,
+    Tables,
+    for_each,
+    indented,
+    real_type,
+)
 from torchrbd.compiler.codegen.c99_names import comment, is_parameter_name
 from torchrbd.compiler.forward_mode import jvp
 from torchrbd.compiler.listing import Listing, Shape
@@ -20,7 +27,6 @@ _PRELUDE = """#include <math.h>
 #else
 #define PART static
 #endif"""
-_CALL_BYTES = 512
 
 
 class Parameter(NamedTuple):
@@ -129,7 +135,7 @@ class Files:
         head = f"void {name}({', '.join(listed)}) {{"
         self._definitions.append("\n".join([head, *indented(lines), "}"]))
 
-        stack += _CALL_BYTES + sum(64 + x.size * self._bits // 8 for x in buffers.values())
+        stack += CALL_BYTES + sum(64 + x.size * self._bits // 8 for x in buffers.values())
         self.stack = max(self.stack, stack)
         matrices = [
             Parameter(f"d{rows[y].name}_d{columns[x].name}", rows[y].shape + columns[x].shape)
@@ -142,17 +148,13 @@ class Files:
 
 def _with_usable_names(parameters: Sequence[Parameter], arguments: int) -> list[Parameter]:
     names: list[str] = []
-    given = [x.name + re.sub(r"\['(\w+)'\]|.", _key, x.path) for x in parameters]
+    given = ["_".join([x.name, *re.findall(r"\['(\w+)'\]", x.path)]) for x in parameters]
     for k, name in enumerate(given):
         name += f"_{given[:k].count(name)}" * (given.count(name) > 1)
         is_usable = is_parameter_name(name) and name not in names
         # No usable name ends with an underscore.
         names.append(name if is_usable else f"arg{k}_" if k < arguments else f"out{k - arguments}_")
     return [x._replace(name=name) for x, name in zip(parameters, names, strict=True)]
-
-
-def _key(found: re.Match[str]) -> str:
-    return f"_{found[1]}" if found[1] else ""
 
 
 def _joined(*paragraphs: str) -> str:

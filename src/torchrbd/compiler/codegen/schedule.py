@@ -46,6 +46,23 @@ def schedule(code: Code, stores: Sequence[Sequence[int]]) -> list[int]:
     return min(order, other, key=partial(_most_alive, reads))
 
 
+def split(
+    code: Code, order: list[int], results: Sequence[int], size: int
+) -> tuple[list[list[int]], dict[int, int]]:
+    """`order` in parts of `size` tasks, and the last part that reads each node.
+
+    The task `~k` stores `results[k]`.
+    """
+    parts = [order[start : start + size] for start in range(0, len(order), size)]
+    last_reader = {
+        node_of(value): number
+        for number, part in enumerate(parts)
+        for task in part
+        for value in (code.instructions[task].operands if task >= 0 else [results[~task]])
+    }
+    return parts, last_reader
+
+
 def _ordered(reads: _Reads, roots: Sequence[int]) -> list[int]:
     readers: _Reads = {task: [] for task in reads}
     for task, operands in reads.items():

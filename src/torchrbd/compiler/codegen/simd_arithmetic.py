@@ -9,7 +9,7 @@ from torchrbd.compiler.codegen import trigonometry
 from torchrbd.compiler.codegen.body import Body
 from torchrbd.compiler.codegen.ir import Block, for_each_entry, table_of
 from torchrbd.compiler.codegen.loops import any_lane, as_real, only_if, run_loop
-from torchrbd.compiler.codegen.schedule import schedule
+from torchrbd.compiler.codegen.schedule import schedule, split
 from torchrbd.compiler.codegen.scope import Scope
 from torchrbd.compiler.codegen.selection import node_of
 from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
@@ -107,13 +107,7 @@ class Parts:
         order = [task for task in tasks if task not in ready and ~task != len(results)]
         can_be_long = self._frame.is_wide and len(order) <= _MOST_IN_LONG_PARTS
         size = _WIDE_PART_SIZE if can_be_long else _PART_SIZE
-        parts = [order[start : start + size] for start in range(0, len(order), size)]
-        last_reader = {
-            node_of(value): number
-            for number, part in enumerate(parts)
-            for task in part
-            for value in (left[task].operands if task >= 0 else [results[~task]])
-        }
+        parts, last_reader = split(self._code, order, results, size)
         for number, part in enumerate(parts):
             self._part(number, part, results, last_reader)
 
