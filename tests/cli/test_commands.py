@@ -111,6 +111,14 @@ def test_export_writes_a_robots_dynamics_and_its_layout(run, saved, tmp_path):
     assert "xyzw" in header and all(repr(name) in header for name in model.joint_names)
 
 
+@pytest.mark.filterwarnings("always:--frame")
+@pytest.mark.parametrize("command", ["export", "kernel"])
+def test_a_frame_that_has_no_effect_gets_a_warning(command, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, _, err = run(command, "arm7", "crba", "--frame", "link1")
+    assert code == 0 and err.startswith("warning: --frame has no effect on crba")
+
+
 def test_export_takes_a_frame_a_dtype_and_derivatives(run, saved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = "--frame", "link1", "--dtype", "float32", "--derivatives"

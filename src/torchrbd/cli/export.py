@@ -39,7 +39,7 @@ def export(
 ) -> None:
     """Write an algorithm for one robot as a C function."""
     model = load(robot, floating_base=floating_base, mimic=mimic)
-    frame = frame or options.deepest_link(model)
+    frame = options.frame_for(algorithm, model, frame)
     call = options.as_call(algorithm, model, frame)
     q, v = (torch.zeros(n, dtype=dtype.to_torch()) for n in (model.nq, model.nv))
     function: Any = {

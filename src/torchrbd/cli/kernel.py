@@ -33,7 +33,7 @@ def kernel(
             f"--target is {target!r}; expected cpu, or sm_50 and up, such as sm_90."
         )
     model = load(robot, floating_base=floating_base, mimic=mimic)
-    program = program_of(model, algorithm, frame or options.deepest_link(model), backward)
+    program = program_of(model, algorithm, options.frame_for(algorithm, model, frame), backward)
     print(assembly_of(program, 8 * dtype.to_torch().itemsize, target))
     print(f"{program.graph().operations()} operations per sample", file=sys.stderr)
 

@@ -13,6 +13,7 @@ from rich.text import Text
 from torchrbd.api.dynamics import aba, crba, rnea
 from torchrbd.api.kinematics import forward_kinematics, jacobian
 from torchrbd.api.toolkit import Model, constants_of
+from torchrbd.errors import warn
 
 
 class Choice(str, Enum):
@@ -51,6 +52,12 @@ Frame = Annotated[
     str | None, typer.Option(help="The frame for kinematics. Default: the deepest link.")
 ]
 Precision = Annotated[Dtype, typer.Option(help="The precision.")]
+
+
+def frame_for(algorithm: Algorithm, model: Model, frame: str | None) -> str:
+    if frame and algorithm not in (Algorithm.forward_kinematics, Algorithm.jacobian):
+        warn(f"--frame has no effect on {algorithm}, which is of the whole robot.", UserWarning)
+    return frame or deepest_link(model)
 
 
 def deepest_link(model: Model) -> str:
