@@ -11,7 +11,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import into_frame, larger, positive_part, root
+from torchrbd.algorithms.collision.primitives import clip, into_frame, larger, positive_part, root
 from torchrbd.control import Control, Tensors
 from torchrbd.spatial.algebra import cross, dot, join
 
@@ -71,8 +71,8 @@ class Field:
 
     def _cell(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The cell nearest to `points (k, axes, B)`, and how far across it the nearest point is."""
-        place = _within(points / self._spacing, 0.0, self._shape - 1)
-        cell = _within(place.floor(), 0.0, self._shape - 2)
+        place = clip(points / self._spacing, 0.0, self._shape - 1)
+        cell = clip(place.floor(), 0.0, self._shape - 2)
         return cell, place - cell
 
     def _step(self, like: Tensor, *offsets: int) -> Tensor:
@@ -97,7 +97,7 @@ class Grid(Field):
         values = [self._at(cell + self._step(cell, *k)) for k in product((0, 1), repeat=3)]
         for weight in reversed(across.unbind(-2)):
             values = [a + weight * (b - a) for a, b in zip(values[::2], values[1::2], strict=True)]
-        beyond = points - _within(points, 0.0, (self._shape - 1) * self._spacing)
+        beyond = points - clip(points, 0.0, (self._shape - 1) * self._spacing)
         (value,), square = values, dot(beyond, beyond)
         # The law of cosines: from a face, the way to any obstacle leads inwards by the padding.
         inwards = 2 * dot(beyond.abs(), self._padding)
@@ -117,7 +117,7 @@ class HeightField(Field):
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
         for_each, local = self._control.for_each, self._local(points)
         above = for_each(self._height_above, local)
-        beyond = local[:, :2] - _within(local[:, :2], 0.0, (self._shape - 1) * self._spacing)
+        beyond = local[:, :2] - clip(local[:, :2], 0.0, (self._shape - 1) * self._spacing)
         aside = dot(beyond, beyond)
         is_inside = (aside == 0) & (above < 0)
         if only_least:
@@ -184,10 +184,10 @@ class HeightField(Field):
 
     def _nearest_cell(self, points: Tensor, window: Tensor) -> Tensor:
         """Among those within a horizontal distance `window (k, B)` of the nearest point's."""
-        place = _within(points[:, :2] / self._spacing, 0.0, self._shape - 1)
+        place = clip(points[:, :2] / self._spacing, 0.0, self._shape - 1)
         spread = window.unsqueeze(-2) / self._spacing
         (i_first, j_first), (i_last, j_last) = (
-            _within(x, -1.0, self._shape - 1).unbind(-2)
+            clip(x, -1.0, self._shape - 1).unbind(-2)
             for x in ((place - spread).ceil() - 1, (place + spread).floor())
         )
 
@@ -209,7 +209,7 @@ class HeightField(Field):
     def _to_triangles(self, points: Tensor, cell: Tensor) -> list[tuple[Tensor, Tensor]]:
         steps = ((0, 0), (1, 0), (1, 1), (0, 1))
         wanted = [cell + self._step(cell, *step) for step in steps]
-        indices = [_within(x, 0.0, self._shape - 1) for x in wanted]
+        indices = [clip(x, 0.0, self._shape - 1) for x in wanted]
         heights = list(map(self._at, indices))
         # A wall reaches down past both the point and its own top.
         bottom = (-reduce(larger, [-z for z in (points[:, 2], *heights)]) - 1).detach()
@@ -230,14 +230,10 @@ def _to_triangle(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     for start, edge in edges:
         is_over = is_over & (dot(cross(start, edge), normal) >= 0)
         length = dot(edge, edge)
-        along = _within(-dot(start, edge) / torch.where(length == 0, 1.0, length), 0.0, 1.0)
+        along = clip(-dot(start, edge) / torch.where(length == 0, 1.0, length), 0.0, 1.0)
         nearest = start + along.unsqueeze(-2) * edge
         squares.append(dot(nearest, nearest))
     return torch.where(is_over, height * height, least(torch.stack(squares))[0]), height
-
-
-def _within(x: Tensor, low: float, high: Tensor | float) -> Tensor:
-    return torch.where(x < low, low, torch.where(x > high, high, x))
 
 
 FIELDS: dict[str, Callable[..., Field]] = {"HeightField": HeightField, "Grid": Grid}

@@ -54,6 +54,11 @@ def positive_part(x: Tensor) -> Tensor:
     return torch.where(x < 0, 0.0, x)
 
 
+def clip(x: Tensor, lower: Tensor | float, upper: Tensor | float) -> Tensor:
+    """`clamp` by comparisons, for any mix of tensors and numbers. A NaN bound is ignored."""
+    return torch.where(x < lower, lower, torch.where(x > upper, upper, x))
+
+
 def into_frame(pose: Tensor, origin: Tensor) -> Callable[[Tensor], Tensor]:
     """What takes points `(k, 3, B)`, given relative to `origin`, into a frame `(4, 4, B)`."""
     rotation, translation = Pose.from_matrix(pose)

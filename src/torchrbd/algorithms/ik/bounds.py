@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.algorithms.closed_loops import loop_layout
+from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.configuration import (
     by_joint,
     difference,
@@ -117,10 +118,6 @@ def periodic_entries(constants: ModelConstants, has_loops: bool) -> NDArray[np.b
         is_coupling = np.array([isinstance(loops[k // 2], Coupling) for k in layout.groups], bool)
         flags[tree.table(limit_entries)[layout.moved[is_coupling].any(0)]] = False
     return flags
-
-
-def clip(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-    return torch.where(x < lower, lower, torch.where(x > upper, upper, x))
 
 
 def _with_unit_quaternions(data: KinematicsCache, q: Tensor) -> Tensor:

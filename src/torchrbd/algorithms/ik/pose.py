@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import root
-from torchrbd.algorithms.ik.bounds import Bounds, clip
+from torchrbd.algorithms.collision.primitives import clip, root
+from torchrbd.algorithms.ik.bounds import Bounds
 from torchrbd.algorithms.ik.steps import Springs, bounded_step, gram, quadratic_program
 from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
 from torchrbd.algorithms.kinematics_cache import KinematicsCache

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.ik.bounds import clip
+from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.ik.tasks import with_diagonal
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.tables import Tables

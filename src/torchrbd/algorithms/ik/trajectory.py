@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.configuration import difference, joint_layout
-from torchrbd.algorithms.ik.bounds import Bounds, clip, has_one_axis, limit_entries
+from torchrbd.algorithms.ik.bounds import Bounds, has_one_axis, limit_entries
 from torchrbd.algorithms.ik.steps import Springs, gram, quadratic_program
 from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
 from torchrbd.algorithms.kinematics_cache import KinematicsCache

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, unit
 from torchrbd.spatial.algebra import dot, join
 
@@ -60,7 +61,7 @@ def gaps(points: Tensor, low: Tensor, high: Tensor, exists: Tensor) -> Tensor:
 def _share(part: Tensor, whole: Tensor, most: Tensor | float) -> Tensor:
     is_tiny = whole.abs() < 1e-6
     share = torch.where(is_tiny, 0.0, part / torch.where(is_tiny, 1.0, whole))
-    return torch.where(share < 0, 0.0, torch.where(share > most, most, share))
+    return clip(share, 0.0, most)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.control import Control
 from torchrbd.spatial.algebra import apply, dot, join, transpose
 
@@ -72,7 +73,7 @@ def unit(vector: Tensor, otherwise: Tensor) -> tuple[Tensor, Tensor]:
 
 def within(x: Tensor, bound: Tensor | float) -> Tensor:
     """`x` clamped to `±bound`."""
-    return torch.where(x < -bound, -bound, torch.where(x > bound, bound, x))
+    return clip(x, -bound, bound)
 
 
 def packed(distance: Tensor, position: Tensor, normal: Tensor) -> Tensor:
