@@ -1,6 +1,6 @@
 """Signed distances from points to obstacles that are tables: height fields and distance grids.
 
-A table is flat, `(entries, B)`, and its `shape` is a tensor, so that no kernel depends on it.
+A table is flattened to `(entries, B)`, and its `shape` is a tensor, so that no kernel depends on it.
 """
 
 import math
@@ -20,7 +20,10 @@ MAX_ENTRIES = 2**24
 
 
 def look_up(table: Tensor, rows: Tensor) -> Tensor:
-    """The real `rows (..., B)` of a `table (n, *shape, B)`, as `(..., *shape, B)`. NaN is row 0."""
+    """The `rows (..., B)` of a `table (n, *shape, B)`, as `(..., *shape, B)`.
+
+    The rows' numbers are floats, as all values in a kernel are. NaN reads row 0.
+    """
     index = torch.where(rows > 0, rows, 0.0).long()
     if table.shape[-1] == 1:  # a gather would give each sample a gradient of the whole table
         found = table[..., 0].index_select(0, index.flatten())
@@ -40,7 +43,11 @@ def least(values: Tensor, *tags: Tensor) -> Sequence[Tensor]:
 
 
 class Field:
-    """Values at the points `spacing * (i, j, ...)` of the frame `pose`."""
+    """Values at the points `spacing * (i, j, ...)` of the frame `pose`.
+
+    `shape` and `spacing` are `(axes, B)`. `to_own` takes points `(k, 3, B)`, given relative to
+    `origin`, into that frame.
+    """
 
     def __init__(
         self,
@@ -51,9 +58,9 @@ class Field:
         spacing: Tensor,
         pose: Tensor,
     ) -> None:
-        self._control, self._local = control, into_frame(pose, origin)
-        self._values, self._shape, self._spacing = values, shape, spacing
-        self._pose = pose
+        self._control, self.to_own = control, into_frame(pose, origin)
+        self._values, self.shape, self.spacing = values, shape, spacing
+        self.rotation = pose[:3, :3]
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
         """The signed distances `(k, B)` of spheres. Those above `reach (B,)` may be too large.
@@ -62,17 +69,17 @@ class Field:
         """
         raise NotImplementedError
 
-    def _at(self, indices: Tensor) -> Tensor:
+    def at(self, indices: Tensor) -> Tensor:
         """The values at whole `indices (k, axes, B)`, which lie within the table."""
         flat, *others = indices.unbind(-2)
-        for index, size in zip(others, self._shape[1:], strict=True):
+        for index, size in zip(others, self.shape[1:], strict=True):
             flat = flat * size + index
         return look_up(self._values, flat)
 
-    def _cell(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The cell nearest to `points (k, axes, B)`, and how far across it the nearest point is."""
-        place = clip(points / self._spacing, 0.0, self._shape - 1)
-        cell = clip(place.floor(), 0.0, self._shape - 2)
+        place = clip(points / self.spacing, 0.0, self.shape - 1)
+        cell = clip(place.floor(), 0.0, self.shape - 2)
         return cell, place - cell
 
     def _step(self, like: Tensor, *offsets: int) -> Tensor:
@@ -90,14 +97,14 @@ class Grid(Field):
         super().__init__(control, origin, *table)
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
-        return self._control.for_each(lambda x: self._distance(self._local(x)), points) - radii
+        return self._control.for_each(lambda x: self._distance(self.to_own(x)), points) - radii
 
     def _distance(self, points: Tensor) -> Tensor:
-        cell, across = self._cell(points)
-        values = [self._at(cell + self._step(cell, *k)) for k in product((0, 1), repeat=3)]
+        cell, across = self.locate(points)
+        values = [self.at(cell + self._step(cell, *k)) for k in product((0, 1), repeat=3)]
         for weight in reversed(across.unbind(-2)):
             values = [a + weight * (b - a) for a, b in zip(values[::2], values[1::2], strict=True)]
-        beyond = points - clip(points, 0.0, (self._shape - 1) * self._spacing)
+        beyond = points - clip(points, 0.0, (self.shape - 1) * self.spacing)
         (value,), square = values, dot(beyond, beyond)
         # The law of cosines: from a face, the way to any obstacle leads inwards by the padding.
         inwards = 2 * dot(beyond.abs(), self._padding)
@@ -115,9 +122,9 @@ class HeightField(Field):
     """
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
-        for_each, local = self._control.for_each, self._local(points)
+        for_each, local = self._control.for_each, self.to_own(points)
         above = for_each(self._height_above, local)
-        beyond = local[:, :2] - clip(local[:, :2], 0.0, (self._shape - 1) * self._spacing)
+        beyond = local[:, :2] - clip(local[:, :2], 0.0, (self.shape - 1) * self.spacing)
         aside = dot(beyond, beyond)
         is_inside = (aside == 0) & (above < 0)
         if only_least:
@@ -129,46 +136,19 @@ class HeightField(Field):
         sign = torch.where(is_inside, -1.0, torch.ones_like(above))
         return for_each(self._distance, local, window.detach(), sign) - radii
 
-    @property
-    def rotation(self) -> Tensor:
-        """Its axes, `(3, 3, B)`."""
-        return self._pose[:3, :3]
-
-    @property
-    def shape(self) -> Tensor:
-        """The numbers of vertices along x and y, `(2, B)`."""
-        return self._shape
-
-    @property
-    def spacing(self) -> Tensor:
-        """A cell's edges along x and y, `(2, B)`."""
-        return self._spacing
-
-    def to_own(self, points: Tensor) -> Tensor:
-        """Points `(k, 3, B)` in its own frame."""
-        return self._local(points)
-
-    def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The cells nearest to its own `points (k, 2, B)`, and how far across them those lie."""
-        return self._cell(points)
-
-    def heights_at(self, indices: Tensor) -> Tensor:
-        """The heights `(k, B)` of the vertices with whole `indices (k, 2, B)`."""
-        return self._at(indices)
-
     def above(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """How far `points (k, 3, B)` are above the surface along its z, and if they are over it."""
-        local = self._local(points)
-        is_over = (local[:, :2] >= 0) & (local[:, :2] <= (self._shape - 1) * self._spacing)
+        local = self.to_own(points)
+        is_over = (local[:, :2] >= 0) & (local[:, :2] <= (self.shape - 1) * self.spacing)
         return self._height_above(local), is_over.all(1)
 
     def _height_above(self, points: Tensor) -> Tensor:
         """Above the surface where it is horizontally nearest."""
-        cell, across = self._cell(points[:, :2])
+        cell, across = self.locate(points[:, :2])
         x, y = across.unbind(-2)
         turn = torch.where(x > y, torch.ones_like(x), 0.0).unsqueeze(-2)
-        middle = self._at(cell + join([turn, 1 - turn], -2))
-        first, last = self._at(cell), self._at(cell + 1)
+        middle = self.at(cell + join([turn, 1 - turn], -2))
+        first, last = self.at(cell), self.at(cell + 1)
         far, near = torch.where(x > y, x, y), torch.where(x > y, y, x)
         return points[:, 2] - (first + far * (middle - first) + near * (last - middle))
 
@@ -184,10 +164,10 @@ class HeightField(Field):
 
     def _nearest_cell(self, points: Tensor, window: Tensor) -> Tensor:
         """Among those within a horizontal distance `window (k, B)` of the nearest point's."""
-        place = clip(points[:, :2] / self._spacing, 0.0, self._shape - 1)
-        spread = window.unsqueeze(-2) / self._spacing
+        place = clip(points[:, :2] / self.spacing, 0.0, self.shape - 1)
+        spread = window.unsqueeze(-2) / self.spacing
         (i_first, j_first), (i_last, j_last) = (
-            clip(x, -1.0, self._shape - 1).unbind(-2)
+            clip(x, -1.0, self.shape - 1).unbind(-2)
             for x in ((place - spread).ceil() - 1, (place + spread).floor())
         )
 
@@ -209,20 +189,20 @@ class HeightField(Field):
     def _to_triangles(self, points: Tensor, cell: Tensor) -> list[tuple[Tensor, Tensor]]:
         steps = ((0, 0), (1, 0), (1, 1), (0, 1))
         wanted = [cell + self._step(cell, *step) for step in steps]
-        indices = [clip(x, 0.0, self._shape - 1) for x in wanted]
-        heights = list(map(self._at, indices))
+        indices = [clip(x, 0.0, self.shape - 1) for x in wanted]
+        heights = list(map(self.at, indices))
         # A wall reaches down past both the point and its own top.
         bottom = (-reduce(larger, [-z for z in (points[:, 2], *heights)]) - 1).detach()
         corners = []
         for asked, index, height in zip(wanted, indices, heights, strict=True):
             z = torch.where((asked == index).all(-2), height, bottom)
-            corners.append(join([index * self._spacing, z.unsqueeze(-2)], -2) - points)
+            corners.append(join([index * self.spacing, z.unsqueeze(-2)], -2) - points)
         a, b, c, d = corners
         return [_to_triangle(a, b, c), _to_triangle(a, c, d)]
 
 
 def _to_triangle(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """The origin's squared distance from a triangle, which may be flat, and its height above it."""
+    """The origin's squared distance from a triangle, even one of no area, and its height."""
     edges, normal = ((a, b - a), (b, c - b), (c, a - c)), cross(b - a, c - a)
     area = dot(normal, normal)
     height = -dot(a, normal) / torch.where(area == 0, 1.0, area).sqrt()

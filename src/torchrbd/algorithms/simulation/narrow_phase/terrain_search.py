@@ -74,16 +74,12 @@ class Surface:
 
         Beyond the field, the height is `ABSENT`.
         """
-        cell, across = self._field.locate(points[:, :2])
-        x, y = across.split(1, 1)
-        start, rise_x, rise_y = self._plane(cell, x > y)
-        above = points[:, 2:] - (start + x * rise_x + y * rise_y)
-        upwards = join([-join([rise_x, rise_y], 1) / self._spacing, torch.ones_like(x)], 1)
+        above, rise_x, rise_y = self._over_triangle(points)
+        upwards = join([-join([rise_x, rise_y], 1) / self._spacing, torch.ones_like(above)], 1)
         middle = 0.5 * self._last * self._spacing
         is_beyond = ((points[:, :2] - middle).abs() > middle).any(1, keepdim=True)
-        return torch.where(is_beyond, ABSENT, above), upwards * dot(upwards, upwards).rsqrt()[
-            :, None
-        ]
+        above = torch.where(is_beyond, ABSENT, above)
+        return above, upwards * dot(upwards, upwards).rsqrt()[:, None]
 
     def nearest(
         self, centers: Tensor, reach: Tensor, scaling: Tensor | None = None
@@ -161,7 +157,7 @@ class Surface:
         It gives that point, the edge's direction, and whether there is any, `(k, 1, B)`.
         """
         begin, way = start.detach(), (end - start).detach()
-        ends = [self._clearance(x).detach() for x in (begin, begin + way)]
+        ends = [self._over_triangle(x)[0].detach() for x in (begin, begin + way)]
         place, rate = self._lines(begin), self._lines(way)
         is_moving = rate.abs() > 1e-6
         step = 1 / torch.where(is_moving, rate.abs(), 1e-6)
@@ -172,7 +168,7 @@ class Surface:
             share = upcoming.amin(1, keepdim=True)
             x, y, _ = (upcoming == share).split(1, 1)
             family = join([x, y & ~x, ~(x | y)], 1).to(share.dtype)
-            gap = self._clearance(begin + share * way).detach()
+            gap = self._over_triangle(begin + share * way)[0].detach()
             bulge = ends[0] + share * (ends[1] - ends[0]) - gap
             score = gap - SLOPE * bulge
             wins = (bulge > _RIDGE) & (score < least)
@@ -201,14 +197,15 @@ class Surface:
         x, y = (points[:, :2] / self._spacing).unbind(1)
         return stacked([x, y, x - y])
 
-    def _clearance(self, points: Tensor) -> Tensor:
+    def _over_triangle(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The height of points above the triangle under them, and its rises along x and y."""
         cell, across = self._field.locate(points[:, :2])
-        x, y = across[:, :1], across[:, 1:]
+        x, y = across.split(1, 1)
         start, rise_x, rise_y = self._plane(cell, x > y)
-        return points[:, 2:] - (start + x * rise_x + y * rise_y)
+        return points[:, 2:] - (start + x * rise_x + y * rise_y), rise_x, rise_y
 
     def _height(self, index: Tensor) -> Tensor:
-        return self._field.heights_at(index)[:, None]
+        return self._field.at(index)[:, None]
 
     def _plane(self, cell: Tensor, is_along_x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A triangle's height at its cell's first corner, and its rises along x and y."""
