@@ -96,7 +96,7 @@ def attach(
         (part, name)
         for part, carrier in carriers.items()
         if part not in touched
-        and body not in list(ancestors(model, carrier))[: None if touch_below else 1]
+        and body not in ancestors(model, carrier)[: None if touch_below else 1]
     ]
     pairs = separable(model, with_pairs([]), pairs, notes, option="touch_links")
     warn_once(f"The object {name!r}", notes)

@@ -166,7 +166,7 @@ def world_arguments(kinds: tuple[str, ...], counts: tuple[int, ...]) -> dict[str
     return {
         f"obstacles[{k}].{key}": shape
         for k, (kind, count) in enumerate(zip(kinds, counts, strict=True))
-        for key, shape in obstacle_arguments(kind, count).items()
+        for key, shape in _obstacle_arguments(kind, count).items()
     }
 
 
@@ -174,12 +174,12 @@ def world_from(kinds: tuple[str, ...], tensors: Iterable[Tensor]) -> list[Obstac
     """What an algorithm takes, from those inputs."""
     supply, world = iter(tensors), []
     for kind in kinds:
-        *values, enabled = (next(supply) for _ in obstacle_arguments(kind, 1))
+        *values, enabled = (next(supply) for _ in _obstacle_arguments(kind, 1))
         world.append(Obstacles(kind, enabled, values))
     return world
 
 
-def obstacle_arguments(kind: str, count: int) -> dict[str, Shape]:
+def _obstacle_arguments(kind: str, count: int) -> dict[str, Shape]:
     if kind in _ROWS:
         return {key: (count, *shape) for key, shape in {**_ROWS[kind], "enabled": ()}.items()}
     name, axes, others = _TABLES[kind]

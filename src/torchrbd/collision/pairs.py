@@ -1,6 +1,6 @@
 """Which parts of a robot are worth testing against each other."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -14,14 +14,10 @@ _OFTEN = 0.5
 _MOST_SHOWN = 6
 
 
-def ancestors(model: Model, frame: str) -> Iterator[int]:
+def ancestors(model: Model, frame: str) -> list[int]:
     """The rigid body that carries a frame, then each one above it, and last the world."""
     constants = constants_of(model)
-    body = constants.body_of(frame)
-    while body != WORLD:
-        yield body
-        body = constants.bodies[body].parent
-    yield WORLD
+    return [*constants.tree.path(constants.body_of(frame)), WORLD]
 
 
 def moving_pairs(model: Model, links: Collection[str], *, adjacent: bool) -> list[Pair]:
@@ -29,7 +25,7 @@ def moving_pairs(model: Model, links: Collection[str], *, adjacent: bool) -> lis
 
     Two links are adjacent if one hangs from the other with none of `links` moving in between.
     """
-    chains = {link: list(ancestors(model, link)) for link in links}
+    chains = {link: ancestors(model, link) for link in links}
     occupied = {chain[0] for chain in chains.values()}
     skipped = {
         link: [x for x in chain if x in occupied][: 1 if adjacent else 2]

@@ -18,12 +18,13 @@ from torchrbd.algorithms.simulation.integrators import advance
 from torchrbd.algorithms.simulation.pair_table import PairTable
 from torchrbd.algorithms.simulation.weights import inverse_weights
 from torchrbd.api import toolkit
-from torchrbd.api.toolkit import Binding, ModelConstants, ModelTensors, Shape, WrenchSlots
-from torchrbd.collision.binding import obstacle_arguments
+from torchrbd.api.toolkit import Binding, ModelConstants, ModelTensors, WrenchSlots
+from torchrbd.collision.binding import world_arguments, world_from
 from torchrbd.spatial.algebra import join
 
 Terrain = tuple[tuple[str, int], ...]
-"""Each group's kind, and its number of solids. That of a height field's entries is a count."""
+"""Each group's kind, and its number of solids. A height field has 0 here: its number of entries is
+among the `counts`, so that one kernel serves all sizes."""
 
 
 class _Prepared:
@@ -54,24 +55,15 @@ class _Inputs:
             constants.cache[_Prepared, text] = _Prepared(constants, text)
         self.prepared: _Prepared = constants.cache[_Prepared, text]
         entries = iter(counts)
-        self._groups = [
-            (kind, obstacle_arguments(kind, size or next(entries))) for kind, size in terrain
-        ]
-        self.arguments: dict[str, Shape] = {
-            f"obstacles[{k}].{name}": shape
-            for k, (_, x) in enumerate(self._groups)
-            for name, shape in x.items()
-        }
+        self._kinds = tuple(kind for kind, _ in terrain)
+        sizes = tuple(size or next(entries) for _, size in terrain)
+        self.arguments = world_arguments(self._kinds, sizes)
         self._has_friction = has_friction
         if has_friction:
             self.arguments["geom_friction"] = (len(self.prepared.scene.named_geoms), 3)
 
     def terrain(self, tensors: Sequence[Tensor]) -> list[Obstacles]:
-        supply, found = iter(tensors), []
-        for kind, group in self._groups:
-            *values, enabled = (next(supply) for _ in group)
-            found.append(Obstacles(kind, enabled, values))
-        return found
+        return world_from(self._kinds, tensors)
 
     def given(
         self, data: KinematicsCache, control: Tensor, wrenches: Any, tensors: Sequence[Tensor]

@@ -13,7 +13,7 @@ from torchrbd.algorithms.simulation import softness
 from torchrbd.algorithms.simulation.bodies import Bodies, padded
 from torchrbd.algorithms.simulation.detection import Found, column
 from torchrbd.algorithms.simulation.laws import ELLIPSE, ONE_SIDED, PYRAMID, Law
-from torchrbd.algorithms.simulation.narrow_phase.shapes import unit
+from torchrbd.algorithms.simulation.narrow_phase.shapes import stacked, unit
 from torchrbd.algorithms.simulation.pair_table import PairTable
 from torchrbd.algorithms.simulation.solver import Rows
 from torchrbd.algorithms.simulation.weights import InverseWeights
@@ -96,7 +96,7 @@ class Contacts:
         if self._law is ELLIPSE:
             normal = friction[0] * self._options.impratio**-0.5
         others = [torch.where(condim > k, friction[k - 1], 0.0) for k in range(1, self._size)]
-        return join([x[:, None] for x in (normal, *others)], 1).expand(len(records), -1, -1)
+        return stacked([normal, *others]).expand(len(records), -1, -1)
 
     def _cone(self, records: Tensor, D: Tensor) -> Tensor:
         """The `D` of the law, from that of a contact without friction."""
@@ -109,7 +109,7 @@ class Contacts:
         edge = 0.5 * self._options.impratio / (square * (1 + square))
         # Without friction two edges coincide, and share the work.
         shares = [torch.where(condim > k, edge, 0.5 * (k == 1)) for k in range(1, self._size)]
-        return D[:, None] * join([x[:, None] for x in shares], 1)
+        return D[:, None] * stacked(shares)
 
     def _coefficients(self, records: Tensor) -> list[Tensor]:
         values = [self.setting(records, f"friction{k}") for k in range(5)]
@@ -145,4 +145,4 @@ def frames(records: Tensor) -> Tensor:
     hinted = cross(normal, hint)
     side = torch.where(dot(hinted, hinted)[:, None] > _LEAST_TANGENT, hinted, usual)
     side = unit(side, side)[0]
-    return join([x[:, None] for x in (normal, cross(side, normal), side)], 1)
+    return stacked([normal, cross(side, normal), side])

@@ -75,7 +75,7 @@ class PairTable:
         self.columns = known = softness.coefficients([x.softness for x in surfaces], scene.options)
         """By name, a number for each pair."""
         own = [x.solreffriction if any(x.solreffriction) else x.softness.solref for x in surfaces]
-        high = np.clip([x.softness.solimp[1] for x in surfaces], 1e-4, 1 - 1e-4)
+        high = np.clip([x.softness.solimp[1] for x in surfaces], *softness.IMPEDANCES)
         known["b_friction"] = softness.spring_and_damper(own, high, scene.options)[1]
         known["condim"] = np.array([x.condim for x in surfaces], dtype=float)
         known["range"] = known["margin"] + np.array([x.gap for x in surfaces])

@@ -19,13 +19,13 @@ Settings = Callable[[str], Tensor]
 """From the name of one of `coefficients` to its values `(n, B)`."""
 
 TINY = 1e-15
-_IMPEDANCES = (1e-4, 1 - 1e-4)
+IMPEDANCES = (1e-4, 1 - 1e-4)  # the range to which MuJoCo clips them
 
 
 def coefficients(softness: Sequence[Softness], options: Options) -> dict[str, Floats]:
     """What can be worked out at load, with an entry for each constraint."""
     low, high, width, middle, power = np.reshape([x.solimp for x in softness], (-1, 5)).T
-    low, high, middle = np.clip([low, high, middle], *_IMPEDANCES)
+    low, high, middle = np.clip([low, high, middle], *IMPEDANCES)
     is_flat, power = width <= TINY, np.maximum(power, 1)
     k, b = spring_and_damper([x.solref for x in softness], high, options)
     return {

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrbd.algorithms.collision.fields import HeightField
 from torchrbd.algorithms.collision.queries import Obstacles
 from torchrbd.algorithms.simulation.bodies import Bodies
-from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, Geoms
+from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, Geoms, stacked
 from torchrbd.control import control_for
 from torchrbd.model.scene import Geom, Place
 from torchrbd.spatial.algebra import identity, join
@@ -38,7 +38,7 @@ def _solid(obstacles: Obstacles, row: int, origin: Tensor) -> tuple[Tensor, Tens
         pose, size = Pose(identity(3, place)[None], place), sizes * 3
     else:
         pose, size = Pose.from_matrix(place), [sizes[0], 0.5 * sizes[-1], sizes[0]]
-    halves = 0.5 * sizes[0] if obstacles.kind == "Boxes" else join([x[:, None] for x in size], 1)
+    halves = 0.5 * sizes[0] if obstacles.kind == "Boxes" else stacked(size)
     return (
         pose.rotation,
         torch.where(obstacles.enabled[row] > 0, pose.translation - origin, -ABSENT),

@@ -7,14 +7,11 @@ radii then come from the triangles themselves, so coverage is a bound and not an
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from torchrbd.collision.fitting.solid import Solid
-from torchrbd.collision.triangles import bisect, sample, thin
-
-Floats = NDArray[np.float64]
+from torchrbd.collision.triangles import Floats, bisect, sample, thin
 
 _SAMPLES = 20_000
 _POINTS = 500
