@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from torchrbd.errors import ArgumentError, ModelWarning, quoted, warn
 from torchrbd.io import RobotSource, scene
 from torchrbd.io.geometry.packages import Folders
 from torchrbd.io.mjcf.compiler import names_of
-from torchrbd.sim.physics import Keyframe, Loaded, Physics, physics_of
+from torchrbd.sim.launching import Keyframe, Loaded
+from torchrbd.sim.physics import Physics, checked_count, physics_of
 from torchrbd.sim.scenery import as_world, furnished
 
 MAX_COLUMNS = 128
@@ -55,9 +56,11 @@ def load(
         package_dirs: Further folders in which to look for a URDF's meshes.
         xacro_args: As in `rbd.load`.
     """
-    options: dict[str, Any] = {"max_contacts": _count("max_contacts", max_contacts, _MOST_CONTACTS)}
+    options: dict[str, Any] = {
+        "max_contacts": checked_count("max_contacts", max_contacts, _MOST_CONTACTS)
+    }
     if iterations is not None:
-        options["iterations"] = _count("iterations", iterations, _MOST_ITERATIONS)
+        options["iterations"] = checked_count("iterations", iterations, _MOST_ITERATIONS)
     if dt is not None:
         if not isinstance(dt, Real) or not 0 < dt < math.inf:
             raise ArgumentError(f"dt must be a positive number of seconds, not {dt!r}.")
@@ -111,9 +114,3 @@ def load(
         exposed=toolkit.Exposed("physics", {"geom_friction": friction.astype(float)}),
     )
     return physics_of(loaded, *contents(obstacles))
-
-
-def _count(name: str, value: Any, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise ArgumentError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
-    return int(value)

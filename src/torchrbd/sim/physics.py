@@ -1,7 +1,6 @@
 """A scene that can be stepped."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -10,10 +9,8 @@ from torch import Tensor
 
 from torchrbd.algorithms.simulation.sensors import READERS
 from torchrbd.api import toolkit
-from torchrbd.api.toolkit import Exposed, Model, Scene
+from torchrbd.api.toolkit import Model
 from torchrbd.collision.batched import Batched, assemble, contents
-from torchrbd.collision.binding import obstacle_inputs
-from torchrbd.collision.obstacles import Solids
 from torchrbd.collision.world import World
 from torchrbd.errors import (
     ArgumentError,
@@ -21,32 +18,15 @@ from torchrbd.errors import (
     NotModelledError,
     check_choice,
     check_shape,
-    quoted,
     suggest,
 )
 from torchrbd.sim import operations
+from torchrbd.sim.launching import Launcher, Loaded, Wrenches
 from torchrbd.sim.readings import Readings
-from torchrbd.sim.scenery import as_world
+from torchrbd.sim.scenery import as_world, check_same_layout
 from torchrbd.sim.state import State, check_state, like_given, new_state
 
 MAX_STEPS = 1_000_000
-Wrenches = Mapping[str, Tensor] | None
-Keyframe = tuple[Sequence[float], Sequence[float], Sequence[float]]
-
-
-@dataclass(frozen=True, eq=False)
-class Loaded:
-    """All of a `Physics` but its tensors. The first `own_groups` of `kinds` are the user's."""
-
-    model: Model
-    scene: Scene
-    text: str
-    keys: dict[str, Keyframe]
-    kinds: tuple[type, ...]
-    own_groups: int
-    geom_names: tuple[str, ...]
-    ground_meshes: tuple[str, ...]
-    exposed: Exposed
 
 
 class Physics(Batched):
@@ -123,7 +103,8 @@ class Physics(Batched):
         }
         for name, value in parameters.items():
             if name == "terrain":
-                new_shapes, new_tensors = contents(self._other_terrain(value))
+                check_same_layout(world := as_world(value), self.terrain, loaded.own_groups)
+                new_shapes, new_tensors = contents(world)
                 tensors, shapes = {**tensors, **new_tensors}, {**shapes, **new_shapes}
             elif name in known:
                 tensors[name], shapes[name] = (
@@ -166,19 +147,10 @@ class Physics(Batched):
         `ctrl (..., actuators)` is by default the state's. `wrenches` maps frames to `(force,
         torque)` pairs `(..., 6)`, in world axes at the frame's origin. Both are held throughout.
         """
-        if (
-            isinstance(steps, bool)
-            or not isinstance(steps, Integral)
-            or not 1 <= steps <= MAX_STEPS
-        ):
-            raise ArgumentError(
-                f"steps must be a whole number from 1 to {MAX_STEPS:,}, not {steps!r}."
-            )
+        steps = checked_count("steps", steps, MAX_STEPS)
         check_state(state)
         state = state if ctrl is None else state._replace(ctrl=ctrl)
-        return State(
-            *like_given(state.q, self._run(operations.STEP, state, wrenches, None, int(steps)))
-        )
+        return State(*like_given(state.q, self._run(operations.STEP, state, wrenches, None, steps)))
 
     def sensors(
         self, state: State, names: Iterable[str] | None = None, wrenches: Wrenches = None
@@ -229,7 +201,8 @@ class Physics(Batched):
         like = toolkit.as_tensor("points", points)
         check_shape("points", like, 2)
         q = self._loaded.model.neutral(dtype=like.dtype, device=like.device)
-        return like_given(points, [self._heights(q, None, like[..., None, :])[..., 0]])[0]
+        heights = self._launcher(self._loaded.model).heights(q, None, like[..., None, :])
+        return like_given(points, [heights[..., 0]])[0]
 
     def height_scan(self, state: State, frame: str, points: Tensor) -> Tensor:
         """The ground's z `(..., n)` at `points (..., n, 2)`, in m, or -inf over nothing.
@@ -241,7 +214,7 @@ class Physics(Batched):
         if places.dim() < 2 or places.shape[-1] != 2 or not places.shape[-2]:
             raise ArgumentError(f"points has shape {tuple(places.shape)}; expected (..., n, 2).")
         toolkit.constants_of(self._loaded.model).frame_id(frame)
-        return like_given(state.q, [self._heights(q, frame, places.to(q))])[0]
+        return like_given(state.q, [self._launcher(self.model).heights(q, frame, places.to(q))])[0]
 
     def __repr__(self) -> str:
         scene, replaced = self._loaded.scene, [k for k in self._replaced if "[" not in k]
@@ -251,56 +224,20 @@ class Physics(Batched):
             f"{len(scene.pairs)} pairs of geoms{listed}>"
         )
 
-    def _run(self, name: str, state: State, wrenches: Wrenches, choice: Any, count: int = 1) -> Any:
+    def _run(self, name: str, state: State, wrenches: Wrenches, choice: Any, steps: int = 1) -> Any:
         if not torch.compiler.is_compiling():
             self._loaded.exposed.check(self._replaced)
-        frames, external = toolkit.wrench_inputs(wrenches)
-        inputs = {
-            k: toolkit.as_tensor(k, x)
-            for k, x in (*zip(State._fields, state, strict=True), *external.items())
-        }
-        terrain, counts, tensors = self._terrain_inputs(inputs["q"])
-        if has_friction := "geom_friction" in self._replaced:
-            tensors["geom_friction"] = self._replaced["geom_friction"].to(inputs["q"].dtype)
-        options = (self._loaded.text, terrain, has_friction, frames, choice, (*counts, count))
-        return toolkit.evaluate(name, self.model, options, {**inputs, **tensors})
+        return self._launcher(self.model).on_state(name, state, wrenches, choice, steps)
 
-    def _heights(self, q: Tensor, frame: str | None, points: Tensor) -> Tensor:
-        loaded = self._loaded
-        if meshes := loaded.ground_meshes:
-            raise NotModelledError(f"The height of the meshes {quoted(meshes)} is not modelled.")
-        terrain, counts, tensors = self._terrain_inputs(q)
-        options = (loaded.text, terrain, frame, (*counts, points.shape[-2]))
-        model = loaded.model if frame is None else self.model
-        return toolkit.evaluate(
-            operations.HEIGHTS, model, options, {"q": q, "points": points, **tensors}
-        )
+    def _launcher(self, model: Model) -> Launcher:
+        terrain = self.terrain if self._loaded.kinds else None
+        return Launcher(self._loaded, model, terrain, self._replaced.get("geom_friction"))
 
-    def _terrain_inputs(
-        self, like: Tensor
-    ) -> tuple[operations.Terrain, list[int], dict[str, Tensor]]:
-        if not self._loaded.kinds:
-            return (), [], {}
-        kinds, counts, tensors = obstacle_inputs(self.terrain, like)
-        sizes = tuple(
-            (kind, 0 if kind == "HeightField" else n) for kind, n in zip(kinds, counts, strict=True)
-        )
-        return sizes, [n for (_, size), n in zip(sizes, counts, strict=True) if not size], tensors
 
-    def _other_terrain(self, terrain: object) -> World:
-        def layout(obstacles: Sequence[Any]) -> list[str]:
-            return [
-                f"{len(x)} {type(x).__name__}" if isinstance(x, Solids) else type(x).__name__
-                for x in obstacles
-            ]
-
-        world = as_world(terrain)
-        given, own = layout(world.obstacles), layout(self.terrain.obstacles)
-        if given not in (own, own[: self._loaded.own_groups]):
-            raise ArgumentError(
-                f"This terrain has {given}, and this was loaded with {own}. Pass it to sim.load."
-            )
-        return world
+def checked_count(name: str, value: Any, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise ArgumentError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return int(value)
 
 
 def physics_of(loaded: Loaded, shapes: dict[str, Any], tensors: Mapping[str, Tensor]) -> Physics:

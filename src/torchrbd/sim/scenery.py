@@ -34,6 +34,22 @@ def as_world(terrain: object) -> World:
     return world
 
 
+def check_same_layout(world: World, loaded: World, own_groups: int) -> None:
+    """Raise unless `world` can replace all of the `loaded` terrain, or its first `own_groups`."""
+
+    def layout(terrain: World) -> list[str]:
+        return [
+            f"{len(x)} {type(x).__name__}" if isinstance(x, Solids) else type(x).__name__
+            for x in terrain.obstacles
+        ]
+
+    given, own = layout(world), layout(loaded)
+    if given not in (own, own[:own_groups]):
+        raise ArgumentError(
+            f"This terrain has {given}, and this was loaded with {own}. Pass it to sim.load."
+        )
+
+
 def furnished(
     constants: ModelConstants, setting: Setting, terrain: World | None
 ) -> tuple[Scene, World]:

@@ -1,4 +1,4 @@
-"""The simulator's one function."""
+"""`sim.step`: one step of the faster and rougher of the two simulators."""
 
 from typing import Any
 
