@@ -10,6 +10,7 @@ from torchrbd.algorithms.collision.intrusions import Intrusions, leaves_of
 from torchrbd.algorithms.ik import derivatives, pose
 from torchrbd.algorithms.ik.bounds import Bounds
 from torchrbd.algorithms.ik.faults import Check, first_fault
+from torchrbd.algorithms.ik.pose_problem import ALLOWED_INTRUSION, REACH, PoseProblem, Settings
 from torchrbd.algorithms.ik.steps import damped_solve
 from torchrbd.algorithms.ik.tasks import POSE, ROWS, Avoidance, Posture, Target, Tasks, stepped
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
@@ -111,8 +112,8 @@ def tasks_of(
     data: KinematicsCache,
     layout: Layout,
     given: Given,
-    reach: float = pose.REACH,
-    allowed: float = pose.ALLOWED_INTRUSION,
+    reach: float = REACH,
+    allowed: float = ALLOWED_INTRUSION,
 ) -> Tasks:
     constants, avoidance = data.model.constants, None
     if layout.shapes:
@@ -161,14 +162,14 @@ def _fault(data: KinematicsCache, layout: Layout, given: Given) -> Tensor:
     return first_fault(data, checks, given | {f"model.{x}": y for x, y in replaced.items()})
 
 
-def _search(data: KinematicsCache, layout: Layout, given: Given) -> pose.PoseSearch:
-    return pose.PoseSearch(
+def _problem(data: KinematicsCache, layout: Layout, given: Given) -> PoseProblem:
+    return PoseProblem(
         data,
         tasks_of(data, layout, given),
         given["weights"],
         posture_of(data, given),
         Bounds(data, given["q0"].detach(), given.get("max_step")),
-        pose.Settings(*given["settings"]),
+        Settings(*given["settings"]),
     )
 
 
@@ -181,21 +182,21 @@ def ik_fault(constants: ModelConstants, layout: Layout, counts: tuple[int, ...])
 def ik_solve(
     constants: ModelConstants, layout: Layout, has_derivatives: bool, counts: tuple[int, ...]
 ) -> Binding:
-    """From `q` to the answer, its `PoseSearch.verdict`, 1 if feasible, and the `first_fault`."""
+    """From `q` to the answer, its `PoseProblem.verdict`, 1 if feasible, and the `first_fault`."""
 
     def compute(data: KinematicsCache, given: Given) -> list[Tensor]:
         constant = {name: x.detach() for name, x in given.items()}
         replaced = {name: x.detach() for name, x in data.model.replaced.items()}
         fixed = KinematicsCache(toolkit.ModelTensors(constants, data.tables, replaced), data.q)
-        search, fault = _search(fixed, layout, constant), _fault(fixed, layout, constant)
-        q, residual = map(Tensor.detach, search.solve(Bounds(fixed, data.q.detach()).start))
-        success, *errors = search.verdict(residual)
+        problem, fault = _problem(fixed, layout, constant), _fault(fixed, layout, constant)
+        q, residual = map(Tensor.detach, pose.solve(problem, Bounds(fixed, data.q.detach()).start))
+        success, *errors = problem.verdict(residual)
         success = torch.where(fault == 0, success, 0.0)
-        feasible = ((fault == 0) & search.is_feasible(residual)).to(q.dtype)
+        feasible = ((fault == 0) & problem.is_feasible(residual)).to(q.dtype)
         if has_derivatives:
-            search = _search(data, layout, given)
-            q = derivatives.with_derivatives(search, q, success)
-            errors = list(search.verdict(search.tasks.residual(q))[1:])
+            problem = _problem(data, layout, given)
+            q = derivatives.with_derivatives(problem, q, success)
+            errors = list(problem.verdict(problem.tasks.residual(q))[1:])
         return [q, success, *errors, feasible, fault]
 
     return bind(constants, layout, counts, compute, settings=(4,))
@@ -204,8 +205,8 @@ def ik_solve(
 @operation
 def ik_verdict(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
     def compute(data: KinematicsCache, given: Given) -> Any:
-        search = _search(data, layout, given)
-        return search.verdict(search.tasks.residual(data.q))
+        problem = _problem(data, layout, given)
+        return problem.verdict(problem.tasks.residual(data.q))
 
     return bind(constants, layout, counts, compute, settings=(4,))
 
@@ -213,7 +214,7 @@ def ik_verdict(constants: ModelConstants, layout: Layout, counts: tuple[int, ...
 @operation
 def ik_unmet_rows(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
     def compute(data: KinematicsCache, given: Given) -> Tensor:
-        return _search(data, layout._replace(has_loops=False, shapes=None), given).unmet_rows(
+        return _problem(data, layout._replace(has_loops=False, shapes=None), given).unmet_rows(
             data.q
         )
 
@@ -223,8 +224,8 @@ def ik_unmet_rows(constants: ModelConstants, layout: Layout, counts: tuple[int, 
 @operation
 def ik_conditions(constants: ModelConstants, layout: Layout, counts: tuple[int, ...]) -> Binding:
     def compute(data: KinematicsCache, given: Given) -> Any:
-        search = _search(data, layout, given)
-        return derivatives.conditions(search, data.q, given["missed"], given["forces"])
+        problem = _problem(data, layout, given)
+        return derivatives.conditions(problem, data.q, given["missed"], given["forces"])
 
     forces = (row_count(constants, layout),)
     return bind(constants, layout, counts, compute, settings=(4,), missed=(), forces=forces)

@@ -25,7 +25,7 @@ _LONGEST_RANGE = 100.0  # in m or rad: a wider one is a file's way to say that t
 
 
 class Settings(NamedTuple):
-    """The numbers of the kernel's `pose.Settings`."""
+    """The numbers of the kernel's `pose_problem.Settings`."""
 
     position_tolerance: float
     rotation_tolerance: float

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.ik.pose import ALLOWED_INTRUSION, PoseSearch
+from torchrbd.algorithms.ik.pose_problem import ALLOWED_INTRUSION, PoseProblem
 from torchrbd.algorithms.ik.steps import damped_solve
 from torchrbd.algorithms.ik.tasks import stepped
 from torchrbd.spatial.algebra import apply, dot, transpose
@@ -14,34 +14,34 @@ _REFINEMENTS = 3
 
 
 def conditions(
-    search: PoseSearch, q: Tensor, missed: Tensor, forces: Tensor
+    problem: PoseProblem, q: Tensor, missed: Tensor, forces: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The active hard rows `c` and their `J`, the `balance`, and 1 for columns within their bounds.
 
     At an answer `c = 0`. With the right `forces (rows, B)`, so is the balance `(nv, B)` in those
     columns: the soft cost's descent, plus `Jᵀ forces`.
     """
-    tasks, tables = search.tasks, search.data.tables
+    tasks, tables = problem.tasks, problem.data.tables
     residual, matrix = tasks.linearised(q)
     is_active = tables.constant(~tasks.is_inequality) | (residual > -0.25 * ALLOWED_INTRUSION)
-    weights = torch.where(is_active, search.hard_weights(missed), 0.0).detach()
-    balance, rows = search.soft_descent(q, residual, matrix, missed), weights[:, None] * matrix
+    weights = torch.where(is_active, problem.hard_weights(missed), 0.0).detach()
+    balance, rows = problem.soft_descent(q, residual, matrix, missed), weights[:, None] * matrix
     balance = balance + apply(transpose(rows), forces) if len(rows) else balance
-    lower, upper = search.bounds.room(q)
+    lower, upper = problem.bounds.room(q)
     is_free = (lower < -_AT_A_BOUND) & (upper > _AT_A_BOUND)
     return weights * residual, rows, balance, is_free.to(q.dtype)
 
 
-def with_derivatives(search: PoseSearch, q: Tensor, success: Tensor) -> Tensor:
+def with_derivatives(problem: PoseProblem, q: Tensor, success: Tensor) -> Tensor:
     """The same `q`, whose derivative is the least change that keeps the hard rows met.
 
     It is zero without `success`. Soft tasks would need the exact Hessian, so they make it NaN.
     """
-    tables = search.data.tables
+    tables = problem.data.tables
     residual, matrix, balance, free = conditions(
-        search, q, tables.zeros(), tables.zeros(search.tasks.rows)
+        problem, q, tables.zeros(), tables.zeros(problem.tasks.rows)
     )
-    if search.has_soft_tasks:
+    if problem.has_soft_tasks:
         total = residual.sum(0) + balance.sum(0)
         return q + (total - total.detach()).square().sqrt()
     matrix, change = (matrix * free).detach(), residual - residual.detach()
@@ -49,5 +49,5 @@ def with_derivatives(search: PoseSearch, q: Tensor, success: Tensor) -> Tensor:
     damping, step = resolution(1 + size) * size + 1e-30, 0 * free
     for _ in range(_REFINEMENTS):
         step = step + damped_solve(matrix, change - apply(matrix, step), damping)
-    moved = stepped(search.data, q, torch.where(success > 0, step, 0.0))
+    moved = stepped(problem.data, q, torch.where(success > 0, step, 0.0))
     return q + (moved - moved.detach())
