@@ -13,7 +13,7 @@ from torchrbd.algorithms.ik.tasks import POSE, POSITION, ROWS
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Model, as_tensor, constants_of
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
-from torchrbd.ik.operations import Goal, Layout
+from torchrbd.ik.layout import Goal, Layout
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.spatial.algebra import join
 

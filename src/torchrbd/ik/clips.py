@@ -13,9 +13,10 @@ from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Model, Shape, as_tensor, constants_of
 from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import COM, Request, check_mapping, read_request, reals, shape_of
-from torchrbd.ik.operations import Goal, argument_shapes, ik_fault
+from torchrbd.ik.layout import Goal, argument_shapes
+from torchrbd.ik.operations import ik_fault
 from torchrbd.ik.problems import Problems
-from torchrbd.ik.search import entries_of_rows
+from torchrbd.ik.starts import entries_of_rows
 from torchrbd.ik.trajectory_operations import FLOOR_CLEARANCE
 
 

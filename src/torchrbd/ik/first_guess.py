@@ -11,9 +11,9 @@ from torchrbd.algorithms.ik.bounds import has_one_axis, limit_entries
 from torchrbd.api.configuration import difference, integrate
 from torchrbd.api.toolkit import constants_of, without_replaced
 from torchrbd.ik.clips import Clips, is_observed
-from torchrbd.ik.operations import argument_shapes
+from torchrbd.ik.layout import argument_shapes
 from torchrbd.ik.problems import Problems
-from torchrbd.ik.search import random_starts
+from torchrbd.ik.starts import random_starts
 from torchrbd.ik.trajectory_operations import ik_follow
 from torchrbd.torch_modes import is_tracked
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from torchrbd.api.configuration import integrate
 from torchrbd.api.toolkit import constants_of, without_replaced
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.operations import ik_conditions, row_count
+from torchrbd.ik.layout import row_count
+from torchrbd.ik.operations import ik_conditions
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.ik.search import attempt
 

@@ -1,104 +1,26 @@
 """The kernels of inverse kinematics. All take the arguments that a `Layout` implies."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.intrusions import Intrusions, leaves_of
+from torchrbd.algorithms.collision.intrusions import Intrusions
 from torchrbd.algorithms.ik import derivatives, pose
 from torchrbd.algorithms.ik.bounds import Bounds
-from torchrbd.algorithms.ik.faults import Check, first_fault
+from torchrbd.algorithms.ik.faults import first_fault
 from torchrbd.algorithms.ik.pose_problem import ALLOWED_INTRUSION, REACH, PoseProblem, Settings
 from torchrbd.algorithms.ik.steps import damped_solve
-from torchrbd.algorithms.ik.tasks import POSE, ROWS, Avoidance, Posture, Target, Tasks, stepped
+from torchrbd.algorithms.ik.tasks import Avoidance, Posture, Target, Tasks, stepped
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Binding, ModelConstants, Shape, operation
+from torchrbd.ik.layout import Goal, Layout, argument_shapes, checks_of, row_count
 from torchrbd.spatial.algebra import join
 
 Given = dict[str, Tensor]
 _SHIFT_DAMPING = 1e-6
-
-
-class Goal(NamedTuple):
-    """A `Target` by its frames' names. `argument` is what an error calls its value."""
-
-    argument: str
-    frame: str | None
-    shape: Shape
-    observer: str | None = None
-    is_soft: bool = False
-
-
-class Layout(NamedTuple):
-    """All that a kernel is made for. `shapes` and `kinds` are those of a collision query."""
-
-    goals: tuple[Goal, ...]
-    has_posture: bool
-    has_max_step: bool
-    has_loops: bool
-    shapes: str | None
-    kinds: tuple[str, ...]
-
-    def weight_rows(self) -> list[slice]:
-        """Each goal's place in the weights."""
-        rows, start = [], 0
-        for goal in self.goals:
-            rows.append(slice(start, start := start + ROWS[goal.shape]))
-        return rows
-
-
-def argument_shapes(
-    constants: ModelConstants, layout: Layout, counts: tuple[int, ...]
-) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {goal.argument: goal.shape for goal in layout.goals}
-    shapes["weights"] = (sum(ROWS[goal.shape] for goal in layout.goals),)
-    shapes["q0"] = (constants.nq,)
-    if layout.has_posture:
-        shapes.update(posture=(constants.nq,), posture_weight=(constants.nv,))
-    if layout.has_max_step:
-        shapes["max_step"] = (constants.nv,)
-    if layout.shapes:
-        from torchrbd.collision.binding import world_arguments
-
-        shapes.update(margin=(), self_margin=(), **world_arguments(layout.kinds, counts))
-    return shapes
-
-
-def checks_of(layout: Layout, replaced: tuple[str, ...]) -> list[tuple[Check, str]]:
-    """The checks of `first_fault`, each with its message."""
-    found: list[tuple[Check, str]] = []
-
-    def check(name: str, *rules: str, rows: slice = slice(None), label: str = "") -> None:
-        found.extend((Check(name, x, rows), f"{label or name} {_COMPLAINTS[x]}") for x in rules)
-
-    for goal, rows in zip(layout.goals, layout.weight_rows(), strict=True):
-        check(goal.argument, "finite", *["rigid"] * (goal.shape == POSE))
-        label = f"weights[{goal.frame or 'com'!r}]"
-        check("weights", "finite", "not negative", rows=rows, label=label)
-    check("q0", "finite", "quaternions")
-    if layout.has_posture:
-        check("posture", "finite", "quaternions")
-        check("posture_weight", "finite", "not negative")
-    if layout.has_max_step:
-        check("max_step", "not negative")
-    for name in ("margin", "self_margin") if layout.shapes else ():
-        check(name, "finite", "not negative")
-    has_com = any(goal.frame is None for goal in layout.goals)
-    for name in replaced:
-        if name == "origin" or (has_com and name in ("mass", "com")):
-            check(f"model.{name}", "finite")
-    return found
-
-
-_COMPLAINTS = {
-    "finite": "holds NaN or infinity.",
-    "not negative": "is negative, or NaN.",
-    "rigid": "is not a rigid transform: expected a rotation, with the position in the last column.",
-    "quaternions": "has a zero quaternion. Start from model.neutral().",
-}
 
 
 def targets_of(constants: ModelConstants, goals: tuple[Goal, ...]) -> list[Target]:
@@ -245,13 +167,3 @@ def ik_base_shift(constants: ModelConstants, layout: Layout, counts: tuple[int, 
         return stepped(data, data.q, join([step, data.tables.zeros(constants.nv - 3)], 0))
 
     return bind(constants, layout, counts, compute)
-
-
-def row_count(constants: ModelConstants, layout: Layout) -> int:
-    rows = sum(ROWS[goal.shape] for goal in layout.goals)
-    rows += sum(loop.rows for loop in constants.description.loops) * layout.has_loops
-    if layout.shapes:
-        from torchrbd.collision.binding import hierarchy_of
-
-        rows += len(constants.tree.table(leaves_of, hierarchy_of(constants, layout.shapes)).counts)
-    return rows

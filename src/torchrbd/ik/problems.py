@@ -13,7 +13,7 @@ from torchrbd import torch_internals
 from torchrbd.api import toolkit
 from torchrbd.api.toolkit import Model, Shape
 from torchrbd.errors import ArgumentError
-from torchrbd.ik.operations import Layout, argument_shapes, checks_of
+from torchrbd.ik.layout import Layout, argument_shapes, checks_of
 from torchrbd.torch_modes import is_concrete, is_transformed
 
 

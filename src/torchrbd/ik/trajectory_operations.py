@@ -15,7 +15,8 @@ from torchrbd.algorithms.ik.tasks import ROWS
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.toolkit import Binding, ModelConstants, operation
 from torchrbd.control import Tensors
-from torchrbd.ik.operations import Given, Layout, bind, posture_of, tasks_of
+from torchrbd.ik.layout import Layout
+from torchrbd.ik.operations import Given, bind, posture_of, tasks_of
 from torchrbd.spatial.algebra import dot, join
 
 FLOOR_CLEARANCE = 1e-4
