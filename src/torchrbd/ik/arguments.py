@@ -16,6 +16,7 @@ from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.ik.layout import Goal, Layout
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.spatial.algebra import join
+from torchrbd.validation import positive_number
 
 COM, POSTURE_WEIGHT = "com", 0.01
 P = ParamSpec("P")
@@ -85,6 +86,13 @@ def read_request(model: Model, request: Request) -> Problems:
     replaced = {name: x.to(like.dtype) for name, x in toolkit.replaced_of(model).items()}
     problems = Problems(toolkit.with_replaced(model, replaced), layout, counts, given)
     return problems.map(Tensor.detach) if request.wants_numpy() else problems
+
+
+def checked_tolerances(position: Any, rotation: Any) -> tuple[float, float]:
+    return (
+        positive_number("position_tolerance", position),
+        positive_number("rotation_tolerance", rotation),
+    )
 
 
 def check_mapping(name: str, value: Any) -> None:

@@ -33,14 +33,9 @@ class Clips:
     def count(self) -> int:
         return math.prod(self.batch)
 
-    @property
-    def timed(self) -> list[str]:
-        """The names of the tensors that have frames."""
-        return [*(goal.argument for goal in self.problems.layout.goals), "weights"]
-
     def by_frame(self) -> Problems:
         """A flat batch of all frames of all clips."""
-        timed = {name: self.problems.given[name] for name in self.timed}
+        timed = {name: self.problems.given[name] for name in self.problems.layout.timed}
         shared = self.problems.with_given(**{name: x[0, 0] for name, x in timed.items()})
         spread = shared.map_batched(
             lambda x, _: x[0] if self.count == 1 else x.repeat_interleave(self.frames, 0)
@@ -99,7 +94,7 @@ def read_clips(model: Model, request: Request) -> Clips:
     given = request._replace(targets=values, com=com, weights=weights)
     problems = read_request(model, given)
     problems = problems.map(Tensor.detach) if request.wants_numpy() else problems
-    timed = Clips(problems, (), size).timed
+    timed = problems.layout.timed
     framed = {name: problems.given[name] for name in timed}
     _refuse_frames(problems, timed, size)
     problems = problems.map_batched(lambda x, shape: x.unsqueeze(-1 - len(shape)))
@@ -113,10 +108,7 @@ def read_clips(model: Model, request: Request) -> Clips:
         is_gap = str(error).startswith("targets[") and "NaN" in str(error)
         raise ArgumentError(f"{error}{' Give missing frames a weight of zero.' * is_gap}") from None
 
-    count, shapes = (
-        math.prod(batch),
-        argument_shapes(constants_of(model), problems.layout, problems.counts),
-    )
+    count, shapes = math.prod(batch), problems.shapes
     flat = problems.with_given(
         q0=problems.q0.expand(*batch, 1, -1),
         **{name: x.new_zeros(shapes[name]) for name, x in framed.items()},
@@ -182,7 +174,7 @@ def floor_goals(
 
 def _refuse_frames(problems: Problems, timed: list[str], frames: int) -> None:
     """Raise for a tensor that seems to be given for each frame, and would make as many clips."""
-    shapes = argument_shapes(constants_of(problems.model), problems.layout, problems.counts)
+    shapes = problems.shapes
     leading = {name: x.shape[: x.dim() - len(shapes[name])] for name, x in problems.given.items()}
     if frames == 1 or any(leading[name][-2:-1] == (frames,) for name in timed):
         return

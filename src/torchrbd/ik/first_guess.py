@@ -43,7 +43,7 @@ def first_guess(clips: Clips, dt: float, settings: Tensor, has_start: bool, seed
     keyed = replace(problems, layout=layout, counts=(), given={x: problems.given[x] for x in names})
     timed = {
         name: problems.given[name].flatten(0, 1).index_select(0, places).unflatten(0, keys.shape)
-        for name in clips.timed
+        for name in layout.timed
     }
     largest = weights.amax(1)
     stiffness, coupling, robustness = settings.unbind(1)

@@ -42,7 +42,7 @@ def _correction(problems: Problems, q: Tensor, missed: bool, tolerances: Sequenc
     """A step `(n, nv)` that is zero, and has the answer's derivative."""
     fixed, layout, nv = problems.map(Tensor.detach), problems.layout, problems.model.nv
     settings, eps = (*tolerances, _REFINEMENTS, _REFINEMENTS), torch.finfo(q.dtype).eps
-    has_cost = missed or layout.has_posture or any(goal.is_soft for goal in layout.goals)
+    has_cost = missed or layout.has_soft_tasks
     q = attempt(fixed, q, settings).q if has_cost else q
     forces = q.new_zeros(row_count(constants_of(problems.model), layout))
     more = {"settings": numbers(settings, q), "missed": q.new_full((), missed)}

@@ -28,6 +28,23 @@ class Layout(NamedTuple):
     shapes: str | None
     kinds: tuple[str, ...]
 
+    @property
+    def target_rows(self) -> int:
+        return sum(ROWS[goal.shape] for goal in self.goals)
+
+    @property
+    def has_soft_tasks(self) -> bool:
+        return self.has_posture or any(goal.is_soft for goal in self.goals)
+
+    @property
+    def has_com(self) -> bool:
+        return any(goal.frame is None for goal in self.goals)
+
+    @property
+    def timed(self) -> list[str]:
+        """The arguments that have a value for each frame of a clip."""
+        return [*(goal.argument for goal in self.goals), "weights"]
+
     def weight_rows(self) -> list[slice]:
         """Each goal's place in the weights."""
         rows, start = [], 0
@@ -40,7 +57,7 @@ def argument_shapes(
     constants: ModelConstants, layout: Layout, counts: tuple[int, ...]
 ) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {goal.argument: goal.shape for goal in layout.goals}
-    shapes["weights"] = (sum(ROWS[goal.shape] for goal in layout.goals),)
+    shapes["weights"] = (layout.target_rows,)
     shapes["q0"] = (constants.nq,)
     if layout.has_posture:
         shapes.update(posture=(constants.nq,), posture_weight=(constants.nv,))
@@ -54,7 +71,7 @@ def argument_shapes(
 
 
 def row_count(constants: ModelConstants, layout: Layout) -> int:
-    rows = sum(ROWS[goal.shape] for goal in layout.goals)
+    rows = layout.target_rows
     rows += sum(loop.rows for loop in constants.description.loops) * layout.has_loops
     if layout.shapes:
         from torchrbd.collision.binding import hierarchy_of
@@ -82,9 +99,8 @@ def checks_of(layout: Layout, replaced: tuple[str, ...]) -> list[tuple[Check, st
         check("max_step", "not negative")
     for name in ("margin", "self_margin") if layout.shapes else ():
         check(name, "finite", "not negative")
-    has_com = any(goal.frame is None for goal in layout.goals)
     for name in replaced:
-        if name == "origin" or (has_com and name in ("mass", "com")):
+        if name == "origin" or (layout.has_com and name in ("mass", "com")):
             check(f"model.{name}", "finite")
     return found
 

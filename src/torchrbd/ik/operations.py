@@ -73,7 +73,7 @@ def bind(
     return Binding(
         arguments,
         lambda data, *tensors: compute(data, dict(zip(arguments, tensors, strict=True))),
-        toolkit.check_mass if any(goal.frame is None for goal in layout.goals) else None,
+        toolkit.check_mass if layout.has_com else None,
         counts=counts,
     )
 

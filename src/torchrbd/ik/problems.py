@@ -35,10 +35,15 @@ class Problems:
     def q0(self) -> Tensor:
         return self.given["q0"]
 
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """Those of `given`, for one problem."""
+        return argument_shapes(toolkit.constants_of(self.model), self.layout, self.counts)
+
     def batch(self) -> Shape:
         """It raises if the tensors do not fit together."""
         constants, replaced = toolkit.constants_of(self.model), toolkit.replaced_of(self.model)
-        shapes = argument_shapes(constants, self.layout, self.counts)
+        shapes = self.shapes
         every = [*shapes.values(), *map(constants.shapes.__getitem__, replaced)]
         return toolkit.Signature([*shapes, *replaced], every).check(self.tensors)
 
@@ -84,7 +89,7 @@ class Problems:
 
     def _changed(self, change: Callable[[Tensor, Shape], Tensor]) -> "Problems":
         constants, replaced = toolkit.constants_of(self.model), toolkit.replaced_of(self.model)
-        shapes = argument_shapes(constants, self.layout, self.counts)
+        shapes = self.shapes
         parameters = {name: change(x, constants.shapes[name]) for name, x in replaced.items()}
         given = {name: change(x, shapes[name]) for name, x in self.given.items()}
         return replace(self, model=toolkit.with_replaced(self.model, parameters), given=given)

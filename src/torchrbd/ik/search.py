@@ -67,7 +67,7 @@ def search(problems: Problems, settings: Settings, restarts: int, seed: int) -> 
         rows, restarts = rows[found.success == 0], restarts - count
         width = min(2 * width, _WIDEST_ROUND)
     # With an error left at the minimum, Gauss-Newton steps converge only linearly.
-    if problems.layout.has_posture or any(goal.is_soft for goal in problems.layout.goals):
+    if problems.layout.has_soft_tasks:
         best = attempt(problems, best.q, last)
     elif len(rows):
         _put(best, rows, attempt(problems.take(rows), best.q[rows], last))

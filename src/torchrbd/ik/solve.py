@@ -12,6 +12,7 @@ from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import (
     POSTURE_WEIGHT,
     Request,
+    checked_tolerances,
     read_request,
     uncompiled,
 )
@@ -20,7 +21,7 @@ from torchrbd.ik.operations import ik_base_shift, ik_verdict
 from torchrbd.ik.problems import Problems, numbers
 from torchrbd.ik.search import POLISH, Attempt, Settings, attempt, search
 from torchrbd.torch_modes import is_tracked
-from torchrbd.validation import positive_number, whole_number
+from torchrbd.validation import whole_number
 
 MAX_ITERATIONS = MAX_RESTARTS = 10_000
 
@@ -109,10 +110,7 @@ def solve_ik(
     soft_iterations = whole_number("soft_iterations", soft_iterations, 1, MAX_ITERATIONS)
     restarts = whole_number("restarts", restarts, 0, MAX_RESTARTS)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
-    tolerances = (
-        positive_number("position_tolerance", position_tolerance),
-        positive_number("rotation_tolerance", rotation_tolerance),
-    )
+    tolerances = checked_tolerances(position_tolerance, rotation_tolerance)
     tasks = (weights, relative_to, com, posture, posture_weight, loops, avoid, margin, self_margin)
     request = Request(targets, q0, *tasks, soft, max_step)
     settings = Settings(*tolerances, iterations, soft_iterations)

@@ -5,7 +5,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.ik.bounds import TURN, has_one_axis, limits_in, periodic_entries
+from torchrbd.algorithms.ik.bounds import (
+    TURN,
+    has_one_axis,
+    joint_columns,
+    limits_in,
+    periodic_entries,
+)
 from torchrbd.algorithms.ik.tasks import ROWS
 from torchrbd.api.toolkit import constants_of
 from torchrbd.ik.problems import Problems
@@ -29,7 +35,7 @@ def random_starts(problems: Problems, count: int, generator: torch.Generator) ->
     lower, upper, span = q0.new_tensor(np.array([*limits, np.where(is_wide, spans, np.inf)]))
     start = q0.clamp(lower, upper)
     if "max_step" in problems.given:
-        reach = problems.given["max_step"][..., [x.v for x in slots for _ in range(x.joint.nq)]]
+        reach = problems.given["max_step"][..., constants.tree.table(joint_columns).tolist()]
         lower, upper = lower.maximum(start - reach), upper.minimum(start + reach)
     span = span.minimum(upper - lower)
     lower = (start - 0.5 * span).minimum(upper - span).maximum(lower)

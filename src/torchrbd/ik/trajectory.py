@@ -14,6 +14,7 @@ from torchrbd.errors import ArgumentError
 from torchrbd.ik.arguments import (
     POSTURE_WEIGHT,
     Request,
+    checked_tolerances,
     per_joint,
     reals,
     uncompiled,
@@ -114,10 +115,7 @@ def solve_ik_trajectory(
     iterations = min(_ROUNDS * per_round, MAX_ITERATIONS) if iterations is None else iterations
     iterations = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
-    tolerances = (
-        positive_number("position_tolerance", position_tolerance),
-        positive_number("rotation_tolerance", rotation_tolerance),
-    )
+    tolerances = checked_tolerances(position_tolerance, rotation_tolerance)
     huber = None if huber is None else positive_number("huber", huber)
     if not model.nv:
         raise ArgumentError("solve_ik_trajectory needs a robot with a joint that moves.")

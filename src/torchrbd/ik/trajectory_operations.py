@@ -39,7 +39,7 @@ def _frame(data: KinematicsCache, layout: Layout, fitted: int, given: Given) -> 
 @operation
 def ik_follow(constants: ModelConstants, layout: Layout, counts: tuple[int]) -> Binding:
     """`trajectory.follow`. Each target, and the weights, have a row for each key frame."""
-    keyed = [*(goal.argument for goal in layout.goals), "weights"]
+    keyed = layout.timed
 
     def compute(data: KinematicsCache, given: Given) -> tuple[Tensor, Tensor]:
         def frame_of(row: Tensors) -> trajectory.Frame:

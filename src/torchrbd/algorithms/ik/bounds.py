@@ -40,9 +40,7 @@ class Bounds:
         self.start = clip(_with_unit_quaternions(data, q0), self.lower, self.upper)
         self._has_one_axis = data.tree.table(has_one_axis)
         if max_step is not None:
-            slots = data.tree.coordinates.slots.values()
-            own = tables.take(max_step, index(x.v for x in slots for _ in range(x.joint.nq)))
-            reach = torch.where(tables.constant(self._has_one_axis), own, math.inf)
+            reach = step_reach(data, max_step)
             self.lower = torch.maximum(self.lower, self.start - reach)
             self.upper = torch.minimum(self.upper, self.start + reach)
 
@@ -100,6 +98,17 @@ def limits_in(constants: ModelConstants, dtype: type[np.floating]) -> NDArray[np
 def limit_entries(tree: Tree) -> Index:
     """For each column of `v`, the entry of `q` whose limits bound it."""
     return index(slot.q for slot in tree.coordinates.slots.values() for _ in range(slot.joint.nv))
+
+
+def joint_columns(tree: Tree) -> Index:
+    """For each entry of `q`, its joint's first column of `v`."""
+    return index(slot.v for slot in tree.coordinates.slots.values() for _ in range(slot.joint.nq))
+
+
+def step_reach(data: KinematicsCache, max_step: Tensor) -> Tensor:
+    """`max_step (nv, B)` as `(nq, B)`, and infinite but for hinges and sliders."""
+    own = data.tables.take(max_step, data.tree.table(joint_columns))
+    return torch.where(data.tables.constant(data.tree.table(has_one_axis)), own, math.inf)
 
 
 def has_one_axis(tree: Tree) -> NDArray[np.bool_]:

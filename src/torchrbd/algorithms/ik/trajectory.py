@@ -7,7 +7,6 @@
 Nesterov's momentum. So frames are a kernel's samples, and time and memory are linear in them.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,12 +16,11 @@ from torch import Tensor
 
 from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.configuration import difference, joint_layout
-from torchrbd.algorithms.ik.bounds import Bounds, has_one_axis, limit_entries
+from torchrbd.algorithms.ik.bounds import Bounds, limit_entries, step_reach
 from torchrbd.algorithms.ik.steps import Springs, gram, quadratic_program
 from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.control import Tensors, control_for
-from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, dot, join, transpose
 
 _LONGEST_STEP = 0.5  # in rad
@@ -128,9 +126,7 @@ def sweep(
     changes by more than that between two frames, none does after the sweep.
     """
     tables, q, bounds = data.tables, data.q, Bounds(data, data.q)
-    slots = data.tree.coordinates.slots.values()
-    reach = 0.5 * tables.take(max_step, index(x.v for x in slots for _ in range(x.joint.nq)))
-    reach = torch.where(tables.constant(data.tree.table(has_one_axis)), reach, math.inf)
+    reach = step_reach(data, 0.5 * max_step)
     lower, upper, stiffness, load = bounds.lower, bounds.upper, tables.zeros(), tables.zeros()
     rough = tables.zeros()
     for other in neighbours:
