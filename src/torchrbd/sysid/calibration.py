@@ -109,7 +109,7 @@ def calibrate(
 def moving_joints(model: Model, frame: str) -> list[str]:
     """The independent joints that move `frame`."""
     constants = constants_of(model)
-    tree, body = constants.tree, constants.frames[constants.frame_id(frame)].body
+    tree, body = constants.tree, constants.body_of(frame)
     names = {tree.slots[tree.row[x]].joint.name for x in tree.path(body)}
     return [name for name in constants.coordinates.slots if name in names]
 
@@ -123,7 +123,7 @@ def _status(share: float, is_free: bool) -> Status:
 def _changes(model: Model, frame: str, fit: Names, joints: Names) -> list[tuple[Any, ...]]:
     """The fields of each `placements.Change`."""
     constants = constants_of(model)
-    path = constants.tree.path(constants.frames[constants.frame_id(frame)].body)
+    path = constants.tree.path(constants.body_of(frame))
     chain = {
         link.joints[0].name: (k, link.joints[0])
         for k, link in enumerate(constants.description.links)

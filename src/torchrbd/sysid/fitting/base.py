@@ -12,12 +12,12 @@ from torch import Tensor
 
 from torchrbd.api.derivatives import inertial_parameters, regressor
 from torchrbd.api.toolkit import Array, Model, as_tensor, check_model, constants_of
+from torchrbd.sysid.fitting.parameterization import KINDS
 from torchrbd.sysid.fitting.selection import Names, Selection, select
 from torchrbd.sysid.parameters import LINK_PARAMETERS, Floats, joint_slopes, values_of, with_values
 
 _INERTIAL = ("m", "mx", "my", "mz", "Ixx", "Ixy", "Iyy", "Ixz", "Iyz", "Izz")
 _UNITS = ("kg", *["kg m"] * 3, *["kg m²"] * 6)
-_KINDS = ("mass", *["com"] * 3, *["inertia"] * 6)
 _PREFERENCE = (9, 4, 5, 7, 8, 6, 1, 2, 3, 0)  # as is usual, Iyy, mz and m are the first to go
 # Above what a right angle that is written as 1.5708 leaves of a dependent column.
 _TOLERANCE = 1e-4
@@ -74,7 +74,7 @@ def base_of(model: Model, selection: Selection) -> BaseParameters:
     names = [f"{link_names[link]}.{x}" for link in links for x in _INERTIAL]
     names += [f"{term.joint}.{term.parameter}" for term in terms]
     units = [*_UNITS * len(links), *(term.unit for term in terms)]
-    preferred = [k for k in _PREFERENCE if _KINDS[k] in selection.inertial]
+    preferred = [k for k in _PREFERENCE if KINDS[k] in selection.inertial]
     order = [10 * place + k for place in range(len(links)) for k in preferred]
     order += range(10 * len(links), len(names))
 

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag, orth
 from scipy.optimize import least_squares
 
 from torchrbd.api.derivatives import inertial_parameters, regressor
-from torchrbd.api.toolkit import Model, index
+from torchrbd.api.toolkit import Model
 from torchrbd.errors import LogFileError
 from torchrbd.sysid.fitting.parameterization import Parameterization
 from torchrbd.sysid.fitting.selection import select
@@ -117,7 +117,7 @@ def _signals(
     selection = select(model, values, LINK_PARAMETERS, None, None)
     parameterization = Parameterization(values, selection, [], _PRIOR_WIDTH)
     by_prior = parameterization.linear_slopes(np.zeros(len(parameterization.lower)))
-    columns = (10 * index(selection.links)[:, None] + np.arange(10)).ravel()
+    columns = selection.link_columns()
     inertial, start = inertial_parameters(model).numpy(), 10 * model.link_names.index(link)
     spread = np.repeat([_PAYLOAD_SIZE, _PAYLOAD_SIZE**2], [3, 6])
     most = min(_MOST_SAMPLES, _MOST_ENTRIES // (len(inertial) * model.nv))
@@ -127,7 +127,7 @@ def _signals(
         rows = slice(None, None, -(-len(motion.time) // most))
         q, v, a, tau = (x[rows] for x in (motion.q, motion.v, motion.a, motion.tau))
         every = regressor(model, *map(torch.tensor, (q, v, a))).numpy()
-        for j, used in enumerate(((np.abs(v) >= motion.slowest_to_fit()) & np.isfinite(tau)).T):
+        for j, used in enumerate(motion.fittable()[rows].T):
             Y = every[used, j]
             payload = load * Y[:, start : start + 10]
             own = [Y[:, columns] @ by_prior, spread * payload[:, 1:], Y @ inertial + payload[:, 0]]
@@ -136,8 +136,9 @@ def _signals(
                 parts.setdefault(j, []).append((np.column_stack([*own, tau[used, j]]), terms))
     joints = {}
     for j, runs in parts.items():
-        matrix, armature = (np.concatenate([run[k] for run in runs]) for k in range(2))
-        basis = orth(np.c_[armature[:, 0], block_diag(*(run[1][:, 1:] for run in runs))])
+        matrix, terms = (np.concatenate([run[k] for run in runs]) for k in range(2))
+        # The first term is the armature, which all runs share.
+        basis = orth(np.c_[terms[:, 0], block_diag(*(run[1][:, 1:] for run in runs))])
         joints[j] = matrix - basis @ (basis.T @ matrix)
     return joints
 

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from torchrbd.api.toolkit import WORLD, Model, constants_of
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrbd.api.toolkit import WORLD, Model, constants_of, index
 from torchrbd.errors import ArgumentError, ArgumentTypeError, suggest
 from torchrbd.sysid.parameters import JOINT_PARAMETERS, LINK_PARAMETERS, PARAMETERS, Values
 
@@ -37,6 +40,10 @@ class Selection(NamedTuple):
     links: list[int]
     named: bool
     terms: list[JointTerm]
+
+    def link_columns(self) -> NDArray[np.int64]:
+        """The columns of `regressor` that belong to the `links`: ten each."""
+        return (10 * index(self.links)[:, None] + np.arange(10)).ravel()
 
 
 def select(model: Model, values: Values, fit: Names, links: Names, joints: Names) -> Selection:

@@ -78,7 +78,7 @@ def gather(
 ) -> list[JointStatistics]:
     """The statistics of each column of `tau`. A joint's samples below `rest_speed` are left out."""
     inertial = inertial_parameters(model).numpy()
-    link_columns = (10 * index(selection.links)[:, None] + np.arange(10)).ravel()
+    link_columns = selection.link_columns()
     own = [
         [k for k, term in enumerate(selection.terms) if joint in term.columns]
         for joint in range(model.nv)

@@ -38,6 +38,10 @@ class Motion:
                 speeds[j] = max(speeds[j], min(smeared, np.quantile(np.abs(v[moving]), 0.25)))
         return speeds
 
+    def fittable(self) -> NDArray[np.bool_]:
+        """`(count, nv)`: where a joint is fast enough to be fitted and its torque is known."""
+        return np.asarray((np.abs(self.v) >= self.slowest_to_fit()) & np.isfinite(self.tau))
+
     def scored(self) -> NDArray[np.bool_]:
         """`(count, nv)`: where a joint moves and its torque is known."""
         return np.asarray((np.abs(self.v) >= self.rest_speed) & np.isfinite(self.tau))

@@ -38,8 +38,7 @@ def torque_lag(model: Model, motion: Motion) -> float:
     rows = rows[:: -(-len(rows) // most)]
     slopes = regressor(model, motion.q[rows], motion.v[rows], motion.a[rows])
     bases = []
-    for j, slowest in enumerate(motion.slowest_to_fit()):
-        used = (np.abs(motion.v[rows, j]) >= slowest) & np.isfinite(motion.tau[rows, j])
+    for j, used in enumerate(motion.fittable()[rows].T):
         if used.any():
             basis = orth(np.c_[slopes[used, j], _joint_terms(motion, rows[used], j)], 1e-9)
             if len(basis) > 4 * basis.shape[1] and motion.tau[rows[used], j].any():
@@ -86,10 +85,9 @@ def wrong_scale(model: Model, motion: Motion) -> str | None:
     """A message, if the torques follow the `model`'s weight and inertia at quite another scale."""
     rows = np.arange(0, len(motion.time), -(-len(motion.time) // _MOST_SAMPLES))
     expected, gains = rnea(model, motion.q[rows], motion.v[rows], motion.a[rows]), {}
-    for j, (joint, slowest) in enumerate(
-        zip(column_joints(model), motion.slowest_to_fit(), strict=True)
+    for j, (joint, used) in enumerate(
+        zip(column_joints(model), motion.fittable()[rows].T, strict=True)
     ):
-        used = (np.abs(motion.v[rows, j]) >= slowest) & np.isfinite(motion.tau[rows, j])
         if used.sum() > 40:
             basis = orth(_joint_terms(motion, rows[used], j))
             pair = np.c_[expected[used, j], motion.tau[rows[used], j]]
