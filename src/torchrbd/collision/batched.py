@@ -19,7 +19,7 @@ class Batched(Parameters):
     _shapes: dict[str, Shape]
     """The shape of each tensor for one environment."""
     _kinds: tuple[type, ...] = ()
-    """Those of the objects that it is made of."""
+    """The classes of the objects that it is made of."""
 
     def __init_subclass__(cls) -> None:
         torch_internals.register_pytree(cls, _flatten, _unflatten)

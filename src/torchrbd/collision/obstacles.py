@@ -207,7 +207,7 @@ def _tensor(label: str, value: Values) -> Tensor:
 
 
 def _or_all(enabled: Values, like: Tensor, *shape: int) -> Values:
-    """Real ones need no conversion on their way to a kernel."""
+    """All are enabled by default. As floats, the flags need no conversion for a kernel."""
     return like.new_ones(shape) if enabled is None else enabled
 
 

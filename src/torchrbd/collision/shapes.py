@@ -128,7 +128,7 @@ class Shapes:
         return Fields.of(self._text).places
 
     def _made_for(self, places: Places) -> "Shapes":
-        """The last step in making new shapes. In the text, the check costs a query nothing."""
+        """Note the robot's `places` in new shapes, so that each kernel checks them only once."""
         self._text = json.dumps(Fields.of(self._text)._replace(places=dict(places)))
         return self
 

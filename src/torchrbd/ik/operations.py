@@ -63,7 +63,7 @@ def bind(
 ) -> Binding:
     """For `compute(data, given)`, where `given` has the arguments, then `more`, by name."""
     arguments = {**argument_shapes(constants, layout, counts), **more}
-    targets_of(constants, layout.goals)
+    targets_of(constants, layout.goals)  # raises for an unknown frame before anything is traced
     if layout.has_loops:
         toolkit.check_modelled(constants, "Inverse kinematics with loops=True", "loops")
     if layout.shapes:

@@ -41,7 +41,7 @@ class Problems:
         return argument_shapes(toolkit.constants_of(self.model), self.layout, self.counts)
 
     def batch(self) -> Shape:
-        """It raises if the tensors do not fit together."""
+        """The leading dimensions. It raises if the tensors do not fit together."""
         constants, replaced = toolkit.constants_of(self.model), toolkit.replaced_of(self.model)
         shapes = self.shapes
         every = [*shapes.values(), *map(constants.shapes.__getitem__, replaced)]

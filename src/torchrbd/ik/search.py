@@ -12,11 +12,11 @@ from torchrbd.ik.problems import Problems, numbers
 from torchrbd.ik.starts import entries_of_rows, random_starts
 from torchrbd.isolation import isolated
 
-_FIRST_ROUND, _WIDEST_ROUND = 4, 16
+_FIRST_ROUND, _WIDEST_ROUND = 4, 16  # how many restarts of a sample run in one launch
 # A restart that fails too must be clearly nearer to replace an attempt that began at q0.
 _CLEARLY = 1 - 1e-4
-POLISH = 4
-_KEPT_SHARE = 0.8
+POLISH = 4  # the last attempt may take this many times the steps of the others
+_KEPT_SHARE = 0.8  # the chance that a restart keeps the joints of a target that is met
 
 
 class Settings(NamedTuple):
@@ -71,7 +71,7 @@ def search(problems: Problems, settings: Settings, restarts: int, seed: int) -> 
         best = attempt(problems, best.q, last)
     elif len(rows):
         _put(best, rows, attempt(problems.take(rows), best.q[rows], last))
-    # The nearest miss may be stuck in an obstacle, and one that is sought from a free q0 is not.
+    # The nearest miss may be stuck in an obstacle. A search from a collision-free q0 stays free.
     if len(rows) and len(stuck := (best.feasible == 0).nonzero()[:, 0]):
         again = attempt(problems.take(stuck), problems.q0.detach()[stuck], last)
         _put(best, stuck[again.feasible > 0], [x[again.feasible > 0] for x in again])

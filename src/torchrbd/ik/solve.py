@@ -1,4 +1,4 @@
-"""The public function."""
+"""`solve_ik`: one configuration for each sample."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ from torchrbd.ik.clips import Clips, is_observed
 from torchrbd.ik.problems import Problems
 from torchrbd.ik.trajectory_operations import ik_sweep
 
-_STILL_FALLING = 0.98
+_STILL_FALLING = 0.98  # a clip goes on while a round leaves less than this share of its cost
 
 
 class Sweeps:
@@ -96,7 +96,7 @@ class Sweeps:
         goes_on = self._masks & self._masks.roll(1, 1) & (self._exist[:, 0] > 0)
         spells = (~goes_on).flatten().cumsum(0) - 1
         sums = torch.zeros_like(poses).index_add(0, spells, poses)[spells]
-        # A pose's last entry is 1, so its sum is the count. The mean of rotations need not be one.
+        # A pose's last entry is 1, so its sum is the count. A mean of rotations need not be rigid.
         means = (sums / sums[:, 3:, 3:]).unflatten(0, self._masks.shape)
         self.problems = self.problems.with_given(
             **{

@@ -26,7 +26,7 @@ from torchrbd.ik.sweeps import Sweeps
 from torchrbd.ik.trajectory_operations import ik_frame_verdict
 from torchrbd.validation import positive_number, whole_number
 
-_STIFFNESS = 20.0
+_STIFFNESS = 20.0  # the weight of a constraint, in units of the largest target's
 _SPEED_SHARE = 0.999  # so that rounding leaves the speeds within their limits
 _PER_ROUND, _ROUNDS, _USUAL_RATE = 6, 50, 30.0
 

@@ -1,6 +1,6 @@
 """How far a robot comes within some reach of the world and of itself: a few rows for a solver.
 
-Each row is for one stretch of the robot's tree. It is the norm of how far that stretch's distances
+Each row is for the spheres of a few neighbouring links. It is the norm of how far their distances
 fall short of the reach, and so is smooth where a least distance would not be. A solver evaluates
 the rows in several places, so they are loops over tables, and not unrolled as the queries are.
 """

@@ -25,7 +25,7 @@ from torchrbd.spatial.algebra import apply, dot, join, transpose
 
 _LONGEST_STEP = 0.5  # in rad
 _CURVATURE_SHARE = 0.5
-_DEEP = 2e-3  # in m
+_DEEP = 2e-3  # in m: a frame that is deeper in collision gets no momentum
 _LEAD = 0.8  # the share of its last motion with which the robot arrives at a key frame
 _CLEAR = 0.7  # the share of its range beyond which a joint is pushed back
 # A key frame is left once the steps are short, and the error is small or has stopped falling.

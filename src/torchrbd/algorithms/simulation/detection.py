@@ -26,7 +26,11 @@ WIDTH = 11
 
 
 class Found(NamedTuple):
-    """`records (n, WIDTH, B)` from some `pairs`: a list with some `used`, or one for each."""
+    """Contacts as `records (n, WIDTH, B)`.
+
+    With `used (B,)`, the first so many exist, and each comes from any of the `pairs`. Without it,
+    `pairs` has the pair of each record. `couples` says that both geoms of a pair move.
+    """
 
     records: Tensor
     pairs: Index

@@ -18,7 +18,7 @@ _MOST_UNROLLED = 12
 
 
 class Routine(NamedTuple):
-    """Consecutive `pairs` of the same `kinds`. A height field's is its group of obstacles."""
+    """Consecutive `pairs` of the same `kinds`. `field` numbers their height field, if any."""
 
     kinds: tuple[str, str]
     field: int | None

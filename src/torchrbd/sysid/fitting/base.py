@@ -134,7 +134,7 @@ def _independent(factor: Floats, order: list[int]) -> list[int]:
     basis, kept = np.zeros((len(factor), 0)), list[int]()
     for k in order:
         rest = factor[:, k] - basis @ (factor[:, k] @ basis)
-        rest -= basis @ (rest @ basis)  # once leaves too much rounding
+        rest -= basis @ (rest @ basis)  # a second pass, since one leaves too much rounding
         if (size := np.linalg.norm(rest)) > _TOLERANCE * max(
             float(np.linalg.norm(factor[:, k])), 10.0
         ):
