@@ -11,6 +11,7 @@ from torchrbd.api.dynamics import aba, crba, rnea
 from torchrbd.api.frame_motion import frame_acceleration, frame_velocity
 from torchrbd.api.kinematics import forward_kinematics
 from torchrbd.compat.pinocchio.arrays import Values, cloned, lift, shaped, stacked, times
+from torchrbd.compat.pinocchio.model_builder import ModelBuilder
 from torchrbd.compat.pinocchio.model_fields import ModelFields
 from torchrbd.compat.pinocchio.vectors import Force
 from torchrbd.errors import ArgumentError, ArgumentTypeError
@@ -66,7 +67,7 @@ class State:
             vars(self).update(state)
             return
         # 0.1.0 kept tensors in torchrbd's coordinates, with gravity and armature in `robot`.
-        model, robot = object.__new__(ModelFields), state["robot"]
+        model, robot = object.__new__(ModelBuilder), state["robot"]
         model._migrate(state["geometry"], state["layout"])
         given = [
             robot.gravity,
