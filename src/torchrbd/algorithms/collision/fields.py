@@ -1,6 +1,6 @@
 """Signed distances from points to obstacles that are tables: height fields and distance grids.
 
-A table is flattened to `(entries, B)`, and its `shape` is a tensor, so that no kernel depends on it.
+A table is flattened to `(entries, B)`. Its `shape` is a tensor, so that no kernel depends on it.
 """
 
 import math

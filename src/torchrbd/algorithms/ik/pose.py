@@ -31,12 +31,12 @@ def solve(problem: PoseProblem, q: Tensor) -> Tensors:
     if not problem.has_soft_tasks and tasks.rows == tasks.target_rows:
         q, residual, _ = meet(problem, q, problem.hard, settings.steps, _TOLERANCE_SHARE * one)
         return problem.bounds.unwound(q, False), residual
-    start = q
+    start, control = q, control_for(problem.data.q)
 
     def improve(values: Tensors) -> Tensors:
         q, kept, stage, missed, damping, count, to_beat = values
         is_refining = stage == _REFINE
-        tried, forces, before, expected, length = control_for(problem.data.q).when(
+        tried, forces, before, expected, length = control.when(
             torch.where(is_refining, one, 0.0),
             lambda _: soft_step(problem, q, missed, damping),
             (q, 0 * problem.hard, 0 * one, 0 * one, 0 * one),
@@ -79,7 +79,5 @@ def solve(problem: PoseProblem, q: Tensor) -> Tensors:
         )
 
     first = (q, 0 * problem.hard, _MEET * one, 0 * one, FIRST_DAMPING * one, 0 * one, 0 * one)
-    q, residual, *_ = control_for(problem.data.q).while_loop(
-        lambda x: x[2] < _DONE, improve, first, MAX_STEPS
-    )
+    q, residual, *_ = control.while_loop(lambda x: x[2] < _DONE, improve, first, MAX_STEPS)
     return q if problem.posture else problem.bounds.unwound(q, tasks.has_loops), residual
