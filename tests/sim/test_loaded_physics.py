@@ -172,6 +172,20 @@ def test_a_files_height_field_and_fixed_shapes_have_mujocos_heights(backend):
     assert np.allclose(physics.height_scan(turned, "ball", own), heights)
 
 
+def test_the_height_follows_a_fixed_body_that_was_moved(backend):
+    table = '<body name="table" pos="0 0 0.5"><geom type="box" size="0.5 0.5 0.1"/></body>'
+    physics = sim.load(mjcf(table + free("ball", "0 0 2", '<geom size="0.1"/>')))
+    origin, point = physics.model.origin.repeat(2, 1, 1, 1), torch.zeros(1, 2, dtype=torch.float64)
+    origin[1, physics.model.link_names.index("table"), 2, 3] += 0.3
+    moved = physics.replace(origin=origin)
+    assert moved.height(point).tolist() == pytest.approx([0.6, 0.9])
+    assert moved[1].height(point.float()).tolist() == pytest.approx([0.9])
+    scan = moved.height_scan(moved.reset(2, dtype=torch.float64), "ball", point)
+    assert scan[:, 0].tolist() == pytest.approx([0.6, 0.9])
+    heavy = physics.replace(mass=physics.model.mass.repeat(3, 1))
+    assert heavy.height(point).tolist() == pytest.approx([0.6])
+
+
 def test_rough_ground_is_seeded_and_as_high_as_asked():
     first, second = (
         sim.terrain.rough(

@@ -200,8 +200,11 @@ class Physics(Batched):
         """The ground's z `(...)` at the world's x and y `(..., 2)`, in m, or -inf over nothing."""
         like = toolkit.as_tensor("points", points)
         check_shape("points", like, 2)
+        # Only `origin` moves fixed geoms. Other parameters would add their leading dimensions.
+        moved = {"origin": self._replaced["origin"]} if "origin" in self._replaced else {}
+        model = toolkit.with_replaced(self._loaded.model, moved)
         q = self._loaded.model.neutral(dtype=like.dtype, device=like.device)
-        heights = self._launcher(self._loaded.model).heights(q, None, like[..., None, :])
+        heights = self._launcher(model).heights(q, None, like[..., None, :])
         return like_given(points, [heights[..., 0]])[0]
 
     def height_scan(self, state: State, frame: str, points: Tensor) -> Tensor:
