@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchrbd as rbd
 from torchrbd import torch_internals
-from torchrbd.compiler import program
+from torchrbd.compiler import runnable
 
 from support.robots import ARM, ROOT
 
@@ -83,7 +83,7 @@ def hide(monkeypatch):
     def hide(*hidden):
         find = torch_internals._find
         monkeypatch.setattr(torch_internals, "_find", lambda x: None if x in hidden else find(x))
-        monkeypatch.setattr(program, "_reported", set())
+        monkeypatch.setattr(runnable, "_reported", set())
         forget()
 
     yield hide

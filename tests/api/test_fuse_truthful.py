@@ -20,7 +20,7 @@ from torch._subclasses import FakeTensorMode
 import torchrbd as rbd
 from torchrbd import sim
 from torchrbd.api.fusion import captures
-from torchrbd.compiler import graph, program
+from torchrbd.compiler import graph, runnable
 from torchrbd.model.tables import Tables
 
 from support.counting import count_calls, count_launches
@@ -290,7 +290,7 @@ def test_past_the_size_limit_each_torchrbd_call_is_still_a_kernel(monkeypatch):
     q, v = torch.rand(2, 5, 1, dtype=torch.float64)
     expected = torch.autograd.grad(rollout(q.requires_grad_(), v).sum(), q)
     monkeypatch.setattr(graph, "MAX_FUSED_OPERATIONS", 500)
-    monkeypatch.setattr(program, "_reported", set())
+    monkeypatch.setattr(runnable, "_reported", set())
     launches = count_launches(monkeypatch)
     with pytest.warns(rbd.BackendWarning, match="rollout.*operations"):
         result = rbd.fuse(rollout)(q, v)

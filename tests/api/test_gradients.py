@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchrbd as rbd
 from torchrbd.api.operation_program import program_for
-from torchrbd.compiler import graph, program
+from torchrbd.compiler import graph, runnable
 from torchrbd.compiler.dispatch import Fused, fused, register
 from torchrbd.compiler.program import Program
 
@@ -186,7 +186,7 @@ def test_each_kernel_past_the_size_limit_falls_back_by_itself(monkeypatch):
         expected = func.hessian(f)(q)
     size = program_for(model._constants, "rnea", ((),), ()).graph().operations()
     monkeypatch.setattr(graph, "MAX_OPERATIONS", size)
-    monkeypatch.setattr(program, "_reported", set())
+    monkeypatch.setattr(runnable, "_reported", set())
     with rbd.backend("fused"):
         loss = f(*tracked(q))
     with pytest.raises(rbd.BackendError, match="backward pass of rnea.*operations"):

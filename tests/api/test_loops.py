@@ -7,7 +7,7 @@ import torch
 
 import torchrbd as rbd
 from torchrbd import robots
-from torchrbd.compiler import program
+from torchrbd.compiler import program, runnable
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.runtime import cpu
 
@@ -359,7 +359,7 @@ def test_a_backward_pass_that_is_too_large_runs_in_pytorch(monkeypatch):
     with rbd.backend("torch"):
         expected = derivatives(function, inputs)
     monkeypatch.setattr(program._Derivative, "listing", None)
-    monkeypatch.setattr(program, "_reported", set())
+    monkeypatch.setattr(runnable, "_reported", set())
     with rbd.backend("auto"), pytest.warns(rbd.BackendWarning, match="backward pass"):
         torch.testing.assert_close(derivatives(function, inputs), expected)
 

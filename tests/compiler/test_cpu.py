@@ -12,7 +12,9 @@ from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.codegen.simd import simd_module
-from torchrbd.compiler.program import TARGETS, LaunchCache, Program
+from torchrbd.compiler.launch_cache import LaunchCache
+from torchrbd.compiler.program import Program
+from torchrbd.compiler.runnable import TARGETS
 from torchrbd.compiler.runtime.cpu import CpuKernel
 
 from support.compare import assert_matches, random_state

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.compiler import program
+from torchrbd.compiler import runnable
 
 from support import stand_in_gpu
 from support.gpu import IS_REAL
@@ -29,7 +29,7 @@ def driver(request, monkeypatch):
     if not IS_REAL and not stand_in_gpu.COMPILER:
         pytest.skip("there is no GPU, and no C++ compiler to build the stand-in")
     torch.backends.cuda.matmul.allow_tf32 = True
-    monkeypatch.setattr(program, "_reported", set())
+    monkeypatch.setattr(runnable, "_reported", set())
     if stand_in := request.config.stash.get(DRIVER, None):
         stand_in.reset()
     with rbd.backend("fused"):

@@ -17,11 +17,11 @@ from torchrbd.api.binding import BINDERS
 from torchrbd.compiler.counts import template_counts
 from torchrbd.compiler.graph import MAX_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.listing import Listing, Shape
-from torchrbd.compiler.program import Program, cached_listing, random_examples
+from torchrbd.compiler.program import Program, cached_listing
 from torchrbd.compiler.runtime.cache import source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.trace import trace
-from torchrbd.compiler.verification import SAMPLES
+from torchrbd.compiler.verification import SAMPLES, random_examples
 from torchrbd.errors import ArgumentTypeError, SingularModelError, quoted
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants

@@ -24,7 +24,8 @@ from torchrbd.api.forces import check_modelled
 from torchrbd.api.frames import Frames, WrenchSlots, frame_option, select_frames, wrench_inputs
 from torchrbd.api.operation_program import check_invertible, program_for
 from torchrbd.compiler.listing import Shape
-from torchrbd.compiler.program import Program, assembly_of
+from torchrbd.compiler.program import Program
+from torchrbd.compiler.runnable import assembly_of
 from torchrbd.compiler.runtime.cache import cached, source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.symbolic import active_recording

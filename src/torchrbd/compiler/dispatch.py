@@ -16,7 +16,8 @@ from torchrbd import torch_internals
 from torchrbd.compiler.codegen import llvm
 from torchrbd.compiler.launch_cache import Launch
 from torchrbd.compiler.listing import Shape
-from torchrbd.compiler.program import TARGETS, Program, report
+from torchrbd.compiler.program import Program
+from torchrbd.compiler.runnable import TARGETS, report
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import inline
 from torchrbd.errors import ArgumentError, ArgumentTypeError, BackendError

@@ -7,9 +7,11 @@ a GPU would wait for the very thread that is checking, and no setting such as TF
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torchrbd.compiler.evaluation import Evaluation, Values
-from torchrbd.compiler.listing import Listing
+from torchrbd.compiler.listing import Listing, Shape
 from torchrbd.errors import Unavailable
 
 SAMPLES = 4
@@ -77,3 +79,11 @@ def _compare(
 
 def _distance(a: Values, b: Values) -> Values:
     return np.where(a == b, 0, np.abs(a - b))  # equal infinities are no distance apart
+
+
+def random_examples(shapes: Sequence[Shape]) -> list[Tensor]:
+    """`SAMPLES` rows of each shape, the same every time."""
+    generator = torch.Generator().manual_seed(0)
+    return [
+        torch.randn(SAMPLES, *shape, dtype=torch.float64, generator=generator) for shape in shapes
+    ]

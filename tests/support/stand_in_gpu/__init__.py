@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from torchrbd import torch_internals
-from torchrbd.compiler import program
+from torchrbd.compiler import runnable
 
 from support.stand_in_gpu import ptx
 
@@ -104,7 +104,7 @@ def install():
     torch.utils.rename_privateuse1_backend(DEVICE)
     torch._register_device_module(DEVICE, _device_module())
     driver.products = _products_with_tf32()
-    program.TARGETS[DEVICE] = program.TARGETS["cuda"]
+    runnable.TARGETS[DEVICE] = runnable.TARGETS["cuda"]
     torch_internals.current_cuda_stream = driver.streams.__getitem__
     return driver
 

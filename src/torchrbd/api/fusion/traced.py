@@ -17,13 +17,13 @@ from torchrbd.api.fusion.mapped import call_on_sample, converter, per_environmen
 from torchrbd.api.fusion.results import Results
 from torchrbd.compiler.graph import MAX_FUSED_OPERATIONS, GraphTooLarge
 from torchrbd.compiler.listing import Listing, Shape
-from torchrbd.compiler.program import Program, random_examples
+from torchrbd.compiler.program import Program
 from torchrbd.compiler.progress import Progress
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.foreign import ForeignRecording
 from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.compiler.tracing.trace import finish
-from torchrbd.compiler.verification import SAMPLES
+from torchrbd.compiler.verification import SAMPLES, random_examples
 from torchrbd.errors import TraceError
 from torchrbd.isolation import without_modes
 from torchrbd.torch_modes import is_plain, is_tracked
