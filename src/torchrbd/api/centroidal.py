@@ -3,8 +3,7 @@
 from torchrbd.algorithms import centroidal
 from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.errors import SingularModelError
-from torchrbd.model.constants import ModelConstants
+from torchrbd.api.robot_checks import check_mass
 from torchrbd.model.model import Model
 
 
@@ -37,15 +36,6 @@ def centroidal_momentum_rate(
 ) -> Array:
     """The time derivative `(..., 6)` of `centroidal_momentum`, in N and N m."""
     return evaluate(_centroidal_momentum_rate, model, (), {"q": q, "v": v, "a": a}, out)
-
-
-def check_mass(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
-    masses = constants.folded["inertias"][0]
-    if not constants.nv or not (masses.any() or "mass" in replaced):
-        raise SingularModelError(
-            "There is no centre of mass, since no link that moves has mass. Links welded to the "
-            "world do not count; floating_base=True sets them free."
-        )
 
 
 _center_of_mass = simple_operation("center_of_mass", centroidal.center_of_mass, check=check_mass)

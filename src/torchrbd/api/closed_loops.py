@@ -15,7 +15,7 @@ from torchrbd.algorithms.loop_rows import least_operations, redundancy_of
 from torchrbd.api.binding import Binding, operation, simple_operation
 from torchrbd.api.contacts import Names
 from torchrbd.api.evaluate import Array, evaluate, evaluate_all
-from torchrbd.api.forces import check_modelled, needs
+from torchrbd.api.robot_checks import check_modelled, needs
 from torchrbd.errors import ArgumentError, ArgumentTypeError, ModelWarning, quoted, suggest, warn
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Part

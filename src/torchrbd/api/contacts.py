@@ -13,7 +13,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation
 from torchrbd.api.evaluate import Array, as_tensor, evaluate, evaluate_all, scalar_input
 from torchrbd.api.frames import Selection, WrenchSlots, frame_option, select_frames, wrench_inputs
-from torchrbd.api.operation_program import check_invertible
+from torchrbd.api.robot_checks import check_invertible
 from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentError, ArgumentTypeError, check_choice
 from torchrbd.model.constants import ModelConstants

@@ -11,7 +11,7 @@ from torchrbd.algorithms.regressor import regressor as regressor_of
 from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
 from torchrbd.api.frames import wrench_inputs, wrench_operation
-from torchrbd.api.operation_program import check_invertible
+from torchrbd.api.robot_checks import check_invertible
 from torchrbd.compiler.signature import Signature
 from torchrbd.model.constants import INERTIAL_PARAMETERS
 from torchrbd.model.model import Device, Model

@@ -8,7 +8,7 @@ from torchrbd.algorithms.rnea import rnea as forces_of
 from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, evaluate
 from torchrbd.api.frames import wrench_inputs, wrench_operation
-from torchrbd.api.operation_program import check_invertible
+from torchrbd.api.robot_checks import check_invertible
 from torchrbd.model.model import Model
 
 _rnea = wrench_operation(forces_of, "a")

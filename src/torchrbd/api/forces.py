@@ -2,25 +2,11 @@
 
 from torchrbd.algorithms import actuators, springs
 from torchrbd.algorithms.tendons import Tendons
-from torchrbd.api.binding import Binding, Check, operation, simple_operation
+from torchrbd.api.binding import Binding, operation, simple_operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.errors import NotModelledError
+from torchrbd.api.robot_checks import check_modelled, needs
 from torchrbd.model.constants import ModelConstants
-from torchrbd.model.description import Part
 from torchrbd.model.model import Model
-
-
-def check_modelled(constants: ModelConstants, function: str, *parts: Part) -> None:
-    """Raise if the robot's file has something among those `parts` that was not read."""
-    if lacking := [x.what for x in constants.description.omissions if set(x.parts) & set(parts)]:
-        raise NotModelledError(
-            f"{function} would be wrong for {constants.description.name!r} without what is not "
-            f"modelled: {'; '.join(lacking)}. To do without, take it out of the file and load that."
-        )
-
-
-def needs(function: str, *parts: Part) -> Check:
-    return lambda constants, _: check_modelled(constants, function, *parts)
 
 
 def tendon_length(model: Model, q: Array, *, out: Array | None = None) -> Array:

@@ -8,10 +8,10 @@ from torch import Tensor
 from torchrbd.algorithms import kinematic_derivatives as algorithms
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.api.binding import Binding, operation, simple_operation
-from torchrbd.api.centroidal import check_mass
 from torchrbd.api.evaluate import Array, evaluate_all
 from torchrbd.api.frame_motion import is_classical
 from torchrbd.api.frames import Frames, frame_option, select_frames
+from torchrbd.api.robot_checks import check_mass
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import Model
 

@@ -15,7 +15,7 @@ from torchrbd.api.closed_loops import check_loops, joint_columns, joint_option
 from torchrbd.api.contacts import ContactSlots, Names, contact_options, mask_input
 from torchrbd.api.evaluate import Array, evaluate, evaluate_all, scalar_input
 from torchrbd.api.frames import WrenchSlots, wrench_inputs
-from torchrbd.api.operation_program import check_invertible
+from torchrbd.api.robot_checks import check_invertible
 from torchrbd.compiler.listing import Shape
 from torchrbd.errors import ArgumentError
 from torchrbd.model.constants import ModelConstants

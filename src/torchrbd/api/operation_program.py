@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchrbd import torch_internals
-from torchrbd.algorithms.aba import joint_inertias
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.algorithms.sparse_result import ZERO, SparseResult
 from torchrbd.api.binding import BINDERS
@@ -22,9 +21,9 @@ from torchrbd.compiler.runtime.cache import source_digest
 from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.trace import trace
 from torchrbd.compiler.verification import SAMPLES, random_examples
-from torchrbd.errors import ArgumentTypeError, SingularModelError, quoted
+from torchrbd.errors import ArgumentTypeError
 from torchrbd.isolation import isolated
-from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
+from torchrbd.model.constants import ModelConstants
 from torchrbd.model.exposed import check_every_model
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.tables import Tables
@@ -192,29 +191,3 @@ def samples_first(y: Tensor | SparseResult, batch: Shape, tables: Tables) -> Ten
     shape = y.shape[:-1]
     rows = y.expand(*shape, math.prod(batch)).movedim(-1, 0).reshape((*batch, *shape))
     return rows.clone(memory_format=torch.contiguous_format)
-
-
-_NEGLIGIBLE = 1e-15
-
-
-def check_invertible(constants: ModelConstants, replaced: tuple[str, ...]) -> None:
-    """Raise if some joint moves no inertia anywhere. Replaced inertias are the caller's to mind."""
-    if not constants.nv or any(
-        name in replaced for name in (*INERTIAL_PARAMETERS, "armature", "origin")
-    ):
-        return
-    q = example_configurations(constants)
-    data = KinematicsCache(ModelTensors(constants, tables_for(constants, q), {}), q.T)
-    # Beyond a zero pivot the others are NaN, which compares as false.
-    pivots = joint_inertias(data).abs()
-    singular = (pivots <= _NEGLIGIBLE * pivots.nan_to_num(0, 0).max()).all(-1)
-    if singular.any():
-        joints = {
-            constants.coordinates.joint_at(column).name: None
-            for column in singular.nonzero()[:, 0].tolist()
-        }
-        raise SingularModelError(
-            f"The mass matrix is singular: no inertia resists joint {quoted(joints)}. Give its "
-            "links mass and inertia, give it armature with model.replace, or lock it with "
-            "locked_joints. Kinematics and inverse dynamics work as they are."
-        )

@@ -4,7 +4,7 @@ from torchrbd.algorithms import centroidal, coriolis, crba, passive
 from torchrbd.algorithms.rnea import rnea
 from torchrbd.api.binding import simple_operation
 from torchrbd.api.evaluate import Array, evaluate
-from torchrbd.api.operation_program import check_invertible
+from torchrbd.api.robot_checks import check_invertible
 from torchrbd.model.model import Model
 
 _bias_forces = simple_operation("bias_forces", lambda data, v: rnea(data, v, None), "v")

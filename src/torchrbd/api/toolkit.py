@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torchrbd.algorithms.loop_rows import redundancy_of
 from torchrbd.api.binding import Binding, operation
-from torchrbd.api.centroidal import check_mass
 from torchrbd.api.evaluate import (
     Array,
     as_tensor,
@@ -20,9 +19,9 @@ from torchrbd.api.evaluate import (
     evaluate_all,
     scalar_input,
 )
-from torchrbd.api.forces import check_modelled
 from torchrbd.api.frames import Frames, WrenchSlots, frame_option, select_frames, wrench_inputs
-from torchrbd.api.operation_program import check_invertible, program_for
+from torchrbd.api.operation_program import program_for
+from torchrbd.api.robot_checks import check_invertible, check_mass, check_modelled
 from torchrbd.compiler.listing import Shape
 from torchrbd.compiler.program import Program
 from torchrbd.compiler.runnable import assembly_of
