@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from torchrbd.compiler.graph import ONE, ZERO, Graph
-from torchrbd.compiler.listing import Access, Length, Loop
+from torchrbd.compiler.graph import ONE, ZERO
+from torchrbd.compiler.listing import Access, Length
+from torchrbd.compiler.tracing.counted_loop import Step, counted_loop
 from torchrbd.compiler.tracing.symbolic import Recording
 from torchrbd.control import Search, Tensors, Terms
 
-Body = Callable[[int, list[int]], tuple[list[int], list[list[int]]]]
-"""From the counter and the carries, to the next carries and the terms for each array."""
 _NEXT = Access(0, (1,), (None,))
 _MOST_UNROLLED = 512
 """Up to here the tests of `is_near` come before the loop, where each takes a third of the time."""
@@ -97,8 +96,8 @@ class _Collector:
         if len(lists) <= _MOST_UNROLLED:
             near = g.table(_flag(r, search.is_near(numbered(*map(g.const, range(len(lists)))))))
 
-        def candidate(counter: int, carries: list[int]) -> tuple[list[int], list[list[int]]]:
-            def examine(_: int, given: list[int]) -> tuple[list[int], list[list[int]]]:
+        def candidate(counter: int, carries: list[int]) -> Step:
+            def examine(_: int, given: list[int]) -> Step:
                 which, start, end = (g.load(x, _NEXT, counter) for x in tables)
                 is_same = g.apply("eq", which, given[0])
                 count = g.select(is_same, given[1], g.load(before, of_list, which))
@@ -109,10 +108,12 @@ class _Collector:
                 (is_near,) = _flag(r, search.is_near(numbered(counter)))
             else:
                 is_near = g.load(near, _NEXT, counter)
-            *nexts, records, counts = _loop(g, 1, is_near, carries, examine)
+            *nexts, records, counts = counted_loop(g, 1, is_near, carries, examine)
             return nexts, [[records], [counts]]
 
-        *_, records, counts = _loop(g, Length(len(lists)), None, [g.const(-1), ZERO], candidate)
+        *_, records, counts = counted_loop(
+            g, Length(len(lists)), None, [g.const(-1), ZERO], candidate
+        )
         self.records.append(records)
         self.counts.append(counts)
 
@@ -125,20 +126,9 @@ class _Collector:
             row = g.add(start, count)
             puts = _puts(r, record, range(self.width), row, self.width, rows)
             is_kept = g.select(g.apply("lt", row, end), flag, ZERO)
-            terms += _loop(g, 1, is_kept, [], lambda *_, puts=puts: ([], [puts]))
+            terms += counted_loop(g, 1, is_kept, [], lambda *_, puts=puts: ([], [puts]))
             count = g.add(count, flag)
         return count, terms
-
-
-def _loop(g: Graph, length: int, guard: int | None, initial: list[int], body: Body) -> list[int]:
-    """The last carries, then a term for each array. A sample takes at most `guard` iterations."""
-    guards = [] if guard is None else [guard]
-    counter, *parameters = g.parameters(1 + len(guards) + len(initial))
-    nexts, terms = body(counter, parameters[len(guards) :])
-    outputs = [*([x] for x in (*parameters[: len(guards)], *nexts)), *terms]
-    listing, captured = g.enclose(parameters, outputs, counter, hoist=not guards)
-    loop = Loop(listing, length, len(parameters), guarded=bool(guards))
-    return g.results(loop, [*guards, *initial, *captured])[len(guards) :]
 
 
 def _over_rows(
@@ -150,12 +140,12 @@ def _over_rows(
     with r.paused():
         guard, lists = int(r.nodes(count).item()), [r.ids(x) for x in xs]
 
-    def body(counter: int, _: list[int]) -> tuple[list[int], list[list[int]]]:
+    def body(counter: int, _: list[int]) -> Step:
         with r.paused():
             rows = [r.wrap(r.memory.row(ids, counter)[None]) for ids in lists]
         return [], terms(counter, rows)
 
-    return _loop(r.graph, Length(len(xs[0])), guard, [], body)
+    return counted_loop(r.graph, Length(len(xs[0])), guard, [], body)
 
 
 def _puts(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -9,14 +10,16 @@ from torch import Tensor
 from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.listing import Extent, Implicit, Length, Loop
 from torchrbd.compiler.reverse_mode import with_gradients
+from torchrbd.compiler.tracing.counted_loop import Step, counted_loop
 from torchrbd.compiler.tracing.memory import Window
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Nodes, Unsupported
+from torchrbd.control import Tensors
 from torchrbd.implicit import Function, Newton, implicit, root
 
 MAX_LENGTH = 2**24 - 2
 """A float32 counts exactly up to here."""
-Tensors = Sequence[Tensor]
+T = TypeVar("T")
 
 
 def scan(
@@ -33,10 +36,9 @@ def scan(
         initial, sequences = _flat(r, carries), [r.ids(x) for x in xs]
         for ids in sequences if is_foreign else ():
             r.sequences |= {k for k in _sources(r, ids) if r.shapes[k][:1] == (length,)}
-    counter, *parameters = g.parameters(1 + len(initial))
     ys: list[Tensor] = []
 
-    def outputs() -> list[list[int]]:
+    def step(counter: int, parameters: list[int]) -> Step:
         with r.paused():
             given = _shaped(r, parameters, carries)
             rows = [
@@ -47,10 +49,9 @@ def scan(
             stacked = (
                 memory.terms(r.ids(y), Window(ZERO).moved(counter, y.numel(), None)) for y in ys
             )
-            return [*([node] for node in _flat(r, nexts)), *stacked]
+            return _flat(r, nexts), list(stacked)
 
-    listing, captured = g.enclose(parameters, _traced(r, outputs, is_foreign), counter)
-    results = g.results(Loop(listing, Length(length), len(initial)), [*initial, *captured])
+    results = counted_loop(g, Length(length), None, initial, partial(_traced, r, is_foreign, step))
     with r.paused():
         stacked = [
             memory.view(g.sum(Extent(length * y.numel()), [term]), (length, *y.shape), y.numel())
@@ -89,7 +90,7 @@ def while_loop(
             return [[node] for node in (count, *_flat(r, nexts))]
 
     # Work that is hoisted would reach the gradients of samples that never enter the loop.
-    listing, captured = g.enclose(parameters, _traced(r, outputs, is_foreign), counter, hoist=False)
+    listing, captured = g.enclose(parameters, _traced(r, is_foreign, outputs), counter, hoist=False)
     loop = Loop(listing, Length(max_iterations), len(initial), guarded=True)
     with r.paused():
         return r.as_results(_shaped(r, g.results(loop, [*initial, *captured])[1:], values))
@@ -99,17 +100,19 @@ def conditional(
     r: Recording, flag: Tensor, body: Callable[[Tensors], Tensors], values: Tensors
 ) -> Tensors:
     """A guarded loop of one iteration, which a sample takes if its `flag` is positive."""
-    g = r.graph
+
+    def step(_: int, parameters: list[int]) -> Step:
+        with r.paused():
+            given = _shaped(r, parameters, values)
+        nexts = body(given)
+        with r.paused():
+            return _flat(r, nexts), []
+
     with r.paused():
-        initial = _flat(r, [flag, *values])
-        counter, *parameters = g.parameters(1 + len(initial))
-        given = _shaped(r, parameters[1:], values)
-    nexts = body(given)
+        guard, *initial = _flat(r, [flag, *values])
+    results = counted_loop(r.graph, 1, guard, initial, step)
     with r.paused():
-        outputs = [[node] for node in (parameters[0], *_flat(r, nexts))]
-        listing, captured = g.enclose(parameters, outputs, counter, hoist=False)
-        results = g.results(Loop(listing, 1, len(initial), guarded=True), [*initial, *captured])
-        return r.as_results(_shaped(r, results[1:], values))
+        return r.as_results(_shaped(r, results, values))
 
 
 def linearise(r: Recording, function: Function, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,13 +146,13 @@ def _row(r: Recording, ids: Nodes, counter: int) -> Nodes:
     return r.memory.row(ids, counter)
 
 
-def _traced(r: Recording, body: Callable[[], list[list[int]]], twice: bool) -> list[list[int]]:
+def _traced(r: Recording, twice: bool, body: Callable[..., T], *nodes: object) -> T:
     """Equal work gives equal nodes, so a second trace shows whether the body has a state."""
     first, start = r.graph.parameter_count, len(r.writes)
-    outputs = body()
+    outputs = body(*nodes)
     if twice:
         r.graph.parameter_count, middle = first, len(r.writes)
-        if body() != outputs or r.writes[start:middle] != r.writes[middle:]:
+        if body(*nodes) != outputs or r.writes[start:middle] != r.writes[middle:]:
             raise Unsupported(
                 "its body changes something outside itself, such as a counter or a tensor; put "
                 "what changes into the carry"

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrbd.compiler.graph import ZERO, Graph
-from torchrbd.compiler.listing import Access, Extent, Length, Loop, Stride
+from torchrbd.compiler.listing import Access, Extent, Length, Stride
+from torchrbd.compiler.tracing.counted_loop import counted_loop
 from torchrbd.compiler.tracing.values import Nodes, Unsupported, each
 
 LARGE = 4096
@@ -180,10 +181,7 @@ class Memory:
 
     def repeated(self, length: int, terms: Callable[[int], list[int]]) -> int:
         """One term for the `terms(counter)` of all iterations."""
-        g = self.graph
-        (counter,) = g.parameters(1)
-        body, operands = g.enclose([], [terms(counter)], counter)
-        return g.results(Loop(body, length, 0), operands)[0]
+        return counted_loop(self.graph, length, None, [], lambda k, _: ([], [terms(k)]))[0]
 
 
 def _steps(ids: Nodes, axes: Sequence[int]) -> list[Nodes] | None:
