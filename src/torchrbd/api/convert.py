@@ -4,9 +4,9 @@ from typing import Any
 
 from torchrbd.algorithms.conversion import Conversion
 from torchrbd.api.binding import Binding, operation
-from torchrbd.api.evaluate import Array, evaluate
+from torchrbd.api.evaluate import Array, check_model, evaluate
 from torchrbd.api.joint_matching import paired_slots
-from torchrbd.errors import ArgumentError, ArgumentTypeError
+from torchrbd.errors import ArgumentError
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.model import CONSTANTS_BY_KEY, Model, without_replaced
@@ -26,11 +26,8 @@ def convert(
     if that is all that was given, and otherwise a tuple of what was given, in the order `q`, `v`,
     `a`, `tau`. The two models must have the same joints, but may come from different files.
     """
-    for name, model in (("source", source), ("target", target)):
-        if not isinstance(model, Model):
-            raise ArgumentTypeError(
-                f"{name} must come from rbd.load, and cannot be a {type(model).__name__}."
-            )
+    check_model(source, "source")
+    check_model(target, "target")
     if a is not None and v is None:
         raise ArgumentError("a needs v: accelerations differ between conventions by ω × v.")
     rates = {name: x for name, x in (("v", v), ("a", a), ("tau", tau)) if x is not None}

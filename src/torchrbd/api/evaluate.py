@@ -112,10 +112,10 @@ def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> tuple[lis
     return tensors, is_numpy
 
 
-def check_model(model: object) -> None:
+def check_model(model: object, name: str = "model") -> None:
     if not isinstance(model, Model):
         raise ArgumentTypeError(
-            f"model must come from rbd.load, and cannot be a {type(model).__name__}."
+            f"{name} must come from rbd.load, and cannot be a {type(model).__name__}."
         )
 
 
@@ -152,7 +152,7 @@ def _out_tensor(out: object) -> Tensor:
 def scalar_input(number: float, name: str, state: Any) -> Any:
     """`number` with no dimensions, and the type, dtype and device of the argument `name`."""
     like = as_tensor(name, state)
-    if torch.compiler.is_dynamo_compiling():  # `full` would fix the value in the graph
+    if is_dynamo_compiling():  # `full` would fix the value in the graph
         tensor = torch.ones((), dtype=like.dtype, device=like.device) * number
     else:
         tensor = torch.full((), number, dtype=like.dtype, device=like.device)

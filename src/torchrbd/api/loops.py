@@ -1,7 +1,7 @@
 """`scan` and `while_loop`: real loops inside `fuse`, and Python loops outside it."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import currentframe
 from itertools import takewhile
@@ -16,10 +16,8 @@ from torchrbd import torch_internals
 from torchrbd.compiler.tracing import loops
 from torchrbd.compiler.tracing.symbolic import Recording, active_recording
 from torchrbd.compiler.tracing.values import Unsupported, naming
-from torchrbd.control import any_sample
+from torchrbd.control import Tensors, any_sample
 from torchrbd.errors import ArgumentError, ArgumentTypeError
-
-Tensors = Sequence[Tensor]
 
 
 def scan(

@@ -18,7 +18,7 @@ from torchrbd.compiler.tracing.linalg import LINEAR_ALGEBRA
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
 from torchrbd.compiler.tracing.special import SPECIAL
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-from torchrbd.compiler.tracing.values import Rule, Unsupported, each
+from torchrbd.compiler.tracing.values import NARROW, NO_OVERFLOW, Rule, Unsupported, each
 from torchrbd.isolation import isolated
 
 _ELEMENTWISE = elementwise.ARITHMETIC | elementwise.REAL | elementwise.LOGICAL | DIVISION | SPECIAL
@@ -31,12 +31,10 @@ _MOVES = frozenset(
     _reshape_alias _unsafe_view""".split()  # noqa: SIM905
 )
 _FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "full": None}
-_NARROW = frozenset({torch.uint8, torch.int8, torch.int16})
-_INTEGERS = _NARROW | {torch.int32, torch.int64}
+_INTEGERS = NARROW | {torch.int32, torch.int64}
 _OVERFLOWING = ("add", "sub", "rsub", "mul", "neg", "addcmul", "pow")
 _NEED_EXACT_INTEGERS = ("add", "sub", "rsub", *DIVISION)
 _WIDENING = ("sum", "prod", "cumsum", "cumprod", "trace")
-_NO_OVERFLOW = "a kernel's integers do not wrap around as narrow ones do; use .long()"
 _INDEX_ARGUMENTS = ("index", "indices")
 
 
@@ -146,7 +144,7 @@ def _elementwise(r: Recording, name: str, args: Sequence[Any], kwargs: dict[str,
     ]
     dtype = torch.bool if name in elementwise.LOGICAL else _kind(r, args)
     if name in _OVERFLOWING and dtype in _INTEGERS and any(map(_is_narrow, args)):
-        raise Unsupported(_NO_OVERFLOW)
+        raise Unsupported(NO_OVERFLOW)
     nodes = each(partial(rule, r.graph, **options), *operands)
     if dtype in _INTEGERS and name in _NEED_EXACT_INTEGERS:
         nodes = each(partial(_unless_inexact, r, name), nodes, *operands)
@@ -195,7 +193,7 @@ def _structured(
     if wanted is not None and not wanted.is_floating_point:  # the cast comes before the reduction
         args = (_convert(r, args[0], wanted), *args[1:])
         if _is_narrow(args[0]):
-            raise Unsupported(_NO_OVERFLOW)
+            raise Unsupported(NO_OVERFLOW)
     operands = [
         _index(x).numpy() if is_index else r.nodes(x) if isinstance(x, Tensor) else x
         for x, is_index in zip(args, _index_flags(func), strict=False)
@@ -260,8 +258,8 @@ def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
     widens = dtype == torch.float64 and getattr(value, "dtype", None) == r.dtype == torch.float32
     if widens and r.known_values(nodes) is None:
         raise Unsupported("this kernel computes in float32; pass float64 arguments")
-    if dtype in _NARROW and getattr(value, "dtype", None) in _INTEGERS - {dtype}:
-        raise Unsupported(_NO_OVERFLOW)
+    if dtype in NARROW and getattr(value, "dtype", None) in _INTEGERS - {dtype}:
+        raise Unsupported(NO_OVERFLOW)
     is_whole = getattr(value, "dtype", None) in (*_INTEGERS, torch.bool)
     if dtype == torch.bool or not (dtype.is_floating_point or is_whole):
         cast = elementwise.truth if dtype == torch.bool else elementwise.integer
@@ -271,7 +269,7 @@ def _convert(r: Recording, value: Any, dtype: torch.dtype) -> Symbolic:
 
 
 def _is_narrow(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype in _NARROW
+    return isinstance(value, Tensor) and value.dtype in NARROW
 
 
 def _index(value: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrbd.compiler.derivatives import sign
 from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.tracing.elementwise import less
-from torchrbd.compiler.tracing.linalg import MAX_SOLVE
+from torchrbd.compiler.tracing.linalg import MAX_SOLVE, minus_multiple
 from torchrbd.compiler.tracing.symbolic import Recording
 from torchrbd.compiler.tracing.values import Rule, Unsupported
 
@@ -26,8 +26,7 @@ def _pivots(g: Graph, rows: list[list[int]]) -> list[int]:
         pivots.append(top[0])
         rows, divisor = [], g.select(top[0], top[0], ONE)
         for first, *row in rest:
-            factor = g.div(first, divisor)
-            rows.append([g.sub(y, g.mul(factor, x)) for x, y in zip(top[1:], row, strict=True)])
+            rows.append(minus_multiple(g, row, g.div(first, divisor), top[1:]))
     return pivots
 
 

@@ -46,7 +46,7 @@ def _clamp(g: Graph, x: int, min: int | None = None, max: int | None = None, tie
             value, low = flip(x), flip(bound)
             beyond = g.apply("le" if tie == "bound" else "lt", value, low)
             clamped = flip(_maximum(g, value, low)) if tie == "both" else g.select(beyond, bound, x)
-            x = g.select(g.apply("eq", bound, bound), clamped, bound)
+            x = g.select(is_number(g, bound), clamped, bound)
     return x
 
 
@@ -161,7 +161,7 @@ LOGICAL: dict[str, Rule] = {
     "gt": lambda g, a, b: less(g, b, a),
     "ge": lambda g, a, b: g.apply("le", b, a),
     "ne": lambda g, a, b: negation(g, g.apply("eq", a, b)),
-    "isnan": lambda g, a: negation(g, g.apply("eq", a, a)),
+    "isnan": lambda g, a: negation(g, is_number(g, a)),
     "isinf": lambda g, a: g.apply("eq", g.apply("abs", a), g.const(math.inf)),
     "logical_not": negation,
     "logical_and": lambda g, a, b: g.select(a, truth(g, b), ZERO),

@@ -65,7 +65,7 @@ def _per_matrix(
     return np.array(solutions, dtype=np.int64).reshape(b.shape)
 
 
-def _less_multiple(g: Graph, row: list[int], factor: int, other: list[int]) -> list[int]:
+def minus_multiple(g: Graph, row: list[int], factor: int, other: list[int]) -> list[int]:
     return [g.sub(x, g.mul(factor, y)) for x, y in zip(row, other, strict=True)]
 
 
@@ -74,7 +74,7 @@ def _substitute(g: Graph, upper: bool, unit: bool, a: Rows, b: Rows) -> Rows:
     for i in reversed(range(len(a))) if upper else range(len(a)):
         row = b[i]
         for j, known in solved.items():
-            row = _less_multiple(g, row, a[i][j], known)
+            row = minus_multiple(g, row, a[i][j], known)
         inverse = ONE if unit else g.div(ONE, a[i][i])
         solved[i] = [g.mul(x, inverse) for x in row]
     return [solved[i] for i in range(len(a))]
@@ -91,7 +91,7 @@ def _eliminate(g: Graph, a: Rows, b: Rows) -> Rows:
             rows[i] = [g.select(swap, x, y) for x, y in pairs]
         inverse = g.div(ONE, rows[k][k])
         for i in range(k + 1, size):
-            rows[i] = _less_multiple(g, rows[i], g.mul(rows[i][k], inverse), rows[k])
+            rows[i] = minus_multiple(g, rows[i], g.mul(rows[i][k], inverse), rows[k])
     return _substitute(g, True, False, rows, [row[size:] for row in rows])
 
 

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from torchrbd.compiler.graph import ONE, ZERO
+from torchrbd.compiler.graph import ZERO
 from torchrbd.compiler.listing import Access, Length
 from torchrbd.compiler.tracing.counted_loop import Step, counted_loop
+from torchrbd.compiler.tracing.elementwise import truth
 from torchrbd.compiler.tracing.symbolic import Recording
 from torchrbd.control import Search, Tensors, Terms
 
@@ -158,4 +159,4 @@ def _puts(
 
 def _flag(r: Recording, flags: Tensor) -> list[int]:
     with r.paused():
-        return [r.graph.select(x, ONE, ZERO) for x in r.nodes(flags).ravel().tolist()]
+        return [truth(r.graph, x) for x in r.nodes(flags).ravel().tolist()]

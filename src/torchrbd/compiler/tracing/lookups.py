@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from torchrbd.compiler.graph import ONE, ZERO
-from torchrbd.compiler.tracing.elementwise import less
+from torchrbd.compiler.tracing.elementwise import is_number, less
 from torchrbd.compiler.tracing.scatter import axis_of, is_computed
 from torchrbd.compiler.tracing.symbolic import Recording
 from torchrbd.compiler.tracing.values import Nodes, Rule, Unsupported, each
@@ -41,7 +41,7 @@ def _look_up(r: Recording, ids: Nodes, indices: Sequence[Nodes]) -> Nodes:
                 raise IndexError(f"index {value:.0f} is out of range for an axis of size {size}")
     found = r.memory.look_up(ids, indices)
     for index in indices if r.has_inexact_integers else ():
-        is_known = each(lambda node: g.apply("eq", node, node), index)
+        is_known = each(partial(is_number, g), index)
         found = each(g.select, is_known, r.memory.nodes(found), np.array(g.const(np.nan)))
     return found
 

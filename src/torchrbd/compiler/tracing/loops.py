@@ -11,6 +11,7 @@ from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.listing import Extent, Implicit, Length, Loop
 from torchrbd.compiler.reverse_mode import with_gradients
 from torchrbd.compiler.tracing.counted_loop import Step, counted_loop
+from torchrbd.compiler.tracing.elementwise import truth
 from torchrbd.compiler.tracing.memory import Window
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
 from torchrbd.compiler.tracing.values import Nodes, Unsupported
@@ -75,7 +76,7 @@ def while_loop(
     def holds(tensors: Tensors) -> int:
         flag = condition(tensors)
         with r.paused():
-            return g.select(_flat(r, [flag])[0], ONE, ZERO)
+            return truth(g, _flat(r, [flag])[0])
 
     with r.paused():
         initial = _flat(r, values)

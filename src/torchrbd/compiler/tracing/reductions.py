@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from torchrbd.compiler.graph import ONE, ZERO, Graph
-from torchrbd.compiler.tracing.elementwise import less, negation, power, truth
+from torchrbd.compiler.tracing.elementwise import is_number, less, negation, power, truth
 from torchrbd.compiler.tracing.values import Nodes, Rule, Unsupported, each
 
 Dims = int | Sequence[int] | None
@@ -48,9 +48,7 @@ def _mean(g: Graph, row: list[int]) -> int:
 
 def _largest(g: Graph, row: list[int]) -> int:
     """The maximum, or NaN if there is one. Ties share the gradient equally."""
-    top = reduce(
-        lambda a, b: g.select(g.select(g.apply("eq", b, b), less(g, a, b), ONE), b, a), row
-    )
+    top = reduce(lambda a, b: g.select(g.select(is_number(g, b), less(g, a, b), ONE), b, a), row)
     return sharing_gradient(g, top, row)
 
 

@@ -18,7 +18,7 @@ from torchrbd.compiler.graph import ONE, ZERO, Graph
 from torchrbd.compiler.tracing.elementwise import less
 from torchrbd.compiler.tracing.reductions import REDUCTIONS
 from torchrbd.compiler.tracing.symbolic import Recording, Symbolic
-from torchrbd.compiler.tracing.values import Nodes, Rule, Unsupported, each
+from torchrbd.compiler.tracing.values import NARROW, NO_OVERFLOW, Nodes, Rule, Unsupported, each
 
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "amax": -math.inf, "amin": math.inf}
 _SYNONYMS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
@@ -63,8 +63,8 @@ def _write(
     for place, arrivals in writes.items():
         nodes[place] = _combine(g, how, own, int(nodes[place]), arrivals)
     result = r.wrap(nodes.reshape(x.shape), torch.int64 if x.dtype == torch.bool else x.dtype)
-    if how and x.dtype in (torch.uint8, torch.int8, torch.int16):
-        raise Unsupported("a kernel's integers do not wrap around as narrow ones do; use .long()")
+    if how and x.dtype in NARROW:
+        raise Unsupported(NO_OVERFLOW)
     return x.clone().copy_(result)  # in the layout of `x`
 
 

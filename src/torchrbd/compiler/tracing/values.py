@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Nodes = NDArray[np.int64]
 Rule = Callable[..., Any]
+
+NARROW = frozenset({torch.uint8, torch.int8, torch.int16})
+NO_OVERFLOW = "a kernel's integers do not wrap around as narrow ones do; use .long()"
 
 
 class Unsupported(Exception):
