@@ -142,6 +142,15 @@ def test_nor_does_arithmetic_on_the_steps_before_a_scan(monkeypatch):
     assert not compilations
 
 
+def test_the_mean_of_booleans_over_a_long_axis(backend):
+    def shares(xs):
+        steps = rbd.scan(lambda carry, x: (carry, x > 0), xs[0], xs[:8])[1]
+        return torch.stack([flags.mean(dtype=xs.dtype) for flags in (steps, xs > 0)])
+
+    xs = torch.tensor([[1.0, -1, -1, -1], [1, 1, 1, -1]]).repeat(1, 1250)
+    assert rbd.fuse(shares)(xs).tolist() == [[0.25, 0.25], [0.75, 0.75]]
+
+
 def test_many_lengths_bring_no_warning():
     countdown = rbd.fuse(
         lambda x, n: rbd.scan(lambda c, t: (c + t, None), x, torch.arange(n))[0], (0, None)

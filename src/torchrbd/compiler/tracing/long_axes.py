@@ -104,7 +104,8 @@ def _reduction(
         return scan(r, step, [initial], [rows], len(rows))[0][0]
 
     if name == "mean":  # it counts, so that the length is no constant in the code
-        return folded(0.0, torch.add, run) / folded(0.0, torch.add, lambda row: row.new_ones(()))
+        total = folded(0.0, torch.add, run)
+        return total / folded(0.0, torch.add, lambda _: total.new_ones(()))
     if name not in _FOLDS:
         return None
     result = folded(*_FOLDS[name], run)
