@@ -102,6 +102,16 @@ def test_an_index_out_of_range_is_clamped(backend):
     assert gathered[:, 0].tolist() == [0, 0, 0, 0, 0, 0, 99, 99, 99]
 
 
+def test_take_along_dim_counts_from_the_end_where_pytorch_does(backend):
+    table, j = torch.tensor([10.0, 20, 30, 40]), torch.tensor([[-1, -2], [-4, 1]])
+    try:
+        table.take_along_dim(j[0], 0)
+        expected = [[40, 30], [10, 20]]
+    except RuntimeError:  # in older releases these are out of range, and so are clamped
+        expected = [[10, 10], [10, 20]]
+    assert rbd.fuse(lambda j: table.take_along_dim(j, 0))(j).tolist() == expected
+
+
 def test_integer_arguments_and_results(backend):
     def function(i, j, x):
         return i * 3 - j, i // 2, j % 5, (x * 4).long() + i, i > j, i * x, j

@@ -20,6 +20,26 @@ from torchrbd.model.model import Model
 
 _FACTORIES = (torch.zeros, torch.ones, torch.empty, torch.full, torch.eye)
 _WRITES_IN_PLACE = re.compile(r"[a-z]\w*_|__(i(add|sub|mul|truediv|pow)|setitem|set)__")
+_LOOK_UPS = {
+    "gather": ("dim", "index"),
+    "index_select": ("dim", "index"),
+    "take": ("index",),
+    "take_along_dim": ("indices", "dim"),
+}
+"""The names of each function's positional arguments after the first."""
+
+
+def _take_along_dim_wraps() -> bool:
+    """Newer releases take its indices modulo the size, and a kernel does as the release does."""
+    index = torch.tensor([-1], device="cpu")
+    try:
+        index.take_along_dim(index, 0)
+    except (IndexError, RuntimeError):
+        return False
+    return True
+
+
+_TAKE_ALONG_DIM_WRAPS = _take_along_dim_wraps()  # at import, since Dynamo could not run it
 
 
 def vmapped(
@@ -85,17 +105,12 @@ def _with_clamped_indices(func: Any, args: Sequence[Any], kwargs: dict[str, Any]
                 size = x.shape[axis_of(x, parts, k)]
                 parts[k] = parts[k].clamp(-size, size - 1)
             return get_item(x, tuple(parts), _is_mapped_index)
-    elif name in ("gather", "index_select", "take", "take_along_dim"):
-        names = {"take": ["index"], "take_along_dim": ["indices", "dim"]}.get(
-            name, ["dim", "index"]
-        )
-        given = dict(zip(["input", *names], args, strict=False)) | kwargs
-        x, dim, key = (
-            given.pop("input"),
-            given.get("dim"),
-            "indices" if "indices" in given else "index",
-        )
-        if _is_mapped_index(given.get(key)):
+    elif name in _LOOK_UPS:
+        given = dict(zip(["input", *_LOOK_UPS[name]], args, strict=False)) | kwargs
+        x, dim = given.pop("input"), given.get("dim")
+        key = "indices" if "indices" in given else "index"
+        wraps = name == "take_along_dim" and dim is not None and _TAKE_ALONG_DIM_WRAPS
+        if _is_mapped_index(given.get(key)) and not wraps:
             size = x.numel() if dim is None or not x.dim() else x.shape[dim]
             given[key] = given[key].clamp(-size if name == "take" else 0, size - 1)
             return func(x, **given)
