@@ -1,10 +1,10 @@
 """Loops and branches for algorithms: Python's on the torch backend, and real ones in a kernel.
 
-Tensors have their samples last. What a body returns has the shapes of what it is given, but that a
-sample axis of length 1 may grow.
+Tensors have their samples last. What a body returns has the shapes of what it is given, except
+that a sample axis of length 1 may grow.
 
 A *list* has room for some rows `(capacity, ..., B)`, of which each sample uses its first `count`.
-A kernel's time depends on the count, and its code on neither.
+A kernel's time depends on the count. Its code depends on neither the count nor the capacity.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,8 @@ from torch import Tensor
 from torchrbd.torch_modes import is_concrete
 
 Tensors = Sequence[Tensor]
-_MOST_UNROLLED = 8  # iterations, which all run where PyTorch records a graph
+_MOST_UNROLLED = 8
+"""A `while_loop` this short runs every iteration where its condition's value cannot be read."""
 
 
 class Search(NamedTuple):
@@ -39,7 +40,8 @@ class Search(NamedTuple):
 class Terms(NamedTuple):
     """`function(*xs)` gives `(rows, k, B)` for the rows of a list, to be added at `places`.
 
-    Those are `(1, k)`. Without a count of those `used`, all rows take part, each with its places.
+    `used` counts the rows, and `places` is `(1, k)`. If `used` is None, all rows take part, and
+    `places` may be `(rows, k)`.
     """
 
     used: Tensor | None

@@ -13,22 +13,23 @@ Check = Callable[[ModelConstants, tuple[str, ...]], None]
 
 
 class Binding(NamedTuple):
-    """`compute(data, *arguments)` works on samples-last tensors, and returns one or a tuple.
-
-    `arguments` gives the name and the shape, for one sample, of each argument after `q`. `check`
-    raises if the robot, with the named parameters replaced, cannot do this. `first` is the name
-    and shape of the first argument, `data.q`, where it is not `q (nq,)`. `counts` repeats the
-    last option, if that holds numbers of rows which one kernel serves whatever they are. Each is
-    at least 1, and is the first size of the arguments that it belongs to. `least_operations` is a
-    lower bound on the graph's size, which saves tracing one that would be too large.
-    """
+    """`compute(data, *arguments)` works on samples-last tensors, and returns one or a tuple."""
 
     arguments: dict[str, Shape]
+    """The name and the shape, for one sample, of each argument after `q`."""
     compute: Callable[..., Tensor | SparseResult | Sequence[Tensor]]
     check: Check | None = None
+    """Raises if the robot, with the named parameters replaced, cannot do this."""
     first: tuple[str, Shape] | None = None
+    """The name and shape of the first argument, `data.q`, where it is not `q (nq,)`."""
     counts: tuple[int, ...] = ()
+    """Numbers of rows, such as of obstacles, for all values of which one kernel serves.
+
+    They must also be the last option. Each is at least 1, and is the first size of the arguments
+    that it belongs to.
+    """
     least_operations: int = 0
+    """A lower bound on the graph's size, which saves tracing one that would be too large."""
 
 
 Binder = Callable[..., Binding]

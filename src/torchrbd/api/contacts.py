@@ -178,7 +178,7 @@ def _restitution(value: Any, q: Any) -> Any:
 
 
 class ContactSlots:
-    """The options that `contact_options` made, on the side of the binding."""
+    """Turns the options from `contact_options` into a binding's arguments, and its `Contacts`."""
 
     def __init__(self, constants: ModelConstants, frames: Names, kind: Names, masked: bool) -> None:
         self.chosen = select_some(constants, frames)

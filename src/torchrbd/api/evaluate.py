@@ -98,7 +98,8 @@ def _with_parameters(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> Ite
 def _converted(inputs: dict[str, Any], replaced: dict[str, Tensor]) -> tuple[list[Tensor], bool]:
     """The arguments as tensors, and whether all were NumPy arrays.
 
-    Parameters take the state's dtype. So does a `tau` that float64 limits have widened.
+    Parameters take the state's dtype. So does a float64 `tau` beside a float32 state, which is
+    what clamping it to the model's float64 limits gives.
     """
     tensors: list[Tensor] = []
     is_numpy = True

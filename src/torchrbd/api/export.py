@@ -1,4 +1,4 @@
-"""`export_c`."""
+"""Trace a function of one sample, freeze what it captures, and write it as C."""
 
 import inspect
 import math

@@ -60,7 +60,7 @@ def wrench_inputs(wrenches: Mapping[str, Any] | None) -> tuple[tuple[str, ...], 
 
 
 class WrenchSlots:
-    """The arguments that `wrench_inputs` made, on the side of the binding."""
+    """Turns the option from `wrench_inputs` into a binding's arguments, and its `Wrenches`."""
 
     def __init__(self, constants: ModelConstants, frames: tuple[str, ...]) -> None:
         self._frames = select_frames(constants, frames).ids

@@ -109,7 +109,8 @@ def while_loop(
 
 @contextmanager
 def _keeping_its_variables(body: Callable[..., Any]) -> Iterator[None]:
-    """Refuse a body that counts in a variable of the fused function, since it runs only twice."""
+    """Refuse a body that counts in a variable of the fused function, as a trace runs it twice."""
+    # The fused function's frames are those inside `TracedProgram._trace`.
     frames = takewhile(
         lambda f: f.f_code.co_name != "_trace", (f for f, _ in walk_stack(currentframe()))
     )
@@ -174,6 +175,7 @@ class _Packed:
         return torch.tensor(x, dtype=dtype, device=self.like.device)
 
     def around(self, tensors: Tensors, is_numpy: bool) -> Any:
+        """The same nest, with other tensors in it."""
         supply = (x.numpy() if is_numpy else x for x in tensors)
         leaves = [None if x is None else next(supply) for x in self._leaves]
         return torch_internals.tree_unflatten(leaves, self._tree)

@@ -71,11 +71,11 @@ class OperationProgram(Program):
     def reference(
         self, *tensors: Tensor, shared: dict[Hashable, KinematicsCache] | None = None
     ) -> list[Tensor]:
-        """The torch backend. Calls that pass the same `shared` and `q` build each tier once."""
+        """The torch backend. Calls that pass the same `shared` and `q` share their kinematics."""
         batch = self.signature.check(tensors)
         shapes = self.signature.shapes
         columns = [samples_last(x, shape, batch) for x, shape in zip(tensors, shapes, strict=True)]
-        # Kinematics may need few entries of `q`, so the joints pack those that they take.
+        # Kinematics may need few entries of `q`, so it is left to them to copy those.
         columns[1:] = [x.contiguous() for x in columns[1:]]
         tables = tables_for(self._constants, tensors[0])
         results = self._compute(columns, tables, shared, batch)

@@ -38,7 +38,7 @@ def repeat(program: Program, tensors: Sequence[Any], backend: str) -> Sequence[T
 def relaunch(
     program: Program, launch: Launch, tensors: Sequence[Tensor], backend: str
 ) -> Sequence[Tensor] | None:
-    """The same, with a launch that fits."""
+    """`repeat`, for a caller that has already found a launch that fits the tensors."""
     if launch.trainable and torch.is_grad_enabled():
         return _apply_plainly(program, backend, launch, *tensors)
     return launch.run(tensors)
@@ -65,7 +65,7 @@ def dispatch(
         results: Sequence[Tensor] = inline(recording, program.graph(), program.signature, tensors)
         return results if out is None else _copied(results[0], out)
     batch = program.signature.check(tensors)
-    # A derivative's reference needs bare tensors, which only `Fused` can give it.
+    # A derivative falls back later, in `run`: its reference needs the tensors that `Fused` unwraps.
     if program.root is program and (
         backend == "torch"
         or not has_kernels(program.name, tensors[0].device, backend)
@@ -143,7 +143,7 @@ def _is_writable_directly(out: Tensor, tensors: Sequence[Tensor]) -> bool:
 
 
 class Fused(torch.autograd.Function):
-    """A derivative kernel recomputes what it needs from the inputs, but for a solver's answer."""
+    """Saves the inputs, and any answer of a solver. A derivative kernel recomputes the rest."""
 
     @staticmethod
     def forward(
@@ -181,8 +181,8 @@ class Fused(torch.autograd.Function):
         return tuple(results), (0,) * len(results)
 
 
-# `Fused.apply` only inspects the signature, for longer than a small kernel takes, and serves
-# `torch.func`, before it calls this.
+# What `Fused.apply` ends in. Before that it serves `torch.func`, and inspects the signature of
+# `forward`, which takes longer than a small kernel does.
 _apply_plainly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, Fused).apply
 
 

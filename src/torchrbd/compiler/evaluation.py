@@ -1,4 +1,4 @@
-"""Evaluate a graph in NumPy, with rounding errors of any sign."""
+"""Evaluate a graph in NumPy several times at once, each time with other rounding errors."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -38,7 +38,7 @@ class Launch:
         self.trainable = any(x.requires_grad for x in tensors)
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor] | None:
-        """The results, or None if something is amiss, which the long way will explain."""
+        """The results, or None if something is amiss, which a checked call will explain."""
         results, rows, place = [], self._rows.copy(), 0
         for x in tensors:
             if not (address := x.data_ptr()):  # as after a storage has been freed
@@ -78,7 +78,7 @@ class LaunchCache:
     ) -> None:
         """Keep a launch, unless something watched it or an argument had to be copied for it.
 
-        Some of its `results` must start as zeros.
+        The `results` at the positions in `zeroed` must start as zeros.
         """
         can_keep = torch_internals.TensorGuards and is_concrete(tensors) and not is_watched()
         if can_keep and rows[::2] == [x.data_ptr() for x in (*tensors, *results)]:

@@ -13,7 +13,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class OneSample(threading.local):
-    """A float64 CPU kernel with buffers of its own. Each thread gets others."""
+    """A float64 CPU kernel with buffers of its own. Each thread has its own set."""
 
     def __init__(
         self,

@@ -92,7 +92,7 @@ class Runnable(ABC):
         return self.graph().array_results()
 
     def shared(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
-        """Those of the `arrays` that have no leading dimensions."""
+        """Those of the `arrays` that all samples share, as they have no batch dimensions."""
         return tuple(k for k in self.arrays if tensors[k].dim() == len(self.signature.shapes[k]))
 
     def allocate(self, like: Tensor, batch: Shape) -> list[Tensor]:
@@ -113,7 +113,7 @@ class Runnable(ABC):
     ) -> list[Tensor]:
         """Run the kernel, or failing that plain PyTorch, unseen by autograd.
 
-        `out` is packed. `batch` is given if the tensors have been checked.
+        `out` must be contiguous. `batch` is given if the tensors have been checked.
         """
         batch = self.signature.check(tensors) if batch is None else batch
         place = (tensors[0].dtype, tensors[0].device, self.arrays and self.shared(tensors))

@@ -30,7 +30,7 @@ def verify(
     examples: Sequence[Values],
     summed: Collection[int] = (),
 ) -> None:
-    """Raise `Unavailable` unless `run` agrees with the graph, in some number of every result.
+    """Raise `Unavailable` if `run` differs from the graph, or a result is only ever NaN.
 
     `examples` holds `(SAMPLES, width)` values of each input, in the kernel's dtype, or one row
     of an input that is shared. `run` takes those, and gives `ROWS` of each result, or their sum.

@@ -140,7 +140,7 @@ class _Fusion:
         return traced.results.around(results) if results else None
 
     def run(self, arguments: Arguments, args: tuple[Any, ...] = ()) -> Any:
-        """With the call's positional `args`, it may be repeated."""
+        """Check, trace if need be, and run. Given the call's `args`, it also prepares `repeat`."""
         self._last = None
         chosen = current_backend()
         if chosen == "torch" or not has_kernels(self._name, arguments.like.device, chosen):

@@ -1,4 +1,4 @@
-"""The results of a fused function, from a kernel's real tensors."""
+"""The results of a fused function, rebuilt from a kernel's flat list of floating-point tensors."""
 
 from collections.abc import Sequence
 from typing import Any

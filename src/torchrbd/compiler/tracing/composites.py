@@ -70,7 +70,7 @@ def _aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[
 
 
 def _is_all_true(r: Recording, valid: Tensor) -> Tensor:
-    """How a distribution checks its arguments. A kernel cannot raise, so the unknown passes."""
+    """How a distribution checks its arguments. A kernel cannot raise, so only constants fail."""
     return valid.new_ones(()) if is_computed(r, valid) else valid.all()
 
 

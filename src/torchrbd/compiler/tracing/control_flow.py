@@ -41,7 +41,7 @@ class _Recorded(Control):
         return self._loaded(y)
 
     def _loaded(self, y: Tensor) -> Tensor:
-        """A small result as nodes. In memory, it would take along what it is joined with."""
+        """A small result as nodes. Left in memory, it would pull in what it is joined to."""
         with self._r.paused():
             return y if y.numel() > LARGE else self._r.wrap(self._r.nodes(y), y.dtype)
 

@@ -45,4 +45,4 @@ DIVISION: dict[str, Rule] = {
     "floor_divide": _floor_divide,
     "trunc_divide": _trunc_divide,
 }
-"""Their results have their operands' kind. The last two are `div` with a rounding mode."""
+"""Integers give integers, and reals give reals. The last two are `div` with a rounding mode."""

@@ -42,7 +42,7 @@ _CAUSES = {
 
 
 class ForeignRecording(Recording):
-    """Every real tensor from outside the trace becomes one more input, so that none is frozen.
+    """Each floating-point tensor from outside becomes one more input, so that none is frozen.
 
     Small integer and boolean ones may be indices, so they stay constants; `constants` lists them.
     """
@@ -52,7 +52,10 @@ class ForeignRecording(Recording):
         self.captured: list[Tensor] = []
         self.constants: list[Tensor] = []
         self.question: str | None = None
-        """The refusal for a call that wants gradients, if the trace was told that none does."""
+        """Set if the function read `requires_grad` or the like, which is always off in a trace.
+
+        It is the error's text for a later call that does want gradients.
+        """
         self._inspect = inspect
         self._began_in_transform = torch_internals.is_in_transform()
         self._outside: list[tuple[Symbolic, Tensor]] = []
@@ -86,7 +89,7 @@ class ForeignRecording(Recording):
         return self._stand_ins[id(tensor)][1]
 
     def adopt_mapped(self, tensor: Tensor) -> Tensor:
-        """The same for a tensor that a `vmap` inside the function may have wrapped."""
+        """`adopt`, for a tensor that a `vmap` inside the function may have wrapped."""
         if not torch_internals.is_in_transform():
             return self.adopt(tensor)
         adopted: Tensor = torch_internals.beneath_vmap(self.adopt, 0, tensor)
@@ -96,7 +99,7 @@ class ForeignRecording(Recording):
         return adopted
 
     def fold(self, tensor: Tensor) -> None:
-        """Take an outside tensor for a constant. The caller answers for its never changing."""
+        """Take an outside tensor for a constant. The caller ensures that it never changes."""
         self._stand_ins[id(tensor)] = (tensor, self._watched(self.constant(tensor)))
 
     def has_unrolled_a_sequence(self) -> bool:

@@ -31,7 +31,7 @@ def scan(
     length: int,
     is_foreign: bool = False,
 ) -> tuple[Tensors, Tensors]:
-    """The last carries and the stacked `ys`. A body that `is_foreign` is not trusted to be pure."""
+    """The last carries and the stacked `ys`. `is_foreign` marks a user's body, maybe not pure."""
     g, memory = r.graph, r.memory
     with r.paused():
         initial, sequences = _flat(r, carries), [r.ids(x) for x in xs]

@@ -25,7 +25,10 @@ _MOST_CHOICES, _MOST_SELECTS = 16, 256
 
 
 class Window(NamedTuple):
-    """An array, moved on by some indices. Loops fill it in rows of `row` entries, if at all."""
+    """An array, read from an offset that is the sum of `indices` times `strides`.
+
+    `row` is the number of entries that one step of a loop takes or gives, or 0 if no loop does.
+    """
 
     array: int
     row: int = 0
@@ -162,7 +165,7 @@ class Memory:
         return self.graph.sum(Extent(ids.size), self.terms(ids, Window(ZERO)))
 
     def terms(self, ids: Nodes, to: Window, offset: int = 0) -> list[int]:
-        """What puts `ids`, packed, into a window."""
+        """The terms that write `ids` into a window in row-major order, from `offset` on."""
         return self._terms(ids, np.arange(offset, offset + ids.size).reshape(ids.shape), to)
 
     def _terms(self, ids: Nodes, places: Nodes, to: Window) -> list[int]:

@@ -34,7 +34,7 @@ def naming(operation: str) -> Iterator[None]:
 
 @contextmanager
 def unprofiled() -> Iterator[None]:
-    """`fuse` watches every call for the user's code, which triples the time of our own."""
+    """Pause the profiler by which `fuse` logs the user's calls. It triples the time of ours."""
     watcher = sys.getprofile()
     sys.setprofile(None)
     try:
