@@ -14,7 +14,7 @@ from torchrbd.io.geometry.records import Geometry
 from torchrbd.io.hulls import hull_vertices
 from torchrbd.io.mjcf import robot
 from torchrbd.io.mjcf.compiler import compile_for_contact, compiled_model
-from torchrbd.io.mjcf.robot import place_of
+from torchrbd.io.mjcf.frames import place_of
 from torchrbd.io.mjcf.scene import excluded_links, not_simulated, read_scene
 from torchrbd.io.reader import check_xacro_args, document_of, warn_once
 from torchrbd.io.source import RobotSource

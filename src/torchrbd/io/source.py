@@ -1,5 +1,6 @@
 """Find what a source names, and decode it to text."""
 
+import codecs
 import itertools
 import math
 import os
@@ -130,3 +131,11 @@ def encoding_of(content: bytes) -> str:
     match = from_bytes(content, cp_isolation=candidates, threshold=math.inf).best()
     assert match is not None  # Latin-1 decodes any bytes
     return match.encoding
+
+
+def decoded_for_editing(content: bytes) -> tuple[str, str]:
+    """The whole text of `content`, and the encoding in which to write it back."""
+    encoding = encoding_of(content)
+    if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        encoding += "_be"  # or Python would write it back little-endian
+    return content.decode(encoding), encoding

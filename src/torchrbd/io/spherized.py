@@ -1,6 +1,5 @@
 """Put spheres in the place of a URDF's other collision shapes, and change nothing else."""
 
-import codecs
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.geometry.from_urdf import mesh_names
 from torchrbd.io.geometry.packages import MeshFinder
 from torchrbd.io.markup import Element
-from torchrbd.io.source import Document, encoding_of, fetch
+from torchrbd.io.source import Document, decoded_for_editing, fetch
 
 
 def check_urdf(document: Document, out: Path) -> None:
@@ -65,11 +64,7 @@ def _as_stored(document: Document) -> tuple[str, str]:
     path = document.path
     if path is None or xacro.is_named_xacro(document) or fetch(path).text != document.text:
         return document.text + "\n", "utf-8"
-    content = path.read_bytes()
-    encoding = encoding_of(content)
-    if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        encoding += "_be"  # or Python would write it back little-endian
-    return content.decode(encoding), encoding
+    return decoded_for_editing(path.read_bytes())
 
 
 def _collision(x: float, y: float, z: float, radius: float) -> list[str]:

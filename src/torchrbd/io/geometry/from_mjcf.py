@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torchrbd.errors import RobotFileError, quoted, require
 from torchrbd.io.geometry.meshes import check_triangles
 from torchrbd.io.geometry.records import Geometry, Kind, RobotGeometry, Role
-from torchrbd.io.mjcf.compiler import is_disabled, names_of, with_spheres
+from torchrbd.io.mjcf.compiler import names_of, reason_of, with_spheres
+from torchrbd.io.mjcf.scene import can_collide, excluded_links
 from torchrbd.model.placements import pose_from_xyzw
 
 # By mjtGeom. Planes and height fields are 0 and 1, and a signed distance field, 8, has a mesh.
@@ -63,7 +64,7 @@ def read_spec(parse: Callable[[], Any], role: Role, label: str, notes: list[str]
     try:
         model, _ = compiled()
     except failures as error:
-        reason = _reason(error)
+        reason = reason_of(error)
     else:
         return _read_model(model, role, label)
     try:
@@ -80,7 +81,7 @@ def read_spec(parse: Callable[[], Any], role: Role, label: str, notes: list[str]
         except failures as error:
             spec = parse()
             folder = Path(spec.modelfiledir, spec.meshdir).absolute()
-            lost[name] = f"{_reason(error)}. The folder of its meshes is {folder}."
+            lost[name] = f"{reason_of(error)}. The folder of its meshes is {folder}."
             if role == "collision":
                 raise RobotFileError(
                     f"{label}: MuJoCo cannot read the mesh {name!r}: {lost[name]}"
@@ -90,10 +91,6 @@ def read_spec(parse: Callable[[], Any], role: Role, label: str, notes: list[str]
         notes.append(f"The visual meshes {quoted(lost)} are left out. For the first: {first}")
     model, lacking = compiled(needed.keys() - lost.keys())
     return _read_model(model, role, label, lacking)
-
-
-def _reason(error: Exception) -> str:
-    return "; ".join(str(error).strip().splitlines()).rstrip(".")
 
 
 def _read_model(
@@ -142,16 +139,14 @@ def _chosen(model: Any, role: Role) -> NDArray[np.intp]:
     if role == "visual":
         chosen = (model.geom_group <= _LAST_GROUP_SHOWN) & (_rgba(model)[:, 3] > 0)
     else:
-        chosen = (model.geom_contype | model.geom_conaffinity) != 0
-        chosen[model.pair_geom1] = chosen[model.pair_geom2] = True
-        chosen &= model.geom_bodyid > 0
+        chosen = can_collide(model) & (model.geom_bodyid > 0)
     return np.flatnonzero(chosen & np.isin(model.geom_type, [*_KINDS]))
 
 
 def _pairs(model: Any) -> set[tuple[int, int]]:
     """The bodies that pass the filters of MuJoCo's "Collision detection", the lower one first."""
     geoms = _chosen(model, "collision")
-    # Some two geoms' masks match just if the unions of their bodies' masks do.
+    # Two bodies have geoms whose masks match exactly when the unions of their masks match.
     contype, conaffinity = np.zeros((2, model.nbody), np.int32)
     np.bitwise_or.at(contype, model.geom_bodyid[geoms], model.geom_contype[geoms])
     np.bitwise_or.at(conaffinity, model.geom_bodyid[geoms], model.geom_conaffinity[geoms])
@@ -159,13 +154,7 @@ def _pairs(model: Any) -> set[tuple[int, int]]:
     tested |= tested.T
 
     weld = model.body_weldid
-    tested &= weld[:, None] != weld
-    if not is_disabled(model, "FILTERPARENT"):
-        # What is welded to the world still collides with its children.
-        is_child = (weld[model.body_parentid[weld]][:, None] == weld) & (weld > 0)
-        tested &= ~(is_child | is_child.T)
-    tested[model.exclude_signature >> 16, model.exclude_signature & 0xFFFF] = False
-
+    tested &= (weld[:, None] != weld) & ~excluded_links(model)
     listed = np.isin(model.pair_geom1, geoms) & np.isin(model.pair_geom2, geoms)
     first, second = (model.geom_bodyid[x[listed]] for x in (model.pair_geom1, model.pair_geom2))
     tested[first, second] = tested[second, first] = True

@@ -56,9 +56,8 @@ def compile_for_contact(document: Document) -> Any:
     try:
         return with_spheres(mujoco, spec, _STAND_IN_RADII[0], kept).compile()
     except (ValueError, mujoco.FatalError) as error:
-        reason = "; ".join(str(error).strip().splitlines()).rstrip(".")
         raise RobotFileError(
-            f"{document.label}: a shape that collides cannot be read: {reason}."
+            f"{document.label}: a shape that collides cannot be read: {reason_of(error)}."
         ) from None
 
 
@@ -75,11 +74,16 @@ def _compile(mujoco: Any, parse: Callable[[], Any], label: str, hint: str) -> An
     try:
         return parse().compile()
     except (ValueError, mujoco.FatalError) as error:
-        reason = "; ".join(str(error).strip().splitlines())
+        reason = reason_of(error)
     if (model := _without_assets(mujoco, parse)) is not None:
         return model
     hint = hint if "opening file" in reason else ""
-    raise RobotFileError(f"{label}: MuJoCo cannot compile it: {reason.rstrip('.')}.{hint}")
+    raise RobotFileError(f"{label}: MuJoCo cannot compile it: {reason}.{hint}")
+
+
+def reason_of(error: Exception) -> str:
+    """MuJoCo's message on one line, without its full stop."""
+    return "; ".join(str(error).strip().splitlines()).rstrip(".")
 
 
 def _without_assets(mujoco: Any, parse: Callable[[], Any]) -> Any:
@@ -117,11 +121,16 @@ def model_name(model: Any) -> str:
 
 
 def names_of(model: Any, kind: str) -> list[str]:
-    """The name of each body, joint, site, tendon or equality. Unnamed ones are like `body#3`."""
+    """The name of each body, joint, geom or other `kind`. Unnamed ones are like `body#3`."""
     text, addresses = model.names, getattr(model, f"name_{_ADDRESSES.get(kind, kind)}adr")
     names = [_name_at(text, address) for address in addresses]
     taken = set(names)
     return [name or unused_name(f"{kind}#{number}", taken) for number, name in enumerate(names)]
+
+
+def site_frames(model: Any) -> list[str]:
+    """Each site's name as a frame. The prefix tells it from a body or a joint of the same name."""
+    return [f"site:{name}" for name in names_of(model, "site")]
 
 
 def is_disabled(model: Any, *features: str) -> bool:

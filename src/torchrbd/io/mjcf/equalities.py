@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from torchrbd.errors import quoted
-from torchrbd.io.mjcf.compiler import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of, site_frames
 from torchrbd.model.description import Coupling, Joint, Loop, Mimic, Omission
 from torchrbd.model.placements import as_tuples, pose_from_xyzw, translation
 
@@ -12,7 +12,7 @@ from torchrbd.model.placements import as_tuples, pose_from_xyzw, translation
 _GROUND = ""
 _ROUNDING = 1e-12
 # In the order of mjtEq.
-_CONNECT, _WELD, _JOINT, _TENDON = range(4)
+CONNECT, WELD, _JOINT, _TENDON = range(4)
 
 
 def read_equalities(
@@ -22,13 +22,14 @@ def read_equalities(
     if is_disabled(model, "EQUALITY", "CONSTRAINT"):
         return joints, ()
     drives = {name: Mimic(name) for name in (_GROUND, *(joint.name for joint in joints))}
-    names = {kind: names_of(model, kind) for kind in ("body", "site", "joint", "tendon")}
+    names = {kind: names_of(model, kind) for kind in ("body", "joint", "tendon")}
+    names["site"] = site_frames(model)
     loops: list[Loop | Coupling] = []
     others = []
     for number, name in enumerate(names_of(model, "equality")):
         if not model.eq_active0[number]:
             continue
-        if model.eq_type[number] in (_CONNECT, _WELD):
+        if model.eq_type[number] in (CONNECT, WELD):
             loops.append(_loop(model, number, name, names))
         elif model.eq_type[number] in (_JOINT, _TENDON):
             coupling = _coupling(model, number, name, names)
@@ -47,11 +48,11 @@ def _loop(model: Any, number: int, name: str, names: dict[str, list[str]]) -> Lo
     import mujoco
 
     ends, data = (model.eq_obj1id[number], model.eq_obj2id[number]), model.eq_data[number].tolist()
-    is_weld = model.eq_type[number] == _WELD
+    is_weld = model.eq_type[number] == WELD
     # A weld whose torquescale is zero holds no rotation.
     kind: Any = "6d" if is_weld and data[10] else "point"
     if model.eq_objtype[number] == int(mujoco.mjtObj.mjOBJ_SITE):
-        first, second = (f"site:{names['site'][end]}" for end in ends)
+        first, second = (names["site"][end] for end in ends)
         return Loop(name, kind, first, second)
     first, second = (names["body"][end] for end in ends)
     poses = translation(data[:3]), translation(data[3:6])

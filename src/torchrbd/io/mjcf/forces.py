@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrbd.io.mjcf.compiler import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of, site_frames
 from torchrbd.model.description import UNLIMITED, ZERO, Actuator, Tendon, Vector
 
 # In the order of mjtWrap, and of mjtTrn.
@@ -17,7 +17,7 @@ _BALL = 1
 
 def read_tendons(model: Any) -> tuple[Tendon, ...]:
     """One for each of MuJoCo's. One that `wraps` has no path."""
-    joints, sites = names_of(model, "joint"), [f"site:{x}" for x in names_of(model, "site")]
+    joints, sites = names_of(model, "joint"), site_frames(model)
     stiffness = model.tendon_stiffness * (not is_disabled(model, "SPRING", "PASSIVE"))
     damping = model.tendon_damping + from_actuators(model, "actuator_damping", "tendon")
     damping *= not is_disabled(model, "DAMPER", "PASSIVE")
@@ -58,7 +58,7 @@ def _path(model: Any, tendon: int) -> list[tuple[int, int, float]]:
 
 def read_actuators(model: Any) -> tuple[Actuator, ...]:
     """One for each of MuJoCo's. One that is `unmodelled` keeps only its name."""
-    joints, sites = names_of(model, "joint"), [f"site:{x}" for x in names_of(model, "site")]
+    joints, sites = names_of(model, "joint"), site_frames(model)
     targets = {"tendon": names_of(model, "tendon"), "site": sites}
     actuators = []
     for k, name in enumerate(names_of(model, "actuator")):

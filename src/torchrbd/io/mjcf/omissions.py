@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.errors import quoted
-from torchrbd.io.mjcf.compiler import is_disabled, names_of
+from torchrbd.io.mjcf.compiler import is_disabled, names_of, site_frames
 from torchrbd.io.mjcf.forces import actuators_on, from_actuators, unmodelled, wraps
 from torchrbd.model.description import Coupling, Loop, Omission, Part, Tendon
 
@@ -83,8 +83,7 @@ def _mocap_in_use(
     model: Any, tendons: Sequence[Tendon], loops: Sequence[Loop | Coupling]
 ) -> list[int]:
     """The mocap bodies that carry a joint, or an end of a loop or of a tendon."""
-    sites = (f"site:{name}" for name in names_of(model, "site"))
-    body_of = dict(zip(sites, model.site_bodyid.tolist(), strict=True))
+    body_of = dict(zip(site_frames(model), model.site_bodyid.tolist(), strict=True))
     body_of |= {name: number for number, name in enumerate(names_of(model, "body"))}
     ends = [end for x in loops if isinstance(x, Loop) for end in (x.first, x.second)]
     ends += [end for x in tendons for segment in x.segments for end in segment[:2]]

@@ -9,6 +9,7 @@ from torchrbd.errors import ArgumentError, RobotFileError, quoted
 from torchrbd.io.mjcf.compiler import is_disabled, model_name, names_of
 from torchrbd.io.mjcf.equalities import read_equalities
 from torchrbd.io.mjcf.forces import read_actuators, read_tendons
+from torchrbd.io.mjcf.frames import frame_of, inertial_frame, place_of
 from torchrbd.io.mjcf.joints import read_joints
 from torchrbd.io.mjcf.omissions import find_omissions
 from torchrbd.io.numbers import MAX_MAGNITUDE
@@ -20,13 +21,11 @@ from torchrbd.model.description import (
     Description,
     Joint,
     Link,
-    Matrix,
     Omission,
     Site,
-    Vector,
 )
 from torchrbd.model.options import unused_name
-from torchrbd.model.placements import as_tuples, pose_from_xyzw
+from torchrbd.model.placements import as_tuples
 
 # MuJoCo's compiler lets NaN and infinity through.
 _NUMBERS = {
@@ -41,9 +40,6 @@ _NUMBERS = {
     "actuator": ("actuator_gainprm", "actuator_biasprm"),
 }
 _RANGES = ("jnt_actfrcrange", "tendon_range", "actuator_ctrlrange", "actuator_forcerange")
-_NO_TURN: Vector = (1.0, 0.0, 0.0, 0.0)
-Frame = tuple[Vector, Vector]
-"""A position, and a quaternion as wxyz."""
 
 
 def read(
@@ -112,8 +108,7 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
     own = tuple(joints[first : first + model.body_jntnum[body]])
     # A free joint's position is the body's whole pose; `pos` and `quat` only give qpos0.
     is_free = any(joint.kind == "floating" for joint in own)
-    com, turn = _inertial_frame(model, body)
-    axes = np.array(_pose(ZERO, turn))[:3, :3]
+    axes = np.array(place_of(model, "body", body))[:3, :3]
     inertia = axes * model.body_inertia[body] @ axes.T
     return Link(
         name,
@@ -121,45 +116,10 @@ def _link(model: Any, body: int, name: str, joints: list[Joint]) -> Link:
         IDENTITY if is_free else place_of(model, "xbody", body),
         own,
         float(model.body_mass[body]),
-        com,
+        inertial_frame(model, body)[0],
         as_tuples((inertia + inertia.T) / 2),
         float(model.body_gravcomp[body]) * _compensates_gravity(model),
     )
-
-
-def _inertial_frame(model: Any, body: int) -> Frame:
-    frame = _frame(model.body_ipos[body], model.body_iquat[body])
-    return _as_flagged(model.body_sameframe[body], frame, frame)
-
-
-def place_of(model: Any, kind: str, number: int) -> Matrix:
-    """The pose of a site or a geom in its body, or of an `"xbody"` in its parent.
-
-    For a `"body"`, it has the axes of its inertia, and no shift.
-    """
-    if kind == "xbody":
-        return _pose(*_frame(model.body_pos[number], model.body_quat[number]))
-    if kind == "body":
-        return _pose(ZERO, _inertial_frame(model, number)[1])
-    position, turn, body, flag = (
-        getattr(model, f"{kind}_{x}")[number] for x in ("pos", "quat", "bodyid", "sameframe")
-    )
-    return _pose(*_as_flagged(flag, _frame(position, turn), _inertial_frame(model, body)))
-
-
-def _as_flagged(flag: int, own: Frame, inertial: Frame) -> Frame:
-    """MuJoCo flags a frame that nearly coincides with another, and then uses that other one."""
-    # In the order of mjtSameFrame: neither, the body's, its inertia's, or only turned as those.
-    return (own, (ZERO, _NO_TURN), inertial, (own[0], _NO_TURN), (own[0], inertial[1]))[flag]
-
-
-def _frame(position: Any, wxyz: Any) -> Frame:
-    # As in MuJoCo, a quaternion of length zero is no turn.
-    return tuple(position.tolist()), tuple(wxyz.tolist()) if wxyz.any() else _NO_TURN
-
-
-def _pose(position: Vector, wxyz: Vector) -> Matrix:
-    return as_tuples(pose_from_xyzw(position, (*wxyz[1:], wxyz[0])))
 
 
 def _set_free(model: Any, links: list[Link], label: str) -> None:
@@ -178,7 +138,7 @@ def _set_free(model: Any, links: list[Link], label: str) -> None:
             "Put a <freejoint/> in the body that should float."
         )
     top, name = tops[0], unused_name("root_joint", {joint.name for joint in joints})
-    position, (w, *vector) = _frame(model.body_pos[top], model.body_quat[top])
+    position, (w, *vector) = frame_of(model.body_pos[top], model.body_quat[top])
     free = Joint(name, "floating", rest=(*position, *vector, w))
     links[top] = replace(links[top], origin=IDENTITY, joints=(free,))
 

@@ -9,7 +9,8 @@ import numpy as np
 from torchrbd.errors import RobotFileError, quoted
 from torchrbd.io.hulls import hull_vertices
 from torchrbd.io.mjcf.compiler import is_disabled, names_of
-from torchrbd.io.mjcf.robot import place_of
+from torchrbd.io.mjcf.equalities import CONNECT, WELD
+from torchrbd.io.mjcf.frames import place_of
 from torchrbd.io.mjcf.sensors import read_sensors
 from torchrbd.model.description import Vector
 from torchrbd.model.scene import (
@@ -28,9 +29,8 @@ from torchrbd.model.scene import (
 # In the order of mjtIntegrator, mjtCone and mjtFricMix.
 _INTEGRATORS = ("Euler", "RK4", "implicit", "implicitfast", "discrete")
 _CONES, _FRICMIXES = ("pyramidal", "elliptic"), ("max", "geometric", "min")
-_HARMLESS_FLAGS = ("ENERGY", "FWDINV", "INVDISCRETE")
+_HARMLESS_FLAGS = ("ENERGY", "FWDINV", "INVDISCRETE", "MULTICCD", "ISLAND")
 _NUMBERS = ("size", "pos", "quat", "friction", "solref", "solimp", "margin", "gap")
-_CONNECT, _WELD = 0, 1
 
 
 def read_scene(model: Any, label: str) -> Scene:
@@ -46,7 +46,7 @@ def read_scene(model: Any, label: str) -> Scene:
         refsafe=not is_disabled(model, "REFSAFE"),
         eulerdamp=not is_disabled(model, "EULERDAMP"),
     )
-    collides, used = not is_disabled(model, "CONTACT", "CONSTRAINT"), _can_collide(model)
+    collides, used = not is_disabled(model, "CONTACT", "CONSTRAINT"), can_collide(model)
     geoms = [
         _geom(model, k, x, collides and used[k]) for k, x in enumerate(names_of(model, "geom"))
     ]
@@ -72,10 +72,18 @@ def read_scene(model: Any, label: str) -> Scene:
     )
 
 
+def can_collide(model: Any) -> Any:
+    """`(geoms,)`: those that have a contype or a conaffinity, or are in a `<pair>`."""
+    used = (model.geom_contype | model.geom_conaffinity) != 0
+    used[model.pair_geom1] = used[model.pair_geom2] = True
+    return used
+
+
 def excluded_links(model: Any) -> Any:
     """`(links, links)`: those that `<exclude>` or the parent filter keeps from colliding."""
     weld, excluded = model.body_weldid, np.zeros((model.nbody, model.nbody), dtype=bool)
     if not is_disabled(model, "FILTERPARENT"):
+        # What is welded to the world still collides with its children.
         excluded |= (weld[model.body_parentid[weld]][:, None] == weld) & (weld > 0)
     excluded[model.exclude_signature >> 16, model.exclude_signature & 0xFFFF] = True
     return excluded | excluded.T
@@ -88,7 +96,8 @@ def not_simulated(model: Any) -> list[str]:
     option, found = model.opt, []
 
     def add(phrase: str, names: Iterable[str]) -> None:
-        found.extend([phrase.format(quoted(listed))] if (listed := list(names)) else [])
+        if listed := list(names):
+            found.append(phrase.format(quoted(listed)))
 
     integrator = (*_INTEGRATORS, "unknown")[min(option.integrator, len(_INTEGRATORS))]
     if integrator not in ("Euler", "RK4", "implicitfast"):
@@ -97,20 +106,14 @@ def not_simulated(model: Any) -> list[str]:
     found += ["the option solmix"] * bool(getattr(option, "solmix", 0))
     found += ["flexes"] * bool(model.nflex)
     flags = {k[7:]: int(x) for k, x in mujoco.mjtEnableBit.__members__.items() if "_" in k}
-    add(
-        "the flags {}",
-        (
-            k.lower()
-            for k, x in flags.items()
-            if option.enableflags & x and k not in (*_HARMLESS_FLAGS, "MULTICCD", "ISLAND")
-        ),
-    )
-    geoms, used = names_of(model, "geom"), _can_collide(model)
+    enabled = [k for k, x in flags.items() if option.enableflags & x]
+    add("the flags {}", (k.lower() for k in enabled if k not in _HARMLESS_FLAGS))
+    geoms, used = names_of(model, "geom"), can_collide(model)
     add("the signed-distance geoms {}", compress(geoms, used & (model.geom_type >= len(KINDS))))
     moves = model.body_dofnum[model.body_weldid[model.geom_bodyid]] > 0
     add("the moving height fields {}", compress(geoms, used & moves & (model.geom_type == 1)))
     for field in ("surfacevel", "adhesion"):
-        values = np.reshape(getattr(model, f"geom_{field}", np.zeros(model.ngeom)), (-1, 1))
+        values = getattr(model, f"geom_{field}", np.zeros(model.ngeom))
         is_set = values.reshape(model.ngeom, -1).any(1) if model.ngeom else used
         add(f"the {field} of the geoms {{}}", compress(geoms, used & is_set))
     found += ["the adhesion of pairs"] * bool(np.any(getattr(model, "pair_adhesion", 0)))
@@ -125,12 +128,6 @@ def _check_numbers(model: Any, label: str) -> None:
             )
     if not (0 < model.opt.timestep < np.inf and 0 < model.opt.impratio < np.inf):
         raise RobotFileError(f"{label}: timestep and impratio must be positive and finite.")
-
-
-def _can_collide(model: Any) -> Any:
-    used = (model.geom_contype | model.geom_conaffinity) != 0
-    used[model.pair_geom1] = used[model.pair_geom2] = True
-    return used
 
 
 def _floats(values: Any) -> tuple[float, ...]:
@@ -211,7 +208,7 @@ def _equality(model: Any, k: int) -> Equality:
         [model.eq_obj1id[k], model.eq_obj2id[k]],
         _softness(model, "eq", k, margin=False),
     )
-    if model.eq_type[k] not in (_CONNECT, _WELD):
+    if model.eq_type[k] not in (CONNECT, WELD):
         return Equality(softness)
     if model.eq_objtype[k] == int(mujoco.mjtObj.mjOBJ_SITE):
         ends = model.site_bodyid[ends]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchrbd.io.mjcf.compiler import names_of
-from torchrbd.io.mjcf.robot import place_of
+from torchrbd.io.mjcf.frames import place_of
 from torchrbd.model.description import IDENTITY
 from torchrbd.model.scene import KINDS, Place, Sensor
 

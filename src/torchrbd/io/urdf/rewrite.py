@@ -1,6 +1,5 @@
 """Put other inertias, placements and joint parameters into a URDF, and change nothing else."""
 
-import codecs
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -9,7 +8,7 @@ from torchrbd.errors import ArgumentError, ModelWarning, quoted, warn
 from torchrbd.io import markup, xacro
 from torchrbd.io.editing import Editor, empty_element, nested
 from torchrbd.io.markup import Element
-from torchrbd.io.source import RobotSource, as_document, encoding_of, fetch
+from torchrbd.io.source import RobotSource, as_document, decoded_for_editing, fetch
 from torchrbd.io.urdf import drives, elements, robot
 from torchrbd.model.description import Description, Joint, Link, Vector
 from torchrbd.model.placements import rpy_of
@@ -28,13 +27,9 @@ def rewritten(source: RobotSource, wanted: Description) -> bytes:
             "Expand a xacro file first; for MJCF, take the values from the fitted model."
         )
     if isinstance(content, bytes):
-        encoding = encoding_of(content)
-        if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-            encoding += "_be"  # or Python would write it back little-endian
-        text = content.decode(encoding)
+        text, encoding = decoded_for_editing(content)
     else:
-        encoding, text = "utf-8", str(content)
-
+        text, encoding = str(content), "utf-8"
     root = markup.parse(as_document(text, document.label).text, document.label)
     present = robot.read(root, "pinocchio", False, [])
     _check_same_robot(present, wanted, document.label)
