@@ -45,6 +45,6 @@ class StandIn(metaclass=_StandInType):
 
 
 def without_armature(robot: Model) -> Model:
-    """The originals pass over a URDF's <torchrbd> element, so their stand-ins must too."""
+    """bard ignores the armature in a URDF's <torchrbd> element, so its stand-in must too."""
     description = constants_of(robot).description
     return model_of(description.with_joints(lambda joint: replace(joint, armature=0.0)))

@@ -1,4 +1,4 @@
-"""Arithmetic that is written once, for NumPy and for PyTorch; and the random numbers."""
+"""Arithmetic that serves NumPy arrays and tensors alike, and the generator of random numbers."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -84,6 +84,10 @@ def transposed(matrix: Values) -> Values:
     return matrix.swapaxes(-1, -2)
 
 
+def inverted(matrix: Values) -> Values:
+    return lift(matrix)[0].linalg.inv(matrix)
+
+
 def hat(vector: Values) -> Values:
     """The matrix `(..., 3, 3)` of the cross product with `vector`."""
     return times(_HAT.T, vector).reshape(*vector.shape, 3)
@@ -123,7 +127,7 @@ def _numbers(name: str, value: Any) -> NDArray[np.float64]:
 
 
 RANDOM = np.random.default_rng(0)
-"""Like Pinocchio's, it starts from a fixed seed, apart from NumPy's own."""
+"""Like Pinocchio's generator, it starts from a fixed seed and is independent of NumPy's."""
 
 
 def seed(seed_value: int) -> None:

@@ -11,6 +11,7 @@ from torchrbd.compat.pinocchio.arrays import Values, cloned, product, same
 from torchrbd.compat.pinocchio.parts import Frame
 from torchrbd.compat.pinocchio.placement import SE3
 from torchrbd.compat.pinocchio.state import State, poses
+from torchrbd.compat.pinocchio.value import copied
 from torchrbd.compat.pinocchio.vectors import Force, Motion
 
 KINDS: dict[str, Any] = {
@@ -23,7 +24,7 @@ KINDS: dict[str, Any] = {
     "f": Force,
 }
 KINDS |= dict.fromkeys(("com", "vcom", "acom", "mass"))
-"""The class of each one's entries, or None for plain arrays."""
+"""The class of each field's entries, or None for plain arrays."""
 _OF_SUBTREES = {
     "com": subtrees.centres,
     "vcom": subtrees.centre_velocities,
@@ -49,7 +50,11 @@ class Placed(NamedTuple):
 
 
 class Column:
-    """One field's arrays. `writers` is the `Data`'s record of what last wrote each field whole."""
+    """One field's entries, each computed when it is first read.
+
+    An entry's *writer* is the `State` or `Placed` of the call that last wrote it. `writers` is the
+    `Data`'s record of the calls that wrote whole fields.
+    """
 
     def __init__(self, name: str, count: int, writers: dict[str, Any]) -> None:
         self.name, self.count, self._writers = name, count, writers
@@ -70,7 +75,7 @@ class Column:
         return self._partly.get(index, self._whole)
 
     def only_writer(self) -> Any:
-        """The one of all entries, or None."""
+        """What wrote the whole field, or None if some entries have been written since."""
         self._catch_up()
         return None if self._partly else self._whole
 
@@ -100,7 +105,7 @@ class Column:
         self._catch_up()
         other = Column(self.name, self.count, writers)
         other._whole, other._partly = self._whole, dict(self._partly)
-        other.known = {k: x if isinstance(x, float) else cloned(x) for k, x in self.known.items()}
+        other.known = {k: copied(x) for k, x in self.known.items()}
         return other
 
 

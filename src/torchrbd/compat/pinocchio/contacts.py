@@ -12,6 +12,7 @@ from torchrbd.compat.pinocchio.arrays import (
     blocks,
     cloned,
     completed,
+    inverted,
     joined,
     lift,
     product,
@@ -152,8 +153,7 @@ def getKKTContactDynamicMatrixInverse(
     """The inverse of `[[M, Jᵀ], [J, 0]]`, with the damping of the last call that had one."""
     J = _jacobian(model, constraint_jacobian)
     corner = -vars(data).get("_damping", 0.0) * np.eye(J.shape[-2])
-    xp, (matrix,) = lift(blocks(_mass(data), transposed(J), J, corner))
-    return xp.linalg.inv(matrix)
+    return inverted(blocks(_mass(data), transposed(J), J, corner))
 
 
 def computeKKTContactDynamicMatrixInverse(

@@ -160,7 +160,7 @@ def call(
     tau: Any = None,
     fext: Any = None,
 ) -> State:
-    """Record a call that `writes` some fields."""
+    """Record a call in `data`. `writes` names the fields that it updates, separated by spaces."""
     check_pair(model, data)
     state = State(model, q, v, a, tau, fext)
     data._write(state, writes)
@@ -168,7 +168,7 @@ def call(
 
 
 def required(name: str, value: Any) -> Any:
-    """To a `State`, None means that a call has no such argument."""
+    """Refuse None, which a `State` would take for an argument that the call does not have."""
     if value is None:
         raise ArgumentTypeError(f"{name} must be real numbers, not None.")
     return value

@@ -19,7 +19,7 @@ from torchrbd.compat.pinocchio.parts import Frame
 from torchrbd.compat.pinocchio.placement import SE3
 from torchrbd.compat.uncovered import not_covered
 
-_UNIT_BOUND = 1.01
+_UNIT_BOUND = 1.01  # Pinocchio's limit on the entries of quaternions and (cos, sin) pairs
 
 
 def append_robot(model: Any, robot: Robot, root_joint: JointModel | None, root_name: str) -> None:
@@ -98,8 +98,8 @@ def _set_limits(model: Any, own: JointModel, joints: list[Joint], is_mjcf: bool)
     if not own.nv:
         return
     widths = [joint.nq for joint in joints] if is_mjcf else [own.nq]
-    for name, field, bound in (("lower", "lower", -_UNIT_BOUND), ("upper", "upper", _UNIT_BOUND)):
-        limits = np.repeat([getattr(joint, field) for joint in joints[: len(widths)]], widths)
+    for name, bound in (("lower", -_UNIT_BOUND), ("upper", _UNIT_BOUND)):
+        limits = np.repeat([getattr(joint, name) for joint in joints[: len(widths)]], widths)
         # Pinocchio bounds an MJCF's free joint like a quaternion, in its position too.
         kept = np.array(own.hasConfigurationLimit) & (not is_mjcf or joints[0].kind != "floating")
         getattr(model, f"{name}PositionLimit")[q] = np.where(kept, limits, bound)

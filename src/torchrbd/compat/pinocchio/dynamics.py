@@ -1,7 +1,7 @@
 """The equation of motion, its terms and its derivatives.
 
 `fext` has a `Force` for each joint, the universe first, in that joint's own frame. Matrices have
-both triangles. Each function lists the fields of `Data` that Pinocchio's writes.
+both triangles. Each function names, in a string, the fields of `Data` that it writes in Pinocchio.
 """
 
 from typing import Any
@@ -14,8 +14,8 @@ from torchrbd.compat.pinocchio.arrays import Values, cloned, lift
 from torchrbd.compat.pinocchio.data import Data, call, check_pair, recall, required
 from torchrbd.compat.pinocchio.enums import Convention
 from torchrbd.compat.pinocchio.fields import aba_derivatives, rnea_derivatives
+from torchrbd.compat.pinocchio.free_body import AT_ORIGIN, FREE_BODY
 from torchrbd.compat.pinocchio.model import Model
-from torchrbd.compat.pinocchio.quaternion import AT_ORIGIN, FREE_BODY
 from torchrbd.compat.pinocchio.state import State
 from torchrbd.compat.pinocchio.vectors import Motion
 from torchrbd.errors import ArgumentError, ArgumentTypeError

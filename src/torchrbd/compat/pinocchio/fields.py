@@ -153,4 +153,4 @@ FIELDS = {
     "lambda_c": Field((0,), None),
     "impulse_c": Field((0,), None),
 }
-"""Those without a function are set by the call itself."""
+"""The fields that are one array each. Those with no `compute` are set by the call itself."""

@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from torchrbd.compat.pinocchio.arrays import Values, same
+from torchrbd.compat.pinocchio.arrays import Values, completed, same
 from torchrbd.compat.pinocchio.data import Data, check_pair
 from torchrbd.compat.pinocchio.enums import GeometryType
+from torchrbd.compat.pinocchio.joints import NO_ID
 from torchrbd.compat.pinocchio.kinematics import forwardKinematics
 from torchrbd.compat.pinocchio.model import Model
 from torchrbd.compat.pinocchio.parts import StdVec
@@ -53,16 +54,13 @@ class GeometryObject(StandIn):
         """Then come an optional parent frame, an `SE3` and a shape, and optionally a mesh's path,
         scale, whether to override its material, its colour and its texture's path."""
         has_frame = bool(rest) and isinstance(rest[0], (int, np.integer))
-        frame, rest = (rest[0], rest[1:]) if has_frame else (2**64 - 1, rest)
+        frame, rest = (rest[0], rest[1:]) if has_frame else (NO_ID, rest)
         if len(rest) < 2 or not any(isinstance(x, SE3) for x in rest[:2]):
             raise ArgumentTypeError("Expected GeometryObject(name, joint id, SE3, shape).")
         placement, self.geometry = rest[:2] if isinstance(rest[0], SE3) else rest[1::-1]
         self.name, self.parentJoint, self.parentFrame = name, parent_joint, frame
         self.placement, self.disableCollision = placement.copy(), False
-        looks = (
-            *rest[2:7],
-            *("", np.ones(3), False, np.array([0.0, 0, 0, 1]), "")[len(rest) - 2 :],
-        )
+        looks = completed(rest[2:7], "", np.ones(3), False, np.array([0.0, 0, 0, 1]), "")
         (
             self.meshPath,
             self.meshScale,

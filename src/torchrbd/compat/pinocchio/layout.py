@@ -30,8 +30,11 @@ class Numbers(NamedTuple):
 
 
 class Layout:
-    """`robot` has the `numbers`' placements and inertias as constants, and the `frames`: each
-    a parent joint and a placement."""
+    """A torchrbd `robot` for some joints, and the conversions to and from its coordinates.
+
+    The placements and inertias in `numbers` become its constants. Each of `frames`, a parent joint
+    and a placement, becomes one of its sites.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class Layout:
         self.quaternions: list[int] = []
         self.floating_quaternions: list[int] = []
         self.cosines: list[int] = []
-        """Where those start in Pinocchio's `q`."""
+        """Where each quaternion and each (cos, sin) pair starts in Pinocchio's `q`."""
         self.angle_rates: list[int] = []
         """The continuous joints' entries of Pinocchio's `v`."""
         self._pieces: list[tuple[str, int, int]] = []

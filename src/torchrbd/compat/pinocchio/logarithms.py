@@ -1,4 +1,4 @@
-"""Exponentials and logarithms, with their Jacobians. They are the steps of one free body."""
+"""Exponentials and logarithms, with their Jacobians."""
 
 import math
 from numbers import Real
@@ -6,14 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from torchrbd.api.configuration import integrate, pose_error
 from torchrbd.api.kinematic_derivatives import integrate_derivatives
-from torchrbd.compat.pinocchio.arrays import Values, hat, joined, lift, product, shaped, transposed
+from torchrbd.compat.pinocchio.arrays import (
+    Values,
+    hat,
+    inverted,
+    joined,
+    lift,
+    product,
+    shaped,
+    transposed,
+)
+from torchrbd.compat.pinocchio.free_body import (
+    AT_ORIGIN,
+    FREE_BODY,
+    exponential,
+    logarithm,
+    quaternion_of,
+    rotation_vector,
+)
 from torchrbd.compat.pinocchio.placement import SE3, XYZQUATToSE3
-from torchrbd.compat.pinocchio.quaternion import AT_ORIGIN, FREE_BODY, Quaternion, rotation_vector
+from torchrbd.compat.pinocchio.quaternion import Quaternion
 from torchrbd.compat.pinocchio.vectors import Motion
-
-_IDENTITY = np.eye(4)
 
 
 def skew(u: Values) -> Values:
@@ -34,7 +48,7 @@ def skewSquare(u: Values, v: Values) -> Values:
 
 def exp6_quat(v: Motion | Values) -> Values:
     """`exp6` as `(..., 7)`: a translation, then a quaternion as xyzw."""
-    return integrate(FREE_BODY, *lift(AT_ORIGIN, Motion(v).vector)[1])
+    return exponential(Motion(v).vector)
 
 
 def exp6(v: Motion | Values) -> SE3:
@@ -49,13 +63,12 @@ def exp3(w: Values) -> Values:
 
 def exp3_quat(w: Values) -> Values:
     """`exp3` as `(..., 4)`, in the order xyzw."""
-    return exp6_quat(_spin(w))[..., 3:]
+    return quaternion_of(shaped("w", w, 3))
 
 
 def log6(M: SE3 | Values) -> Motion:
     """The velocity that leads to a pose in unit time, turning by at most π."""
-    _, (pose, identity) = lift((M if isinstance(M, SE3) else SE3(M))._array, _IDENTITY)
-    return Motion._of(pose_error(identity, pose, "local"))
+    return Motion._of(logarithm((M if isinstance(M, SE3) else SE3(M))._array))
 
 
 def log6_quat(q: Values) -> Motion:
@@ -81,8 +94,7 @@ def Jexp3(w: Values) -> Values:
 
 def Jlog6(M: SE3) -> Values:
     """The derivative `(..., 6, 6)` of `log6(M * exp6(v))` by `v`, at zero."""
-    xp, (matrix,) = lift(Jexp6(log6(M)))
-    return xp.linalg.inv(matrix)
+    return inverted(Jexp6(log6(M)))
 
 
 def Jlog3(R: Values) -> Values:

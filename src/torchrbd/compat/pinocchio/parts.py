@@ -37,10 +37,10 @@ class Listed(StdVec[T]):
 
 
 class Frames(Listed["Frame"]):
-    """A model's. Assigning one changes the frame that is there."""
+    """A model's frames. Assigning to an entry edits the frame that is there."""
 
     renamings = 0
-    """Of any frame, so far."""
+    """How often any frame has been renamed, by which `named` knows when its index is stale."""
     _known: tuple[tuple[int, int], dict[str, list[int]]] = (0, 0), {}
 
     def named(self, name: str) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from torchrbd.api.configuration import integrate, pose_error
+from torchrbd.api.configuration import pose_error
 from torchrbd.compat.pinocchio.arrays import (
     RANDOM,
     Values,
@@ -19,7 +19,8 @@ from torchrbd.compat.pinocchio.arrays import (
     times,
     transposed,
 )
-from torchrbd.compat.pinocchio.quaternion import AT_ORIGIN, FREE_BODY, Quaternion
+from torchrbd.compat.pinocchio.free_body import exponential
+from torchrbd.compat.pinocchio.quaternion import Quaternion
 from torchrbd.compat.pinocchio.value import PRECISION, Value, part
 
 _IDENTITY, _ZERO = np.eye(4), np.zeros((3, 3))
@@ -59,8 +60,7 @@ class SE3(Value):
         """The pose a share `alpha` of the way from `A` to `B`, along a screw."""
         _, (start, end, share) = lift(A._array, B._array, shaped("alpha", alpha))
         step = share[..., None] * pose_error(start, end, "local")
-        moved = integrate(FREE_BODY, *lift(AT_ORIGIN, step)[1])
-        return cls._of(product(start, XYZQUATToSE3(moved)._array))
+        return cls._of(product(start, XYZQUATToSE3(exponential(step))._array))
 
     def setIdentity(self) -> None:
         """Become `Identity`, in place."""

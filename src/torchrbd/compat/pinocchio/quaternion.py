@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from torchrbd.api.configuration import integrate, pose_error
-from torchrbd.api.toolkit import Description, Joint, Link, model_of
 from torchrbd.compat.pinocchio.arrays import (
     Values,
-    blocks,
     cloned,
     cross,
     hat,
@@ -18,23 +15,11 @@ from torchrbd.compat.pinocchio.arrays import (
     shaped,
     times,
 )
+from torchrbd.compat.pinocchio.free_body import AT_ORIGIN, quaternion_of, rotation_vector
 from torchrbd.compat.pinocchio.value import Value
 from torchrbd.compat.uncovered import StandIn
 
-FREE_BODY = model_of(
-    Description(
-        "free body", (Link("body", -1, joints=(Joint("free", "floating"),)),), gravity=(0, 0, 0)
-    )
-)
-AT_ORIGIN = np.array([0.0, 0, 0, 0, 0, 0, 1])
 _EYE = np.eye(3)
-
-
-def rotation_vector(rotation: Values) -> Values:
-    """`(..., 3)`, at most π long, from `(..., 3, 3)`."""
-    pose = blocks(rotation, np.zeros((3, 1)), np.zeros((1, 3)), np.ones((1, 1)))
-    _, (origin, pose) = lift(np.eye(4), pose)
-    return pose_error(origin, pose, "local")[..., 3:]
 
 
 def _coefficient(place: int) -> Any:
@@ -155,7 +140,7 @@ class Quaternion(Value):
     def slerp(self, t: Values, other: Self) -> Self:
         """The rotation a share `t` of the short way to `other`."""
         _, (way, share) = lift(rotation_vector((self.inverse() * other).matrix()), shaped("t", t))
-        result: Self = self * self._of(_exp(share[..., None] * way))
+        result: Self = self * self._of(quaternion_of(share[..., None] * way))
         return result
 
     def __mul__(self, other: Any) -> Any:
@@ -210,13 +195,9 @@ def _length(vector: Values) -> Values:
     return (vector * vector).sum(-1)[..., None] ** 0.5
 
 
-def _exp(vector: Values) -> Values:
-    return integrate(FREE_BODY, *lift(AT_ORIGIN, joined([np.zeros(3), vector], -1))[1])[..., 3:]
-
-
 def _from_matrix(rotation: Values) -> Values:
     """With Eigen's sign: w is positive if the trace is, else the first largest diagonal's axis."""
-    xp, (q, matrix) = lift(_exp(rotation_vector(rotation)), rotation)
+    xp, (q, matrix) = lift(quaternion_of(rotation_vector(rotation)), rotation)
     x, y, z = (matrix[..., k, k] for k in range(3))
     axis = xp.where(z > xp.maximum(x, y), q[..., 2], xp.where(y > x, q[..., 1], q[..., 0]))
     return xp.where(((x + y + z <= 0) & (axis < 0))[..., None], -q, q)

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from torchrbd.compat.pinocchio.arrays import Values, cross, lift, shaped, stacked, times, transposed
+from torchrbd.compat.pinocchio.arrays import (
+    Values,
+    cross,
+    inverted,
+    lift,
+    shaped,
+    stacked,
+    times,
+    transposed,
+)
 from torchrbd.compat.pinocchio.enums import ReferenceFrame, reference_name
 from torchrbd.compat.pinocchio.quaternion import AngleAxis
 from torchrbd.errors import check_choice
@@ -61,8 +70,7 @@ def computeRpyJacobian(rpy: Values, reference_frame: Any = ReferenceFrame.LOCAL)
 
 def computeRpyJacobianInverse(rpy: Values, reference_frame: Any = ReferenceFrame.LOCAL) -> Values:
     """The inverse of `computeRpyJacobian`."""
-    xp, (matrix,) = lift(computeRpyJacobian(rpy, reference_frame))
-    return xp.linalg.inv(matrix)
+    return inverted(computeRpyJacobian(rpy, reference_frame))
 
 
 def computeRpyJacobianTimeDerivative(

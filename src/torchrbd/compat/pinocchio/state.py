@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrbd.api.dynamics import aba, crba, rnea
 from torchrbd.api.frame_motion import frame_acceleration, frame_velocity
 from torchrbd.api.kinematics import forward_kinematics
-from torchrbd.compat.pinocchio.arrays import Values, cloned, lift, shaped, stacked, times
+from torchrbd.compat.pinocchio.arrays import Values, cloned, inverted, lift, shaped, stacked, times
 from torchrbd.compat.pinocchio.model_builder import ModelBuilder
 from torchrbd.compat.pinocchio.model_fields import ModelFields
 from torchrbd.compat.pinocchio.vectors import Force
@@ -155,9 +155,8 @@ _OF_JOINTS: dict[str, Callable[..., Values]] = {"oMi": poses, "v": velocities, "
 
 
 def planar_inverse(s: State) -> Values:
-    """`M⁻¹`, where a floating joint is held to its plane, so that torchrbd's own does not serve."""
-    xp, (mass,) = lift(s.layout.selected(crba(s.robot, s.q), -1, -2))
-    return xp.linalg.inv(mass)
+    """`M⁻¹` with planar joints. torchrbd's own would let them leave their planes."""
+    return inverted(s.layout.selected(crba(s.robot, s.q), -1, -2))
 
 
 def _forward_dynamics(s: State) -> Values:

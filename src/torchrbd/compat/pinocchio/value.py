@@ -157,14 +157,14 @@ class Entries:
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [_copied(self[place]) for place in range(len(self))[index]]
+            return [copied(self[place]) for place in range(len(self))[index]]
         place = self._place(index)
         return self._kind._at(self._store, place) if self._kind else self._store[place]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if self._kind and not isinstance(value, self._kind):
             raise ArgumentTypeError(f"{self._name} holds a {self._kind.__name__} in each entry.")
-        self._store[self._place(index)] = _copied(value._array if self._kind else value)
+        self._store[self._place(index)] = copied(value._array if self._kind else value)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -193,11 +193,6 @@ class Entries:
         return place
 
 
-def _copied(value: Any) -> Any:
-    return (
-        value
-        if isinstance(value, (int, float))
-        else value.copy()
-        if isinstance(value, Value)
-        else cloned(value)
-    )
+def copied(value: Any) -> Any:
+    """A copy of a `Value`, an array or a tensor. A plain number needs none."""
+    return value if isinstance(value, (int, float)) else cloned(value)
