@@ -234,7 +234,7 @@ class Description:
     """False where the file switches all actuators' forces off."""
     omissions: tuple[Omission, ...] = ()
     loop_rounding: float | None = None
-    """The tilt, in rad, up to which the loops' hinges count as aligned. None has it found."""
+    """The tilt, in rad, up to which the loops' hinges count as aligned. None means estimate it."""
 
     @property
     def joints(self) -> list[Joint]:

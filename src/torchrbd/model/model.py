@@ -242,7 +242,7 @@ class Parameters:
 
 
 CONSTANTS_BY_KEY: weakref.WeakValueDictionary[str, ModelConstants] = weakref.WeakValueDictionary()
-"""Those of every living model. A compiled graph can name a robot only by a string."""
+"""The constants of all living models. A compiled graph can name a robot only by a string."""
 
 
 def constants_for(description: Description) -> ModelConstants:

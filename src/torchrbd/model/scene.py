@@ -33,7 +33,7 @@ class Geom(NamedTuple):
     """A shape at `pose` in a link. `size` has radii and half lengths, and `vertices` a mesh's hull.
 
     A piece of terrain has its pose and size in a `source`: a group of obstacles and a row of it.
-    It stands for the named geom `owner`, which any other geom is itself.
+    Its `owner` is the named geom that it is a piece of. Any other geom is its own `owner`.
     """
 
     name: str
