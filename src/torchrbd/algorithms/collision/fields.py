@@ -60,7 +60,7 @@ class Field:
     ) -> None:
         self._control, self.to_own = control, into_frame(pose, origin)
         self._values, self.shape, self.spacing = values, shape, spacing
-        self.rotation = pose[:3, :3]
+        self._pose = pose
 
     def distances(self, points: Tensor, radii: Tensor, reach: Tensor, only_least: bool) -> Tensor:
         """The signed distances `(k, B)` of spheres. Those above `reach (B,)` may be too large.
@@ -135,6 +135,11 @@ class HeightField(Field):
         window = torch.where(is_inside, depth, positive_part(torch.minimum(above, limit)))
         sign = torch.where(is_inside, -1.0, torch.ones_like(above))
         return for_each(self._distance, local, window.detach(), sign) - radii
+
+    @property
+    def rotation(self) -> Tensor:
+        """Its axes, `(3, 3, B)`."""
+        return self._pose[:3, :3]
 
     def above(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """How far `points (k, 3, B)` are above the surface along its z, and if they are over it."""
