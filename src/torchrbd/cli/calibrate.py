@@ -20,9 +20,9 @@ from torchrbd.sysid.calibration import MIN_POSES, moving_joints
 from torchrbd.sysid.parameters import Floats
 from torchrbd.sysid.reporting.summary import estimate_grid
 
-_POOR = 0.05  # as a share of how far the markers move
+_POOR = 0.05  # the error of a poor fit, as a share of how far the markers move
 _STRAY, _MOST_STRAYS = 6.0, 8  # times the median error, and how many are named
-_FEW = 200  # poses
+_FEW = 200  # with fewer poses, each quarter is held out in turn
 
 Flags = NDArray[np.bool_]
 
@@ -79,7 +79,7 @@ def calibrate(
         turns, only = np.arange(len(q)) % 4, names(joints, model.joint_names)
 
         def fitted(held: Flags) -> tuple[sysid.Calibration, Floats, Floats]:
-            """With the errors `(poses, markers)` before and after."""
+            """A fit without the `held` poses, and errors `(poses, markers)` before and after."""
             data = (model, q[~held], {name: x[~held] for name, x in points.items()}, frame)
             nominal = sysid.calibrate(*data, ()).predict(q)
             _check_scale(markers, nominal, points)
@@ -117,10 +117,7 @@ def calibrate(
         for k, name in enumerate(points)
     ]
     print_table(["error in mm on", "marker", "rms before", "rms after", "largest after"], rows, 2)
-    if flaw and out and not force:
-        raise shared.refuse_to_write(out, robot, flaw)
-    if flaw:
-        print(f"The fit is poor: {flaw}.")
+    shared.report_flaw(flaw, out, robot, force)
 
 
 def _strays(errors: Floats, markers: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from torchrbd import collision, sysid
 from torchrbd.api.toolkit import Model
 from torchrbd.cli import fitting_options as shared
 from torchrbd.cli.fitting_options import option, step
-from torchrbd.cli.options import Mimic, Robot, print_table, printable
+from torchrbd.cli.options import Mimic, Replace, Robot, print_table, printable
 from torchrbd.errors import ArgumentError, RobotFileError
 from torchrbd.io.atomic import check_destination, write_atomically
 from torchrbd.validation import positive_number
@@ -27,7 +27,7 @@ def excite(
     out: Annotated[
         Path | None, option("Write time, q, v, a and the predicted tau here, as CSV.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace it if it exists.")] = False,
+    force: Replace = False,
     period: Annotated[float, typer.Option(help="In s.")] = 10.0,
     harmonics: Annotated[int, typer.Option(help="How many frequencies each joint has.")] = 5,
     rate: Annotated[float, typer.Option(help="The file's rows a second.")] = 500.0,
@@ -89,16 +89,18 @@ def excite(
             seed=seed,
             progress=progress,
         )
-    time = torch.arange(int(rows + 1e-6) + 1, dtype=torch.float64) / rate
-    q, v, a = found.at(time)
-    tau = sysid.predict_torque(model, q, v, a) - sysid.torque_offset(model)
+
+    def sampled(time: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        q, v, a = found.at(time)
+        return q, v, a, sysid.predict_torque(model, q, v, a) - sysid.torque_offset(model)
+
     if out:
-        write_atomically(out, _as_csv(model, torch.column_stack([time, q, v, a, tau])))
+        time = torch.arange(int(rows + 1e-6) + 1, dtype=torch.float64) / rate
+        write_atomically(out, _as_csv(model, torch.column_stack([time, *sampled(time)])))
         step(f"Wrote {out}")
 
     # The file's rows can be too few to show the extremes.
-    q, v, a = found.at(period * torch.arange(_SAMPLES, dtype=torch.float64) / _SAMPLES)
-    tau = sysid.predict_torque(model, q, v, a) - sysid.torque_offset(model)
+    q, v, a, tau = sampled(period * torch.arange(_SAMPLES, dtype=torch.float64) / _SAMPLES)
     peaks = torch.stack([q[0], q.amin(0), q.amax(0), *(x.abs().amax(0) for x in (v, a, tau))], 1)
     print_table(
         ["joint", "start", "least", "most", "speed", "acceleration", "torque"],

@@ -97,7 +97,7 @@ def load_fixed(robot: str, mimic: bool | None, lock: list[str] | None) -> Model:
 
 
 def check_outputs(robot: str, inputs: list[Path], outputs: Mapping[str, Path | None]) -> None:
-    """The first of the `outputs` may replace the robot's file, and none anything else."""
+    """No output may overwrite a log or another output, and only the first the robot's file."""
     taken = {path.expanduser().resolve(): "the log" for path in inputs}
     for flag, path in outputs.items():
         if path:
@@ -114,13 +114,17 @@ def is_the_source(out: Path | None, robot: str) -> bool:
     return bool(out and check_destination(out) == Path(robot).expanduser().resolve())
 
 
-def refuse_to_write(out: Path, robot: str, flaw: str) -> ArgumentError:
-    what = (
-        "the robot's own file is left as it was"
-        if is_the_source(out, robot)
-        else f"{out} is not written"
-    )
-    return ArgumentError(f"The fit is poor, so {what}: {flaw}. Add --force to write it regardless.")
+def report_flaw(flaw: str | None, out: Path | None, robot: str, force: bool) -> None:
+    """Say why a fit is poor, if it is. That is an error where it kept `out` from being written."""
+    if flaw and out and not force:
+        what = f"{out} is not written"
+        if is_the_source(out, robot):
+            what = "the robot's own file is left as it was"
+        raise ArgumentError(
+            f"The fit is poor, so {what}: {flaw}. Add --force to write it regardless."
+        )
+    if flaw:
+        print(printable(f"The fit is poor: {flaw}."))
 
 
 @contextmanager

@@ -174,10 +174,7 @@ def identify(
         sysid.write_urdf(result.model, robot, out)
         step(f"Wrote {out}")
     _print(summary, details)
-    if flaw and out and not force:
-        raise shared.refuse_to_write(out, robot, flaw)
-    if flaw:
-        print(printable(f"The fit is poor: {flaw}."))
+    shared.report_flaw(flaw, out, robot, force)
 
 
 def _moment(runs: "list[Motion]", held: list[np.ndarray], sample: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
@@ -52,6 +53,10 @@ Frame = Annotated[
     str | None, typer.Option(help="The frame for kinematics. Default: the deepest link.")
 ]
 Precision = Annotated[Dtype, typer.Option(help="The precision.")]
+PackageDirs = Annotated[
+    list[Path] | None, typer.Option(help="A folder with meshes or packages. May be repeated.")
+]
+Replace = Annotated[bool, typer.Option("--force", help="Replace it if it exists.")]
 
 
 def frame_for(algorithm: Algorithm, model: Model, frame: str | None) -> str:

@@ -20,7 +20,7 @@ from torchrbd.sysid.logs.reader import Format, logs_of, read_tables, unlogged
 from torchrbd.sysid.logs.signals import motion_of
 from torchrbd.validation import positive_number
 
-_VAGUEST_GAIN = 0.2  # as its standard error's share of it
+_VAGUEST_GAIN = 0.2  # the largest standard error of a usable gain, as a share of the gain
 _GIVE_GAINS = (
     "If they are currents or motor units, pass --gain, or fit the gains with --payload, or the "
     "masses come out wrong."
@@ -191,7 +191,7 @@ class Recordings:
     def _fitted_gains(
         self, model: Model, runs: list[Motion], loaded: list[Motion], torques: Torques
     ) -> dict[str, float]:
-        """NaN, which leaves the torque out, where the payload does not determine one."""
+        """The gains by joint. One that the payload does not determine is NaN, so it is not used."""
         assert torques.payload
         link = torques.payload.link or deepest_link(model)
         known = dict.fromkeys(torques.ignored, 1.0) | torques.gains

@@ -7,7 +7,7 @@ import torch
 import typer
 
 from torchrbd.api.load import load
-from torchrbd.cli.options import Robot, print_table, printable
+from torchrbd.cli.options import PackageDirs, Replace, Robot, print_table, printable
 from torchrbd.collision import loading
 from torchrbd.collision.fitting.budget import TOLERANCE
 from torchrbd.collision.shapes import Shapes
@@ -22,7 +22,7 @@ from torchrbd.io.xacro import finding_in
 def spheres(
     robot: Robot,
     out: Annotated[Path | None, typer.Option(help="The URDF to write.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace it if it exists.")] = False,
+    force: Replace = False,
     max_spheres: Annotated[
         int | None, typer.Option(help="The budget for the whole robot. Default: 100.")
     ] = None,
@@ -30,9 +30,7 @@ def spheres(
         float, typer.Option(help="How far in m a surface may lie outside the spheres.")
     ] = TOLERANCE,
     srdf: Annotated[Path | None, typer.Option(help="An SRDF, for the pairs to check.")] = None,
-    package_dir: Annotated[
-        list[Path] | None, typer.Option(help="A folder with meshes or packages. May be repeated.")
-    ] = None,
+    package_dir: PackageDirs = None,
     xacro_arg: Annotated[
         list[str] | None, typer.Option(help="A xacro argument, as NAME=VALUE. May be repeated.")
     ] = None,

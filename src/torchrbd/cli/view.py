@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from torchrbd.api.load import load
-from torchrbd.cli.options import FloatingBase, Mimic, Robot
+from torchrbd.cli.options import FloatingBase, Mimic, PackageDirs, Robot
 from torchrbd.errors import ArgumentError
 from torchrbd.io.geometry.packages import as_folders
 from torchrbd.io.xacro import finding_in
@@ -26,9 +26,7 @@ def view(
         str | None,
         typer.Option(help="The motion's layout: pinocchio or mujoco. Default: the file's."),
     ] = None,
-    package_dir: Annotated[
-        list[Path] | None, typer.Option(help="A folder with meshes or packages. May be repeated.")
-    ] = None,
+    package_dir: PackageDirs = None,
     host: Annotated[
         str, typer.Option(help="Where to listen. 0.0.0.0 admits anyone on your network.")
     ] = "127.0.0.1",
