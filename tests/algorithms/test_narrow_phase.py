@@ -20,7 +20,7 @@ from torchrbd.compiler.signature import Signature
 from torchrbd.compiler.tracing.trace import trace
 from torchrbd.compiler.verification import SAMPLES
 from torchrbd.control import control_for
-from torchrbd.io.hulls import hull_vertices, padded
+from torchrbd.io.hulls import hull_vertices
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/contacts.py"))
 Pair, APPROXIMATE = BENCHMARK["Pair"], BENCHMARK["APPROXIMATE"]
@@ -172,7 +172,7 @@ def test_contacts_move_with_the_height_field(kind):
 def shape(kind, size, position, rotations=None):
     """In float32. A mesh is a box."""
     rotations = np.eye(3)[None] if rotations is None else rotations.as_matrix()
-    vertices = padded(CORNERS * size, 11)[None] if kind == "mesh" else None
+    vertices = np.resize(CORNERS * size, (1, 11, 3)) if kind == "mesh" else None
     given = (rotations, [position], [size], vertices)
     return Geoms(*(x if x is None else samples_last(x, torch.float32)[None] for x in given))
 

@@ -88,6 +88,7 @@ def test_functions_of_one_number():
         "wide_shrink": partial(functional.softshrink, lambd=1.0),
         "threshold": lambda x: functional.threshold(x, 0.5, -2.0),
         "bounded_logit": partial(torch.logit, eps=0.25),
+        "logit_with_crossed_bounds": partial(torch.logit, eps=0.75),
         "in_place": lambda x: functional.hardswish(functional.rrelu(x * 1, inplace=True) + 1, True),
         "frozen_rrelu": lambda x: x * torch.no_grad()(functional.rrelu)(x),
     }

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import torchrbd as rbd
-from torchrbd.algorithms.collision.fields import look_up
 from torchrbd.api import toolkit
 from torchrbd.compiler.tracing import lists
 from torchrbd.control import Search, Terms, control_for
+from torchrbd.spatial.choices import look_up
 
 from support.compare import assert_matches
 

@@ -43,11 +43,11 @@ from torchrbd.model.model import (
     without_replaced,
 )
 from torchrbd.model.options import with_joint_order
-from torchrbd.model.placements import is_rigid, joint_motion
+from torchrbd.model.placements import as_tuples, is_rigid, joint_motion
 from torchrbd.model.sampling import sample_configurations
 from torchrbd.model.scene import KINDS, NO_LINK, Geom, Pair, Scene, scene_from_text, scene_to_text
 from torchrbd.model.tensors import ModelTensors
-from torchrbd.model.tree import WORLD, index
+from torchrbd.model.tree import WORLD, index, moved_by
 
 
 def constants_of(model: Model) -> ModelConstants:

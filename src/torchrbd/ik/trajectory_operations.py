@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import root
 from torchrbd.algorithms.ik import trajectory
 from torchrbd.algorithms.ik.tasks import ROWS
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
@@ -18,6 +17,7 @@ from torchrbd.control import Tensors
 from torchrbd.ik.layout import Layout
 from torchrbd.ik.operations import Given, bind, posture_of, tasks_of
 from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.choices import root
 
 FLOOR_CLEARANCE = 1e-4
 """In m: how far above the floor frames aim, so that rounding leaves them above it."""

@@ -34,11 +34,6 @@ def hull_vertices(vertices: Floats, count: int = MAX_VERTICES) -> tuple[Floats, 
     return points[chosen], float(lost.max()) if lost.max() > tolerance else 0.0
 
 
-def padded(vertices: Floats, count: int) -> Floats:
-    """`count` rows, by repeating `vertices`."""
-    return vertices[np.arange(count) % len(vertices)]
-
-
 def _simplex(points: Floats, tolerance: float) -> list[int]:
     """Four vertices far apart, or fewer if the points are flat."""
     chosen = [int(np.square(points).sum(1).argmax())]

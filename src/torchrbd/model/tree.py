@@ -117,3 +117,12 @@ class Tree:
             return np.eye(6)[-body.joint.nv :]
         axis = self.drives[row].multiplier * body.axis
         return np.pad(axis, (0, 3) if body.joint.kind == "prismatic" else (3, 0))[None]
+
+
+def moved_by(tree: Tree) -> NDArray[np.bool_]:
+    """`(rows + 1, axes)`: whether each axis moves each body, and last the world."""
+    moved = np.zeros((tree.size + 1, len(tree.axes)), dtype=bool)
+    for body, row in tree.row.items():
+        for ancestor in tree.path(body):
+            moved[row, tree.axes_of(tree.row[ancestor])] = True
+    return moved

@@ -123,7 +123,7 @@ def with_values(model: Model, values: Values) -> Model:
             origin=_if_rigid(values["origin"][k]) or link.origin,
             mass=float(values["mass"][k]),
             com=tuple(values["com"][k].tolist()),
-            inertia=tuple(map(tuple, values["inertia"][k].tolist())),
+            inertia=toolkit.as_tuples(values["inertia"][k]),
         )
         for k, link in enumerate(constants.description.links)
     )
@@ -137,7 +137,7 @@ def with_values(model: Model, values: Values) -> Model:
 
 
 def _if_rigid(pose: Floats) -> tuple[tuple[float, ...], ...] | None:
-    return tuple(map(tuple, pose.tolist())) if toolkit.is_rigid(pose) else None
+    return toolkit.as_tuples(pose) if toolkit.is_rigid(pose) else None
 
 
 def _share(

@@ -4,42 +4,20 @@ A table is flattened to `(entries, B)`. Its `shape` is a tensor, so that no kern
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip, into_frame, larger, positive_part, root
+from torchrbd.algorithms.collision.primitives import into_frame
 from torchrbd.control import Control, Tensors
 from torchrbd.spatial.algebra import cross, dot, join
+from torchrbd.spatial.choices import clip, larger, least, look_up, positive_part, root
 
 MAX_ENTRIES = 2**24
 """A float32 counts exactly up to here."""
-
-
-def look_up(table: Tensor, rows: Tensor) -> Tensor:
-    """The `rows (..., B)` of a `table (n, *shape, B)`, as `(..., *shape, B)`.
-
-    The rows' numbers are floats, as all values in a kernel are. NaN reads row 0.
-    """
-    index = torch.where(rows > 0, rows, 0.0).long()
-    if table.shape[-1] == 1:  # a gather would give each sample a gradient of the whole table
-        found = table[..., 0].index_select(0, index.flatten())
-        return torch.unflatten(found, 0, index.shape).movedim(index.dim() - 1, -1)
-    samples = torch.arange(table.shape[-1], device=table.device)
-    return table.movedim(-1, 1)[index, samples].movedim(index.dim() - 1, -1)
-
-
-def least(values: Tensor, *tags: Tensor) -> Sequence[Tensor]:
-    """The least of `values (k, B)`, and the same row of the `tags`. Only row 0's NaN is kept."""
-    columns = [values, *tags]
-    while (count := len(columns[0])) > 1:
-        half = (count + 1) // 2
-        is_less = columns[0][-half:] < columns[0][:half]
-        columns = [torch.where(is_less, x[-half:], x[:half]) for x in columns]
-    return [x[0] for x in columns]
 
 
 class Field:

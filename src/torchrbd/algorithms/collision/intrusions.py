@@ -14,14 +14,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.collision.fields import FIELDS, look_up
+from torchrbd.algorithms.collision.fields import FIELDS
 from torchrbd.algorithms.collision.hierarchy import Hierarchy, Node
-from torchrbd.algorithms.collision.primitives import SOLIDS, Separation, positive_part, root
+from torchrbd.algorithms.collision.primitives import SOLIDS, Separation
 from torchrbd.algorithms.collision.queries import Obstacles, PlacedSpheres
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.control import Tensors, Terms, control_for
 from torchrbd.model.tree import Index, Tree, index
 from torchrbd.spatial.algebra import dot
+from torchrbd.spatial.choices import look_up, positive_part, root
 
 _MOST_ROWS, _SPHERES_PER_LEAF = 6, 4
 _ABSENT = -1e6  # the radius of the spheres that fill up a leaf

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torchrbd.algorithms.collision.hierarchy import Hierarchy
-from torchrbd.algorithms.collision.primitives import root
 from torchrbd.algorithms.collision.queries import Obstacles, PlacedSpheres
 from torchrbd.algorithms.configuration import difference, integrate
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
@@ -14,6 +13,7 @@ from torchrbd.algorithms.rnea import joint_motions
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.choices import root
 from torchrbd.spatial.vectors import halves
 
 MAX_CHECKS = 1_000_000

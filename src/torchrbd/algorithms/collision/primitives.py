@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from torchrbd.spatial.algebra import apply, dot, join, transpose
+from torchrbd.spatial.choices import larger, positive_part, root
 from torchrbd.spatial.pose import Pose
 
 
@@ -37,26 +37,6 @@ class Separation(NamedTuple):
         limit = self.radius + reach
         limit = positive_part(limit) if isinstance(limit, Tensor) else limit
         return self.square > limit * limit
-
-
-def root(square: Tensor, at_zero: Tensor | float = 0.0) -> Tensor:
-    """A square root whose gradient is finite at zero."""
-    is_zero = square == 0
-    return torch.where(is_zero, at_zero, torch.where(is_zero, 1.0, square).sqrt())
-
-
-def larger(a: Tensor, b: Tensor) -> Tensor:
-    """`maximum` in one instruction: `a` wins a tie, and only its NaN is passed on."""
-    return torch.where(a < b, b, a)
-
-
-def positive_part(x: Tensor) -> Tensor:
-    return torch.where(x < 0, 0.0, x)
-
-
-def clip(x: Tensor, lower: Tensor | float, upper: Tensor | float) -> Tensor:
-    """`clamp` by comparisons, for any mix of tensors and numbers. A NaN bound is ignored."""
-    return torch.where(x < lower, lower, torch.where(x > upper, upper, x))
 
 
 def into_frame(pose: Tensor, origin: Tensor) -> Callable[[Tensor], Tensor]:

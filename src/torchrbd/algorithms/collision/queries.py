@@ -14,20 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.fields import FIELDS, Field, least, look_up
+from torchrbd.algorithms.collision.fields import FIELDS, Field
 from torchrbd.algorithms.collision.hierarchy import Hierarchy, Node
-from torchrbd.algorithms.collision.primitives import (
-    SOLIDS,
-    Separation,
-    Solid,
-    larger,
-    positive_part,
-)
+from torchrbd.algorithms.collision.primitives import SOLIDS, Separation, Solid
 from torchrbd.algorithms.forward_kinematics import frame_poses
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import apply, dot, join
+from torchrbd.spatial.choices import larger, least, look_up, positive_part
 
 Measure = Callable[[Index], Separation]
 """The outcome of some tests of a `Node`."""

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrbd.algorithms.closed_loops import loop_layout
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.configuration import (
     by_joint,
     difference,
@@ -20,6 +19,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.description import Coupling
 from torchrbd.model.tree import Index, Tree, index
+from torchrbd.spatial.choices import clip
 from torchrbd.spatial.factors import by_precision
 from torchrbd.spatial.lie import normalised
 

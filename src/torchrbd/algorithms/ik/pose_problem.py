@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import root
 from torchrbd.algorithms.ik.bounds import Bounds
 from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
@@ -24,6 +23,7 @@ from torchrbd.algorithms.loop_rows import redundancy_of
 from torchrbd.control import Tensors
 from torchrbd.model.tree import index
 from torchrbd.spatial.algebra import apply, dot, join, transpose
+from torchrbd.spatial.choices import root
 from torchrbd.spatial.factors import by_precision
 
 REACH, ALLOWED_INTRUSION = 5e-4, 3.5e-4

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.ik.pose_problem import PoseProblem
 from torchrbd.algorithms.ik.steps import Springs, bounded_step, gram, quadratic_program
 from torchrbd.algorithms.ik.tasks import with_diagonal
 from torchrbd.control import Tensors, control_for
 from torchrbd.spatial.algebra import apply, dot, join
+from torchrbd.spatial.choices import clip
 
 MAX_STEPS = 50_000
 FIRST_DAMPING, _LEAST_FACTOR, _STALLED_FACTOR, _LEAST_DAMPING = 0.1, 2e-9, 1.6e5, 1e-12

@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.ik.tasks import with_diagonal
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.tables import Tables
 from torchrbd.spatial.algebra import apply, compose, mirror, transpose
+from torchrbd.spatial.choices import clip
 from torchrbd.spatial.factors import SymmetricFactor, diagonal, resolution
 
 _RIGID = 1e18  # a spring that holds a column at its bound, and keeps the matrix's zeros in place

@@ -15,7 +15,6 @@ from torch import Tensor
 from torchrbd.algorithms.centroidal import com_jacobian, mass_distribution
 from torchrbd.algorithms.closed_loops import ClosedLoops, loop_layout
 from torchrbd.algorithms.collision.intrusions import Intrusions
-from torchrbd.algorithms.collision.primitives import positive_part, root
 from torchrbd.algorithms.configuration import difference, integrate, joint_layout, pose_error
 from torchrbd.algorithms.forward_kinematics import frame_poses, relative_poses
 from torchrbd.algorithms.jacobian import jacobian, relative_jacobian, supports_of
@@ -23,6 +22,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.model.tensors import ModelTensors
 from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import dot, identity, join, transpose
+from torchrbd.spatial.choices import positive_part, root
 from torchrbd.spatial.lie import RotationVector
 from torchrbd.spatial.pose import Pose
 

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.configuration import difference, joint_layout
 from torchrbd.algorithms.ik.bounds import Bounds, limit_entries, step_reach
 from torchrbd.algorithms.ik.steps import Springs, gram, quadratic_program
@@ -22,6 +21,7 @@ from torchrbd.algorithms.ik.tasks import Posture, Tasks, stepped, with_diagonal
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
 from torchrbd.control import Tensors, control_for
 from torchrbd.spatial.algebra import apply, dot, join, transpose
+from torchrbd.spatial.choices import clip
 
 _LONGEST_STEP = 0.5  # in rad
 _CURVATURE_SHARE = 0.5

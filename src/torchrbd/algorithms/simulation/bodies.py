@@ -13,7 +13,7 @@ from torchrbd.algorithms.kinematics_cache import KinematicsCache, WorldPoses
 from torchrbd.lazy import lazy
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.scene import NO_LINK, Place
-from torchrbd.model.tree import WORLD, Index, Tree, index
+from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import cross
 from torchrbd.spatial.pose import Pose
 from torchrbd.spatial.vectors import halves, motion_at, rotate, spatial
@@ -77,15 +77,6 @@ def frame_of(constants: ModelConstants, link: int) -> int:
 def row_of(constants: ModelConstants, link: int) -> int:
     """The row of the tree that carries a link."""
     return constants.tree.row[constants.frames[frame_of(constants, link)].body]
-
-
-def moved_by(tree: Tree) -> NDArray[np.bool_]:
-    """`(rows + 1, axes)`: whether each axis moves each body, and last the world."""
-    moved = np.zeros((tree.size + 1, len(tree.axes)), dtype=bool)
-    for body, row in tree.row.items():
-        for ancestor in tree.path(body) if body != WORLD else ():
-            moved[row, tree.axes_of(tree.row[ancestor])] = True
-    return moved
 
 
 def padded(flags: NDArray[np.bool_]) -> tuple[Index, NDArray[np.bool_]]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.fields import look_up
 from torchrbd.algorithms.simulation import softness
 from torchrbd.algorithms.simulation.bodies import Bodies, padded
 from torchrbd.algorithms.simulation.detection import Found, column
@@ -20,6 +19,7 @@ from torchrbd.algorithms.simulation.weights import InverseWeights
 from torchrbd.control import Tensors, control_for
 from torchrbd.model.scene import Options
 from torchrbd.spatial.algebra import apply, cross, dot, join
+from torchrbd.spatial.choices import look_up
 from torchrbd.spatial.vectors import halves, motion_at
 
 _LEAST_FRICTION = 1e-5

@@ -8,8 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.collision.fields import least
-from torchrbd.algorithms.collision.primitives import root
 from torchrbd.algorithms.simulation import rays
 from torchrbd.algorithms.simulation.contact_rows import frames
 from torchrbd.algorithms.simulation.detection import column
@@ -17,6 +15,7 @@ from torchrbd.algorithms.simulation.forward import Forward
 from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT
 from torchrbd.model.scene import Place, Sensor
 from torchrbd.spatial.algebra import apply, cross, dot, identity, join, transpose
+from torchrbd.spatial.choices import least, root
 
 _LAST = 1e30
 

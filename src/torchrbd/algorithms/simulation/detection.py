@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrbd.algorithms.collision.fields import look_up
 from torchrbd.algorithms.collision.queries import Obstacles
 from torchrbd.algorithms.simulation.bodies import Bodies
 from torchrbd.algorithms.simulation.narrow_phase.pairs import contact_points
@@ -20,6 +19,7 @@ from torchrbd.control import Search, control_for
 from torchrbd.model.scene import Scene
 from torchrbd.model.tree import Index, index
 from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.choices import look_up
 
 WIDTH = 11
 """A record has a distance, a position, a normal, a tangent or zero, and its pair's number."""

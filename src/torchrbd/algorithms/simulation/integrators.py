@@ -12,11 +12,10 @@ from torch import Tensor
 from torchrbd.algorithms.configuration import integrate, joint_layout
 from torchrbd.algorithms.joints import with_rows
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.simulation.bodies import moved_by
 from torchrbd.algorithms.simulation.forward import Forward, Given
 from torchrbd.algorithms.tendons import AxisJacobian, Tendons
 from torchrbd.control import Tensors, control_for
-from torchrbd.model.tree import Index, Tree, index
+from torchrbd.model.tree import Index, Tree, index, moved_by
 from torchrbd.spatial.algebra import apply, cross, dot, identity, join
 from torchrbd.spatial.factors import SymmetricFactor
 from torchrbd.spatial.lie import RotationVector

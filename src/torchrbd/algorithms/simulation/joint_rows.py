@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrbd.algorithms.frame_motion import frame_acceleration, frame_velocity
 from torchrbd.algorithms.joints import q_entries
 from torchrbd.algorithms.simulation import softness
-from torchrbd.algorithms.simulation.bodies import Bodies, moved_by, padded
+from torchrbd.algorithms.simulation.bodies import Bodies, padded
 from torchrbd.algorithms.simulation.laws import EQUALITY, FRICTION_LOSS, ONE_SIDED, Law
 from torchrbd.algorithms.simulation.narrow_phase.shapes import unit
 from torchrbd.algorithms.simulation.solver import Rows
@@ -18,7 +18,7 @@ from torchrbd.algorithms.simulation.weights import InverseWeights
 from torchrbd.algorithms.tendons import Tendons, joint_as_tendon
 from torchrbd.model.description import Coupling, Loop, Tendon
 from torchrbd.model.scene import Equality, Resistance, Scene, Softness
-from torchrbd.model.tree import Index, index
+from torchrbd.model.tree import Index, index, moved_by
 from torchrbd.spatial import lie
 from torchrbd.spatial.algebra import apply, compose, cross, dot, join, transpose
 from torchrbd.spatial.vectors import halves, motion_at

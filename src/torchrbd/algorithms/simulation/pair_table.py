@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.algorithms.simulation import softness
-from torchrbd.algorithms.simulation.bodies import moved_by, row_of
+from torchrbd.algorithms.simulation.bodies import row_of
 from torchrbd.algorithms.simulation.narrow_phase.pairs import point_count
 from torchrbd.model.constants import ModelConstants
 from torchrbd.model.scene import Geom, Scene
-from torchrbd.model.tree import Index, index
+from torchrbd.model.tree import Index, index, moved_by
 
 _MOST_UNROLLED = 12
 """With more possible contacts than this, a kernel loops over lists of those that exist."""

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from torchrbd.algorithms.crba import MassFactor
 from torchrbd.algorithms.kinematics_cache import KinematicsCache
-from torchrbd.algorithms.simulation.bodies import Bodies, moved_by, row_of
+from torchrbd.algorithms.simulation.bodies import Bodies, row_of
 from torchrbd.algorithms.tendons import Tendons
 from torchrbd.isolation import isolated
 from torchrbd.model.constants import INERTIAL_PARAMETERS, ModelConstants
 from torchrbd.model.scene import Place, Weights
 from torchrbd.model.tables import Tables
 from torchrbd.model.tensors import ModelTensors
-from torchrbd.model.tree import Tree, index
+from torchrbd.model.tree import Tree, index, moved_by
 from torchrbd.spatial.algebra import apply, dot, join, transpose
 from torchrbd.spatial.factors import diagonal
 from torchrbd.spatial.vectors import motion_at

@@ -35,7 +35,10 @@ class ProximalSettings(StandIn):
     """Up to `max_iter` solves that `mu` damps, which lets constraints be redundant."""
 
     def __init__(self, *given: Any) -> None:
-        """From an accuracy, or an absolute and a relative one, then `mu` and `max_iter`."""
+        """From an accuracy, or an absolute and a relative one, then `mu` and `max_iter`.
+
+        Only the absolute accuracy ends the solves early.
+        """
         given = (given[0], *given) if len(given) == 3 else given or (1e-12, 1e-12, 0.0, 1)
         self.absolute_accuracy, self.relative_accuracy, self.mu, self.max_iter = given
         self.iter = 0

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrbd.api.toolkit import Description, Joint, Link, Mimic, Site, is_rigid, model_of
+from torchrbd.api.toolkit import (
+    Description,
+    Joint,
+    Link,
+    Mimic,
+    Site,
+    as_tuples,
+    is_rigid,
+    model_of,
+)
 from torchrbd.api.toolkit import Model as Robot
 from torchrbd.compat.pinocchio.arrays import Values, lift, product, stacked
 from torchrbd.compat.pinocchio.joints import JointModel, JointModelMimic, Part
@@ -68,7 +77,7 @@ class Layout:
                     f"The parent of joint {j} must come before it, not be {parents[j]}."
                 )
             self._mounts.append(len(links))
-            name, origin = f"{names[j]} [{j}]", _rows(numbers.placements[j])
+            name, origin = f"{names[j]} [{j}]", as_tuples(numbers.placements[j])
             links.append(Link(name, self.bodies[parents[j]], origin))
             q, v = joint.idx_q, joint.idx_v
             for k, part in enumerate(joint._parts):
@@ -76,7 +85,9 @@ class Layout:
                 if k or part.placement != Part("").placement:
                     links.append(
                         Link(
-                            f"{name} {k}", len(links) - 1, _rows(np.reshape(part.placement, (4, 4)))
+                            f"{name} {k}",
+                            len(links) - 1,
+                            as_tuples(np.reshape(part.placement, (4, 4))),
                         )
                     )
                 links[-1] = replace(links[-1], joints=(own,))
@@ -86,14 +97,14 @@ class Layout:
                 links[-1],
                 mass=mass,
                 com=tuple(rest[:3]),
-                inertia=_rows(np.reshape(rest[3:], (3, 3))),
+                inertia=as_tuples(np.reshape(rest[3:], (3, 3))),
             )
             self.bodies.append(len(links) - 1)
 
         self.names = tuple(links[body].name for body in self.bodies)
         """torchrbd's frame for each joint."""
         self.sites = {
-            (joint, pose.tobytes()): Site(f"frame {k}", self.names[joint], _rows(pose))
+            (joint, pose.tobytes()): Site(f"frame {k}", self.names[joint], as_tuples(pose))
             for k, (joint, pose) in enumerate(frames)
             if 0 <= joint < len(joints) and is_rigid(pose)
         }
@@ -227,7 +238,3 @@ class Layout:
     def unit_parts(self) -> list[slice]:
         """The parts of Pinocchio's `q` that have unit length."""
         return [slice(i, i + 2) for i in self.cosines] + [slice(i, i + 4) for i in self.quaternions]
-
-
-def _rows(matrix: Values) -> tuple[tuple[float, ...], ...]:
-    return tuple(map(tuple, matrix.tolist()))

@@ -58,7 +58,9 @@ def _xlogy(g: Graph, x: int, y: int) -> int:
 
 
 def _logit(g: Graph, x: int, eps: int | None = None) -> int:
-    x = x if eps is None else ARITHMETIC["clamp"](g, x, eps, g.sub(ONE, eps))
+    if eps is not None:  # unlike in `clamp`, the lower bound wins where they cross
+        upper = g.sub(ONE, eps)
+        x = g.select(g.apply("lt", x, eps), eps, g.select(g.apply("lt", upper, x), upper, x))
     return g.sub(g.apply("log", x), g.apply("log", g.sub(ONE, x)))
 
 

@@ -13,6 +13,7 @@ from torchrbd.io.mjcf.equalities import CONNECT, WELD
 from torchrbd.io.mjcf.frames import place_of
 from torchrbd.io.mjcf.sensors import read_sensors
 from torchrbd.model.description import Vector
+from torchrbd.model.placements import as_tuples
 from torchrbd.model.scene import (
     KINDS,
     Equality,
@@ -54,7 +55,7 @@ def read_scene(model: Any, label: str) -> Scene:
     joints = names_of(model, "joint")
     is_active = model.eq_active0 & (not is_disabled(model, "EQUALITY", "CONSTRAINT"))
     weights = Weights(
-        tuple(map(tuple, model.body_invweight0.tolist())),
+        as_tuples(model.body_invweight0),
         tuple(
             (x, _floats(model.dof_invweight0[model.dof_jntid == k])) for k, x in enumerate(joints)
         ),

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrbd.api.derivatives import inertial_parameters, regressor
-from torchrbd.api.toolkit import Model, constants_of, index
+from torchrbd.api.toolkit import Model, constants_of, index, moved_by
 from torchrbd.errors import ArgumentError
 from torchrbd.sysid.fitting.selection import Selection
 from torchrbd.sysid.parameters import Floats, Values, joint_slopes
@@ -135,8 +135,7 @@ def gather(
 def _carried(model: Model, links: list[int]) -> NDArray[np.bool_]:
     """`(nv, links)`: whether a column of `v` moves a link."""
     constants, tree = constants_of(model), constants_of(model).tree
+    rows = [tree.row[constants.frames[constants.link_frames[link]].body] for link in links]
     carried = np.zeros((model.nv, len(links)), dtype=bool)
-    for place, link in enumerate(links):
-        for body in tree.path(constants.frames[constants.link_frames[link]].body):
-            carried[tree.axis_columns[tree.axes_of(tree.row[body])], place] = True
+    np.logical_or.at(carried, tree.axis_columns, tree.table(moved_by)[rows].T)
     return carried

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import larger
 from torchrbd.algorithms.simulation.narrow_phase.shapes import stacked, unit, within
 from torchrbd.algorithms.simulation.narrow_phase.supports import Convex
 from torchrbd.control import Tensors
 from torchrbd.spatial.algebra import cross, dot, join
+from torchrbd.spatial.choices import larger
 
 MAX_ITERATIONS = 64
 _TOLERANCE, _OUTSIDE = 1e-5, 0.03  # as shares of the smallest half edge

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, unit
 from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.choices import clip
 
 OUTLINE = (0, 2, 1, 3, 0)
 """A patch's corners, in the order of a walk around it."""

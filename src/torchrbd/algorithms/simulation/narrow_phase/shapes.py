@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import clip
 from torchrbd.control import Control
 from torchrbd.spatial.algebra import apply, dot, join, transpose
+from torchrbd.spatial.choices import clip
 
 ABSENT = 1e6
 """The distance, in m, of a point that does not exist."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchrbd.algorithms.collision.primitives import root
 from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, stacked, unit
 from torchrbd.control import Control, Tensors
 from torchrbd.spatial.algebra import dot, join
+from torchrbd.spatial.choices import root
 
 SLOPE = 0.05
 """A point that is 1 m further out is preferred unless it is also this much higher."""

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from torchrbd.algorithms.collision.fields import MAX_ENTRIES, HeightField
-from torchrbd.algorithms.collision.primitives import larger
 from torchrbd.algorithms.simulation.narrow_phase.shapes import ABSENT, stacked, unit, within
 from torchrbd.algorithms.simulation.narrow_phase.spanning import SLOPE
 from torchrbd.control import Control, Tensors
 from torchrbd.spatial.algebra import apply, cross, dot, join, transpose
+from torchrbd.spatial.choices import larger
 
 _SAME_WALL = 0.99  # the cosine of the angle within which two nearest points count as one
 _MOST_CROSSINGS = 2**14  # of one segment, so that a sample that has diverged ends soon
