@@ -10,7 +10,7 @@ import torch
 import torchrbd as rbd
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
-from torchrbd.compiler.codegen import llvm
+from torchrbd.compiler.codegen import llvm, simd_rows
 from torchrbd.compiler.codegen.simd import simd_module
 from torchrbd.compiler.launch_cache import LaunchCache
 from torchrbd.compiler.program import Program
@@ -27,9 +27,16 @@ every_width = pytest.mark.parametrize("vector_bits", [128, 256, 512])
 every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
 
+@pytest.fixture(params=["inline", "in stages"])
+def transposes(request, monkeypatch, tmp_path):
+    if request.param == "in stages":
+        monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
+        monkeypatch.setattr(simd_rows, "_WIDEST", 0)
+
+
 @every_width
 @every_dtype
-def test_every_lowering_matches_pinocchio(vector_bits, dtype):
+def test_every_lowering_matches_pinocchio(vector_bits, dtype, transposes):
     model = rbd.load(BRANCHED, floating_base=True)
     program, state = program_of(model, Algorithm.rnea, ""), random_state(model, 37, dtype=dtype)
     kernel = CpuKernel(program.graph(), program.signature.widths, 8 * dtype.itemsize, vector_bits)
@@ -57,7 +64,7 @@ def fenced(count, width, dtype, at_end):
 @every_width
 @every_dtype
 @pytest.mark.parametrize("width", [1, 3, 4, 7, 11])
-def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, width):
+def test_no_batch_size_touches_memory_outside_its_tensors(vector_bits, dtype, width, transposes):
     listing = listing_of(lambda x: 2 * x.flip(0), width)
     kernel = CpuKernel(listing, [width], 8 * dtype.itemsize, vector_bits)
     for count in (*range(1, 35), 63, 64, 65, 81):
@@ -137,7 +144,7 @@ def test_sine_and_cosine_at_any_angle(vector_bits, dtype, sign):
 
 
 @every_width
-def test_several_huge_angles_keep_their_places(vector_bits):
+def test_several_huge_angles_keep_their_places(vector_bits, transposes):
     def function(x):
         return torch.cat([x[:2].sin(), x[1:].cos(), (-x).sin(), x[:1]])
 
@@ -145,6 +152,28 @@ def test_several_huge_angles_keep_their_places(vector_bits):
     listing = listing_of(function, 3)
     got = run_kernel(CpuKernel(listing, [3], 64, vector_bits), listing, x)
     torch.testing.assert_close(got, torch.vmap(function)(x), rtol=0, atol=1e-15)
+
+
+@every_dtype
+def test_nan_hides_no_huge_angle_and_neither_changes_another_sample(dtype):
+    listing = listing_of(lambda x: torch.cat([x.sin(), x.cos()]), 2)
+    kernel, x = CpuKernel(listing, [2], 8 * dtype.itemsize), torch.randn(16, 2, dtype=dtype)
+    before = run_kernel(kernel, listing, x)
+    x[0] = torch.tensor([math.nan, 1e18])
+    after = run_kernel(kernel, listing, x)
+    assert torch.equal(after[1:], before[1:])
+    assert after[0, 1] == pytest.approx(math.sin(x[0, 1]), abs=1.5 * torch.finfo(dtype).eps)
+
+
+@every_width
+@pytest.mark.parametrize("widths", [(3, 70), (70, 3)], ids=str)
+def test_a_narrow_and_a_wide_tensor_pass_numbers_to_each_other(vector_bits, widths):
+    def function(x):
+        return torch.cat([x[:1], -x[-1:], x[1:2].sin()]).repeat(24)[: widths[1]]
+
+    listing, x = listing_of(function, widths[0]), torch.randn(21, widths[0], dtype=torch.float64)
+    got = run_kernel(CpuKernel(listing, widths[:1], 64, vector_bits), listing, x)
+    assert_matches(got, torch.vmap(function)(x), 1e-15)
 
 
 @pytest.mark.parametrize(

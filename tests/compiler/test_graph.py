@@ -7,7 +7,7 @@ import torchrbd as rbd
 from torchrbd.cli.kernel import program_of
 from torchrbd.cli.options import Algorithm
 from torchrbd.compiler import graph
-from torchrbd.compiler.codegen import simd, simd_arithmetic
+from torchrbd.compiler.codegen import simd, simd_arithmetic, simd_rows
 from torchrbd.compiler.codegen.selection import select_instructions
 from torchrbd.compiler.graph import ONE, ZERO, Graph, GraphTooLarge
 from torchrbd.compiler.runtime.cpu import CpuKernel
@@ -74,8 +74,13 @@ def test_a_product_less_itself_is_exactly_zero():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_random_expressions_survive_fusing_scheduling_and_splitting(seed, monkeypatch, tmp_path):
+@pytest.mark.parametrize("widest", [0, 5, 64])
+def test_random_expressions_survive_fusing_scheduling_and_splitting(
+    seed, widest, monkeypatch, tmp_path
+):
     monkeypatch.setenv("TORCHRBD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(simd_rows, "_WIDEST", widest)
+    monkeypatch.setattr(simd_arithmetic, "_LONGER_INLINE", 1)
     monkeypatch.setattr(simd_arithmetic, "_PART_SIZE", 7)
     monkeypatch.setattr(simd_arithmetic, "_WIDE_PART_SIZE", 7)
     function, x = random_function(seed), torch.rand(9, 5, dtype=torch.float64) - 0.5

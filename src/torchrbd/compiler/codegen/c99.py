@@ -161,7 +161,7 @@ class Function:
             if op in ("sin", "cos") and node_of(operands[0]) in inputs
         }
         order = [*sorted(angles, key=angles.__getitem__), *(x for x in order if x not in angles)]
-        parts, last_reader = split(code, order, values, _PART_SIZE)
+        parts, last_reader = split(code, order, [[x] for x in values], _PART_SIZE)
 
         whole = _Block([for_each(x.size, f"{self._array(x)}[i] = 0") for x in scope.locals])
         names, free, kept = dict(inputs), list[str](), dict[int, list[str]]()

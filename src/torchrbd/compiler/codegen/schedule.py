@@ -47,18 +47,18 @@ def schedule(code: Code, stores: Sequence[Sequence[int]]) -> list[int]:
 
 
 def split(
-    code: Code, order: list[int], results: Sequence[int], size: int
+    code: Code, order: list[int], stores: Sequence[Sequence[int]], size: int
 ) -> tuple[list[list[int]], dict[int, int]]:
     """`order` in parts of `size` tasks, and the last part that reads each node.
 
-    The task `~k` stores `results[k]`.
+    The task `~k` reads the values in `stores[k]`.
     """
     parts = [order[start : start + size] for start in range(0, len(order), size)]
     last_reader = {
         node_of(value): number
         for number, part in enumerate(parts)
         for task in part
-        for value in (code.instructions[task].operands if task >= 0 else [results[~task]])
+        for value in (code.instructions[task].operands if task >= 0 else stores[~task])
     }
     return parts, last_reader
 

@@ -10,7 +10,8 @@ Results that are arrays must start at zero. One that is `shared` gets the sum ov
 
 Each block of samples passes through *stages*: its inputs are transposed into slots, the parts of
 the arithmetic run, and its outputs are transposed back. A *group* of blocks takes each stage
-together, so that the processor decodes the stage once for all of them.
+together, so that the processor decodes the stage once for all of them. The parts transpose narrow
+tensors themselves (`simd_rows.py`).
 """
 
 from collections.abc import Collection, Sequence
@@ -20,8 +21,9 @@ from torchrbd.compiler.codegen import transposes
 from torchrbd.compiler.codegen.ir import Block, table_of
 from torchrbd.compiler.codegen.loops import only_if, repeat, size_of
 from torchrbd.compiler.codegen.scope import Array, kernel_scope, partly_cleared
-from torchrbd.compiler.codegen.simd_arithmetic import JUNK_SLOT, Parts
-from torchrbd.compiler.codegen.simd_memory import MASK, USED, Frame, Memory
+from torchrbd.compiler.codegen.simd_arithmetic import Parts
+from torchrbd.compiler.codegen.simd_memory import JUNK_SLOT, MASK, USED, Frame, Memory
+from torchrbd.compiler.codegen.simd_rows import choose_inline
 from torchrbd.compiler.listing import Listing
 
 HEADER_WORDS = 3
@@ -49,7 +51,7 @@ def simd_module(
 class _Stage(NamedTuple):
     """A function of a block's slots. One that moves `tiles` also gets the rows of a `tensor`.
 
-    The stage without a function tells a block where its rows of the arrays are.
+    The stage without a function tells a block where its rows of the arrays and inline tensors are.
     """
 
     function: str
@@ -62,7 +64,8 @@ class _Module:
         self._scope, self._widths, self._frame = kernel_scope(listing, len(widths)), widths, frame
         self._code, self._bits, self._lanes = self._scope.code, frame.bits, frame.lanes
         frame.tracked = partly_cleared(self._scope)
-        self._parts = Parts(self._scope, frame)
+        self._inline = choose_inline(self._scope, widths, frame)
+        self._parts = Parts(self._scope, frame, self._inline)
         self._definitions = dict(self._parts.definitions)
         self._results = self._parts.results | {x: frame.take() for x in self._parts.constants}
         self._block_bytes = frame.slot_count * frame.slot_bytes
@@ -83,7 +86,8 @@ class _Module:
     def _loads(self) -> list[_Stage]:
         columns: list[dict[int, int]] = [{} for _ in self._widths]
         for node, (argument, column) in self._code.inputs.items():
-            columns[argument][column] = self._parts.inputs[node]
+            if argument not in self._inline.widths:
+                columns[argument][column] = self._parts.inputs[node]
         return [
             self._transfer("load", k, self._widths[k], used)
             for k, used in enumerate(columns)
@@ -91,11 +95,10 @@ class _Module:
         ]
 
     def _stores(self) -> list[_Stage]:
-        slot_of, first = self._results.__getitem__, len(self._widths)
+        slot_of = self._results.__getitem__
         return [
-            self._transfer("store", first + k, len(output), dict(enumerate(map(slot_of, output))))
-            for k, output in self._scope.scalars.items()
-            if output
+            self._transfer("store", k, len(output), dict(enumerate(map(slot_of, output))))
+            for k, output in self._inline.outputs.items()
         ]
 
     def _transfer(
@@ -206,19 +209,20 @@ class _Module:
 
     def _find_rows(self, b: Block, memory: Memory, first: str) -> None:
         """Lanes past the batch's end repeat its last row, and their mask is zero."""
-        last, mask = b.let("sub i64 %end, 1"), "poison"
-        for lane in range(self._lanes):
-            sample = b.let(f"add i64 {first}, {lane}")
-            bits = b.let(f"sext i1 {b.let(f'icmp ult i64 {sample}, %end')} to i{b.bits}")
-            mask = b.let(f"insertelement {b.whole} {mask}, i{b.bits} {bits}, i32 {lane}")
-            sample = b.let(f"call i64 @llvm.umin.i64(i64 {sample}, i64 {last})")
-            for array in self._scope.tensors:
-                if array in self._frame.named and self._frame.has_rows(array):
-                    base = b.let(f"ptrtoint ptr %base{array.number} to i64")
-                    offset = b.let(f"mul i64 {sample}, %stride{array.number}")
-                    memory.set_word(array, b.let(f"add i64 {base}, {offset}"), lane)
-        if MASK in self._frame.named:
-            memory.set(self._frame.slot_of(MASK), b.from_bits(mask))
+        words = b.per_lane("i64")
+        lanes = ", ".join(f"i64 {k}" for k in range(self._lanes))
+        samples = b.let(f"add {words} {b.splat(first, 'i64')}, <{lanes}>")
+        last = b.splat(b.let("sub i64 %end, 1"), "i64")
+        is_real = b.let(f"icmp sle {words} {samples}, {last}")
+        samples = b.let(f"select {b.flag} {is_real}, {words} {samples}, {words} {last}")
+        for key, slot in self._frame.named.items():
+            if isinstance(key, Array) and self._frame.has_rows(key):
+                base = b.splat(b.let(f"ptrtoint ptr %base{key.number} to i64"), "i64")
+                offsets = b.let(f"mul {words} {samples}, {b.splat(f'%stride{key.number}', 'i64')}")
+                rows = b.let(f"add {words} {base}, {offsets}")
+                b.do(f"store {words} {rows}, ptr {memory.address(slot)}, align 8")
+            elif key == MASK:
+                memory.set(slot, b.from_bits(b.let(f"sext {b.flag} {is_real} to {b.whole}")))
 
     def _hand_in(self, b: Block, array: Array, start: str) -> None:
         """Add this thread's totals to the result, which other threads may be doing too."""

@@ -5,22 +5,23 @@ Short parts keep the compile time linear. A loop calls the parts of its body.
 
 from collections.abc import Hashable, Mapping
 
-from torchrbd.compiler.codegen import trigonometry
 from torchrbd.compiler.codegen.body import Body
-from torchrbd.compiler.codegen.ir import Block, for_each_entry, table_of
+from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.loops import any_lane, as_real, only_if, run_loop
 from torchrbd.compiler.codegen.schedule import schedule, split
 from torchrbd.compiler.codegen.scope import Scope
 from torchrbd.compiler.codegen.selection import node_of
+from torchrbd.compiler.codegen.simd_angles import Angle, looped, unrolled
 from torchrbd.compiler.codegen.simd_memory import MASK, Frame, Memory
+from torchrbd.compiler.codegen.simd_rows import Inline, Rows
 from torchrbd.compiler.listing import COUNTER, Load, Loop, Put, Result
 
-JUNK_SLOT = 0
-"""Takes what nothing will read."""
 _PART_SIZE, _WIDE_PART_SIZE = 200, 2000
 """Longer parts pay only with the 32 registers that come with 512-bit vectors."""
 _MOST_IN_LONG_PARTS = 20_000
 """They take up to three times as long to compile, which matters for a larger kernel."""
+_LONGER_INLINE = 3
+"""Each part loads the rows' addresses again, and may transpose a square that another has."""
 
 
 class Parts:
@@ -28,27 +29,32 @@ class Parts:
 
     Results that are `constants` get no slot. A loop's body has a `name`, and keeps its inputs for
     the next iteration. Within a guarded loop, the slot `mask` is zero in lanes that rest. Some
-    arguments are `given` in slots that they have already.
+    arguments are `given` in slots that they have already. `inline` tensors need no slots.
     """
 
     def __init__(
         self,
         scope: Scope,
         frame: Frame,
+        inline: Inline,
         name: str = "",
         mask: Hashable = None,
         given: Mapping[int, int] = {},
     ) -> None:
         self._scope, self._code, self._frame = scope, scope.code, frame
-        self._name, self._mask = name, mask
+        self._name, self._mask, self._inline = name, mask, inline
         self.definitions: dict[str, None] = {}
         self.names: list[str] = []
         self._free_slots: list[int] = []
-        self.inputs = {x: given.get(k) or frame.take() for x, (k, _) in scope.code.inputs.items()}
+        self.inputs = {
+            x: given.get(k) or frame.take()
+            for x, (k, _) in scope.code.inputs.items()
+            if k not in inline.widths
+        }
         self._slots, self._kept = dict(self.inputs), self.inputs if name else {}
         self._carries: dict[int, list[int]] = {}
 
-        values = dict.fromkeys(value for output in scope.scalars.values() for value in output)
+        values = dict.fromkeys(value for output in inline.outputs.values() for value in output)
         self.constants = {
             value: scope.code.constants[node_of(value)] * (1 if value >= 0 else -1)
             for value in values
@@ -71,43 +77,40 @@ class Parts:
             self._define("clear", b)
 
     def _angles(self) -> None:
-        """The sines and cosines of inputs come first, in one short loop."""
-        angles: dict[int, list[int]] = {}
+        frame, inputs, angles = self._frame, self._code.inputs, dict[int, Angle]()
         for node, (op, operands) in self._code.instructions.items():
-            if op in ("sin", "cos") and (x := operands[0]) in self.inputs:
-                entry = angles.setdefault(x, [self.inputs[x], JUNK_SLOT, JUNK_SLOT])
-                entry[1 + (op == "cos")] = self._slots[node] = self._take_slot()
+            if op in ("sin", "cos") and (x := operands[0]) in inputs:
+                if x not in self._slots:
+                    self._slots[x] = self._take_slot()
+                self._slots[node] = slot = self._take_slot()
+                angles[x] = angles.get(x, Angle(self._slots[x]))._replace(**{op: slot})
         if not angles:
             return
-        # Two at a time, since one is a long chain of dependent steps. The last may be done twice.
-        entries = [*angles.values(), *list(angles.values())[: len(angles) % 2]]
-        lanes, b = self._frame.lanes, Block(self._frame.bits, 2 * self._frame.lanes)
-        single, name = f"<{lanes} x {b.scalar}>", f"@{self._name}angle_slots"
-
-        def two(offsets: list[str]) -> None:
-            places = [b.let(f"getelementptr i8, ptr %slots, i64 {x}") for x in offsets]
-            x = b.concatenate([b.let(f"load {single}, ptr {p}") for p in places[::3]], lanes)
-            for column, both in enumerate(trigonometry.sincos(b, x), 1):
-                for start, place in zip((0, lanes), places[column::3], strict=True):
-                    half = b.shuffle(b.lanes, both, "poison", range(start, start + lanes))
-                    b.do(f"store {single} {half}, ptr {place}")
-
-        for_each_entry(b, name, str(len(entries) // 2), 6, two)
-        table = [slot * self._frame.slot_bytes for entry in entries for slot in entry]
-        self.definitions[table_of(name, table)] = None
-        self._define("angles", b)
+        self._define("angles", looped(frame, f"@{self._name}angle_slots", list(angles.values())))
+        if angles.keys() - self.inputs.keys():
+            b = Block(frame.bits, frame.lanes)
+            memory = Memory(b, frame)
+            rows = Rows(b, memory, self._inline)
+            values = (
+                memory.get(self.inputs[x]) if x in self.inputs else rows.column(*inputs[x])
+                for x in angles
+            )
+            unrolled(b, memory, zip(angles.values(), values, strict=True), self.names.pop())
+            self._define("unrolled_angles", b)
 
     def _arithmetic(self, results: list[int]) -> None:
-        ready = dict.fromkeys(self._slots, (0, 0))
+        ready = dict.fromkeys([*self._code.inputs, *self._slots], (0, 0))
+        stores = [*([x] for x in results), *(x.values for x in self._inline.tiles)]
         left = {node: x for node, x in self._code.instructions.items() if node not in ready}
         tasks = schedule(
             self._code._replace(instructions=left, inputs=ready),
-            [*([x] for x in results), self._scope.terms],
+            [*stores, self._scope.terms],
         )
-        order = [task for task in tasks if task not in ready and ~task != len(results)]
+        order = [task for task in tasks if task not in ready and ~task != len(stores)]
         can_be_long = self._frame.is_wide and len(order) <= _MOST_IN_LONG_PARTS
         size = _WIDE_PART_SIZE if can_be_long else _PART_SIZE
-        parts, last_reader = split(self._code, order, results, size)
+        size *= _LONGER_INLINE if self._inline.widths else 1
+        parts, last_reader = split(self._code, order, stores, size)
         for number, part in enumerate(parts):
             self._part(number, part, results, last_reader)
 
@@ -122,7 +125,17 @@ class Parts:
             memory.set(slot, name)
             return slot
 
-        body = Body(b, self._scope, lambda node: memory.get(self._slots[node]))
+        def fetch(node: int) -> str:
+            if node in self._slots:
+                return memory.get(self._slots[node])
+            name = rows.column(*self._code.inputs[node])
+            if last_reader[node] > number:
+                self._slots[node] = self._take_slot()
+                memory.set(self._slots[node], name)
+            return name
+
+        rows = Rows(b, memory, self._inline)
+        body = Body(b, self._scope, fetch)
         for task in tasks:
             if task >= 0:
                 if isinstance(self._code.instructions[task].op, str):
@@ -131,11 +144,14 @@ class Parts:
                     self._access_or_loop(task, body, memory)
                 if task in body.names and last_reader[task] > number:
                     self._slots[task] = keep(task)
+            elif ~task >= len(results):
+                tile = self._inline.tiles[~task - len(results)]
+                rows.store(tile, list(map(body.value, tile.values)))
             else:
                 value = results[~task]
                 self.results[value] = self._slots[value] if value in self._slots else keep(value)
         # A slot is free once its last reader has run, unless it holds a result.
-        for node in {*body.names, *(node_of(results[~t]) for t in tasks if t < 0)}:
+        for node in {*body.names, *(node_of(results[~t]) for t in tasks if 0 <= ~t < len(results))}:
             is_needed = node in self.results or node in self._kept
             if last_reader[node] == number and node in self._slots and not is_needed:
                 self._free_slots.append(self._slots.pop(node))
@@ -168,7 +184,9 @@ class Parts:
         operands = self._code.instructions[node].operands
         fixed = dict(list(enumerate(operands))[loop.carries :])
         given = {k: self._slots[x] for k, x in fixed.items() if x in self._slots}
-        inner = Parts(scope, frame, f"{self._name}loop{node}_", mask, given)
+        inner = Parts(
+            scope, frame, Inline({}, [], scope.scalars), f"{self._name}loop{node}_", mask, given
+        )
         self.definitions |= inner.definitions
         slots = {scope.code.inputs[x][0]: slot for x, slot in inner.inputs.items()}
 

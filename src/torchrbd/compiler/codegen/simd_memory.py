@@ -12,6 +12,8 @@ from torchrbd.compiler.codegen.loops import offsets, only_if
 from torchrbd.compiler.codegen.scope import Array, Scope
 from torchrbd.compiler.listing import Access, Size
 
+JUNK_SLOT = 0
+"""Takes what nothing will read."""
 MASK = "mask"
 """The key of a slot with all bits set, but for none in the lanes past the batch's end."""
 USED = "used"
@@ -22,8 +24,8 @@ _MOST_STORES = 16  # below this, calling `memset` takes longer
 class Frame:
     """The *slots* of one block of samples. A slot holds one number for each lane.
 
-    Some hold 64-bit words instead: sizes by their `repr`, the address of each array (of each
-    lane's row, if it has rows), and the counter of each loop's body.
+    Some hold 64-bit words instead: sizes by their `repr`, the address of each array or inline
+    tensor (of each lane's row, if it has rows), and the counter of each loop's body.
     """
 
     def __init__(self, bits: int, lanes: int, shared: Collection[int]) -> None:
@@ -68,11 +70,11 @@ class Memory:
     def set(self, slot: int, value: str) -> None:
         self._b.do(f"store {self._b.real} {value}, ptr {self.address(slot)}")
 
-    def word(self, key: Hashable) -> str:
-        return self._b.let(f"load i64, ptr {self.address(self._frame.slot_of(key))}")
+    def word(self, key: Hashable, lane: int = 0) -> str:
+        return self._b.let(f"load i64, ptr {self.address(self._frame.slot_of(key), lane)}")
 
-    def set_word(self, key: Hashable, value: str, lane: int = 0) -> None:
-        self._b.do(f"store i64 {value}, ptr {self.address(self._frame.slot_of(key), lane)}")
+    def set_word(self, key: Hashable, value: str) -> None:
+        self._b.do(f"store i64 {value}, ptr {self.address(self._frame.slot_of(key))}")
 
     def size(self, number: int) -> str:
         return self.word(repr(number)) if isinstance(number, Size) else str(number)

@@ -30,32 +30,42 @@ def tile_starts(width: int, row_width: int, columns: Iterable[int]) -> list[int]
     return starts
 
 
+def load(b: Block, rows: list[str], width: int) -> list[str]:
+    """The `width` columns that start at each lane's address in `rows`."""
+    side, columns = min(width, 128 // b.bits), []
+    for start in range(0, width, side):
+        places = (b.let(f"getelementptr {b.scalar}, ptr {row}, i64 {start}") for row in rows)
+        pieces = [b.let(f"load <{side} x {b.scalar}>, ptr {p}, align 1") for p in places]
+        columns += _transpose(b, [b.concatenate(pieces[k::side], side) for k in range(side)])
+    return columns
+
+
+def store(b: Block, rows: list[str], columns: list[str]) -> None:
+    width, side = len(columns), min(len(columns), 128 // b.bits)
+    squares = [_transpose(b, columns[k : k + side]) for k in range(0, width, side)]
+    for lane, row in enumerate(rows):
+        picks = range(lane - lane % side, lane - lane % side + side)
+        pieces = [b.shuffle(b.lanes, square[lane % side], "poison", picks) for square in squares]
+        b.do(f"store <{width} x {b.scalar}> {b.concatenate(pieces, side)}, ptr {row}, align 1")
+
+
 def loader(bits: int, lanes: int, width: int) -> str:
-    b, side = Block(bits, lanes), min(width, 128 // bits)
+    b = Block(bits, lanes)
 
     def tile(offset: str, rows: list[str], slots: list[str]) -> None:
-        _prefetch(b, offset, width, _LOADS_AHEAD)
-        for start in range(0, width, side):
-            places = (b.let(f"getelementptr {b.scalar}, ptr {row}, i64 {start}") for row in rows)
-            pieces = [b.let(f"load <{side} x {b.scalar}>, ptr {p}, align 1") for p in places]
-            vectors = [b.concatenate(pieces[k::side], side) for k in range(side)]
-            for k, column in enumerate(_transpose(b, vectors), start):
-                b.do(f"store {b.real} {column}, ptr {slots[k]}")
+        prefetch(b, "%first_row", "%stride", offset, width, _LOADS_AHEAD)
+        for column, slot in zip(load(b, rows, width), slots, strict=True):
+            b.do(f"store {b.real} {column}, ptr {slot}")
 
     return _for_each_tile(b, f"load{width}", width, tile)
 
 
 def storer(bits: int, lanes: int, width: int) -> str:
-    b, side = Block(bits, lanes), min(width, 128 // bits)
+    b = Block(bits, lanes)
 
     def tile(offset: str, rows: list[str], slots: list[str]) -> None:
-        _prefetch(b, offset, width, _STORES_AHEAD)
-        columns = [b.let(f"load {b.real}, ptr {slot}") for slot in slots]
-        squares = [_transpose(b, columns[k : k + side]) for k in range(0, width, side)]
-        for lane, row in enumerate(rows):
-            picks = range(lane - lane % side, lane - lane % side + side)
-            pieces = [b.shuffle(lanes, square[lane % side], "poison", picks) for square in squares]
-            b.do(f"store <{width} x {b.scalar}> {b.concatenate(pieces, side)}, ptr {row}, align 1")
+        prefetch(b, "%first_row", "%stride", offset, width, _STORES_AHEAD)
+        store(b, rows, [b.let(f"load {b.real}, ptr {slot}") for slot in slots])
 
     return _for_each_tile(b, f"store{width}", width, tile)
 
@@ -81,11 +91,11 @@ def _for_each_tile(
     return b.define(f"internal void @{name}({PARAMETERS}) #0")
 
 
-def _prefetch(b: Block, offset: str, width: int, blocks: int) -> None:
+def prefetch(b: Block, first_row: str, stride: str, offset: str, width: int, blocks: int) -> None:
     """Each tile asks for its share of a later block. Past a tensor's end, that cannot fault."""
-    row = b.let(f"add i64 {b.let(f'mul i64 %stride, {blocks}')}, {offset}")
+    row = b.let(f"add i64 {b.let(f'mul i64 {stride}, {blocks}')}, {offset}")
     ahead = b.let(f"mul i64 {row}, {b.lanes}")
-    share = b.let(f"getelementptr i8, ptr %first_row, i64 {ahead}")
+    share = b.let(f"getelementptr i8, ptr {first_row}, i64 {ahead}")
     for start in range(0, width * b.lanes * b.bits // 8, _CACHE_LINE):
         line = b.let(f"getelementptr i8, ptr {share}, i64 {start}")
         b.do(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 2, i32 1)")
