@@ -20,7 +20,7 @@ _PART_SIZE, _WIDE_PART_SIZE = 200, 2000
 """Longer parts pay only with the 32 registers that come with 512-bit vectors."""
 _MOST_IN_LONG_PARTS = 20_000
 """They take up to three times as long to compile, which matters for a larger kernel."""
-_LONGER_INLINE = 3
+_LONGER_INLINE = 5
 """Each part loads the rows' addresses again, and may transpose a square that another has."""
 
 

@@ -13,7 +13,7 @@ from torchrbd.compiler.codegen.ir import Block
 from torchrbd.compiler.codegen.scope import Array, Scope
 from torchrbd.compiler.codegen.simd_memory import Frame, Memory
 
-_WIDEST, _MOST_COLUMNS, _MOST_INSTRUCTIONS = 64, 192, 10_000
+_WIDEST, _MOST_COLUMNS, _MOST_INSTRUCTIONS = 64, 192, 6000
 _BLOCKS_AHEAD = 2
 
 
