@@ -80,6 +80,21 @@ def test_inertial_parameters_follow_replaced_ones(name):
     assert rbd.inertial_parameters(model, dtype=torch.float32).dtype == torch.float32
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("scale", [None, 2.0])
+def test_inertial_parameters_of_a_captured_model_work_inside_fuse(scale, dtype, backend):
+    model = rbd.load(BRANCHED)
+    model = model.replace(mass=scale * model.mass) if scale else model
+    q, v, a = random_state(model, 5, dtype=dtype)
+
+    def torque(q, v, a):
+        return rbd.regressor(model, q, v, a) @ rbd.inertial_parameters(model, dtype=q.dtype)
+
+    assert_matches(
+        rbd.fuse(torque)(q, v, a), rbd.rnea(model, q, v, a), 100 * torch.finfo(dtype).eps
+    )
+
+
 def test_inertial_parameters_refuse_leading_dimensions_that_disagree():
     model = rbd.load(BRANCHED).replace(mass=torch.ones(2, 5), com=torch.ones(3, 5, 3))
     with pytest.raises(rbd.ArgumentError, match="do not broadcast"):

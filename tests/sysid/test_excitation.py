@@ -59,9 +59,18 @@ def test_the_file_keeps_every_limit_by_pinocchio_and_coal(tmp_path, capsys, back
     assert (
         min(distances_by_coal(x, shapes, collision.World())[1].min() for x in centers[::4]) > 0.01
     )
-    assert "condition number is" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "condition number is" in printed and "\n\nThe nearest links" in printed
+    assert "margin cannot hold" not in printed
     assert main(words) == 1 and "--force" in capsys.readouterr().err
     assert main([*words[:2], "--lock", "elbow=90"]) == 1 and "rad or m" in capsys.readouterr().err
+
+
+def test_links_that_cannot_keep_the_margin_are_pointed_out(tmp_path, capsys):
+    (tmp_path / "arm.urdf").write_text(SOURCE)
+    options = "--harmonics", "3", "--iterations", "10", "--margin", "2"
+    assert main(["excite", str(tmp_path / "arm.urdf"), *options]) == 0
+    assert "margin cannot hold" in capsys.readouterr().out
 
 
 def test_the_condition_number_falls_and_is_the_regressor_s():

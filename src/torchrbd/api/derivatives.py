@@ -13,6 +13,7 @@ from torchrbd.api.evaluate import Array, check_model, evaluate, evaluate_all
 from torchrbd.api.frames import wrench_inputs, wrench_operation
 from torchrbd.api.robot_checks import check_invertible
 from torchrbd.compiler.signature import Signature
+from torchrbd.compiler.tracing.symbolic import active_recording
 from torchrbd.model.constants import INERTIAL_PARAMETERS
 from torchrbd.model.model import Device, Model
 
@@ -65,6 +66,9 @@ def inertial_parameters(
     """
     check_model(model)
     values = {name: getattr(model, name) for name in INERTIAL_PARAMETERS}
+    if active_recording():  # `fuse` watches only those of a model's tensors that its function names
+        own = model._constants.parameters
+        values |= {k: torch.tensor(own[k]) for k in values if k not in model._replaced}
     like = next((x for name, x in values.items() if name in model._replaced), values["mass"])
     dtype = dtype or (like.dtype if like.is_floating_point() else torch.float64)
     device = like.device if device is None else device

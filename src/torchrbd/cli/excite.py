@@ -112,7 +112,11 @@ def excite(
     if shapes and shapes.pairs:
         gap, pair = collision.pair_distances(model, q, shapes).amin(0).min(0)
         nearest = " and ".join(map(repr, shapes.pairs[int(pair)]))
-        print(printable(f"\nThe nearest links, {nearest}, stay {1e3 * gap:.0f} mm apart."))
+        print("\n" + printable(f"The nearest links, {nearest}, stay {1e3 * gap:.1f} mm apart."))
+        if gap < 0.9 * margin:
+            print(
+                "They are close in every pose, so the margin cannot hold. Check them on the robot."
+            )
     else:
         reason = ": the robot has no pairs of shapes" * collisions
         print(f"\nSelf-collision is NOT checked{reason}.")
