@@ -17,11 +17,11 @@ from torchrbd.compiler.codegen.simd_rows import Inline, Rows
 from torchrbd.compiler.listing import COUNTER, Load, Loop, Put, Result
 
 _PART_SIZE, _WIDE_PART_SIZE = 200, 2000
-"""Longer parts pay only with the 32 registers that come with 512-bit vectors."""
+"""Longer parts pay most with the 32 registers that come with 512-bit vectors."""
 _MOST_IN_LONG_PARTS = 20_000
 """They take up to three times as long to compile, which matters for a larger kernel."""
 _LONGER_INLINE = 5
-"""Each part loads the rows' addresses again, and may transpose a square that another has."""
+"""With inline tensors: each part loads their rows' addresses, and may repeat a transpose."""
 
 
 class Parts:
