@@ -79,9 +79,9 @@ def meet(problem: PoseProblem, q: Tensor, weights: Tensor, steps: Tensor, share:
         )
 
     first = (q, start, FIRST_DAMPING * one, 0 * one, torch.where(is_unmet(start), steps, 0.0))
-    return *control_for(problem.data.q).while_loop(lambda x: x[4] > 0, iterate, first, MAX_STEPS)[
-        :2
-    ], start
+    control = control_for(problem.data.q)
+    q, residual, *_ = control.while_loop(lambda x: x[4] > 0, iterate, first, MAX_STEPS)
+    return q, residual, start
 
 
 def soft_step(problem: PoseProblem, q: Tensor, missed: Tensor, damping: Tensor) -> Tensors:
